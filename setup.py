@@ -1,0 +1,39 @@
+"""Serves both catkin and pip; the name and version come from package.xml."""
+
+import os
+
+from catkin_pkg.python_setup import generate_distutils_setup
+from setuptools import find_packages, setup
+
+setup(
+    **generate_distutils_setup(
+        package_xml_path=os.path.dirname(os.path.abspath(__file__)),
+        packages=find_packages("src"),
+        package_dir={"": "src"},
+        package_data={"velodyne_eval": ["py.typed", "data/*/*", "results/templates/*"]},
+        entry_points={"console_scripts": ["velodyne-eval = velodyne_eval.cli.main:main"]},
+        python_requires=">=3.8",
+        install_requires=[
+            "gymnasium>=0.29",
+            "jinja2>=3.0",
+            "lxml>=4.5",
+            "matplotlib>=3.5",
+            "numba>=0.58",
+            "numpy>=1.22",
+            "pycollada>=0.7",
+            "pydantic>=2.5",
+            "pyyaml>=5.3",
+            "rich>=13",
+            "scipy>=1.10",
+            "shapely>=2.0",
+            "squaternion>=0.3",
+            "torch>=1.10",
+            "trimesh>=4.0",
+        ],
+        extras_require={
+            "dask": ["dask[distributed]"],
+            "train": ["stable-baselines3>=2.0"],
+            "test": ["hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
+        },
+    )
+)

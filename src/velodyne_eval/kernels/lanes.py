@@ -1,0 +1,157 @@
+"""Sixteen float32 values as one numba value, which LLVM maps to the processor's vector registers.
+
+numba's own vectoriser neither keeps sums in registers nor helps loops as short as ours. Arithmetic and
+comparisons work lane by lane, and a plain number stands for sixteen copies of itself. Nothing checks
+bounds: callers pad their arrays.
+"""
+
+import operator
+from typing import Any, Callable
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+WIDTH = 16
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
+_INDICES = ir.VectorType(ir.IntType(32), WIDTH)
+
+
+class _Vector(types.Type):
+    pass
+
+
+LANES = _Vector("lanes")
+MASK = _Vector("mask")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS if kind == LANES else _BITS)
+
+
+def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, _Vector):
+        return value
+    scalar = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INDICES([0] * WIDTH))
+
+
+def _lanewise(result: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(_widen(context, builder, *pair) for pair in zip(signature.args, values)))
+
+    return result(*kinds), generate
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def _binary(result: Any, emit: Callable[..., Any], operation: Any = None) -> Any:
+    compiled = intrinsic(lambda _, left, right: _lanewise(result, emit, left, right))
+
+    def choose(left: Any, right: Any) -> Any:
+        def apply(left: Any, right: Any) -> Any:
+            return compiled(left, right)
+
+        return apply if isinstance(left, _Vector) or isinstance(right, _Vector) else None
+
+    if operation:
+        overload(operation)(choose)
+    return compiled
+
+
+def _lesser(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+_binary(LANES, ir.IRBuilder.fadd, operator.add)
+_binary(LANES, ir.IRBuilder.fsub, operator.sub)
+_binary(LANES, ir.IRBuilder.fmul, operator.mul)
+_binary(LANES, ir.IRBuilder.fdiv, operator.truediv)
+_binary(MASK, ir.IRBuilder.and_, operator.and_)
+_binary(MASK, lambda builder, left, right: builder.fcmp_ordered("<=", left, right), operator.le)
+lesser = _binary(LANES, _lesser)
+greater = _binary(LANES, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+# True for NaN too, so that an overflow is passed on and not silently dropped.
+exceeds = _binary(MASK, lambda builder, left, right: builder.fcmp_unordered(">", left, right))
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    return _lanewise(LANES, ir.IRBuilder.select, mask, chosen, otherwise)
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    return _lanewise(LANES, lambda b, *values: _call(b, "llvm.fmuladd.v16f32", _FLOATS, *values), left, right, addend)
+
+
+@intrinsic
+def sqrt(_: Any, values: Any) -> Any:
+    return _lanewise(LANES, lambda builder, value: _call(builder, "llvm.sqrt.v16f32", _FLOATS, value), values)
+
+
+@intrinsic
+def count_from(_: Any, first: Any) -> Any:
+    """first, first + 1, ... first + 15."""
+    return _lanewise(LANES, lambda builder, value: builder.fadd(value, _FLOATS(list(map(float, range(WIDTH))))), first)
+
+
+@intrinsic
+def least(_: Any, values: Any) -> Any:
+    """The smallest lane, as a number."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        for distance in (8, 4, 2, 1):
+            swapped = builder.shuffle_vector(value, value, _INDICES([lane ^ distance for lane in range(WIDTH)]))
+            value = _lesser(builder, value, swapped)
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return _lanewise(types.float32, emit, values)
+
+
+def _at(array: Any, result: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
+    """An operation on the memory at a flat index of a contiguous float32 array."""
+    if array.dtype != types.float32 or array.layout != "C":
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        return emit(builder, address, *values[2:])
+
+    return result(array, types.intp, *kinds), generate
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(builder: Any, address: Any) -> Any:
+        return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=4)
+
+    return _at(array, LANES, emit)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, values: Any) -> Any:
+    def emit(builder: Any, address: Any, value: Any) -> Any:
+        builder.store(value, builder.bitcast(address, _FLOATS.as_pointer()), align=4)
+        return value
+
+    return _at(array, LANES, emit, values)
+
+
+@intrinsic
+def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
+    """Store the chosen lanes side by side, and return how many there were."""
+
+    def emit(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
+        _call(builder, "llvm.masked.compressstore.v16f32", ir.VoidType(), value, address, chosen)
+        return builder.zext(builder.ctpop(builder.bitcast(chosen, ir.IntType(WIDTH))), ir.IntType(64))
+
+    return _at(array, types.int64, emit, values, mask)

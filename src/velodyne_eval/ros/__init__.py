@@ -1,0 +1,1 @@
+"""Everything that speaks ROS. No other package imports it."""
