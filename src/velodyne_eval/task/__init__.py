@@ -1,0 +1,1 @@
+"""What is asked of the robot: profile, contract, world and scenarios."""

@@ -1,0 +1,150 @@
+"""The rules: bins, state, command, reward and endings. Arrays hold one row per episode."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol, Sequence
+
+import numpy as np
+
+from velodyne_eval.task.profile import Profile
+
+EDGE_MARGIN_RAD = 0.03
+
+
+class Outcome(str, Enum):
+    GOAL = "goal"
+    COLLISION = "collision"
+    TIME_LIMIT = "time_limit"
+    INVALID = "invalid"
+    INTERRUPTED = "interrupted"
+
+
+SCORED = (Outcome.GOAL, Outcome.COLLISION, Outcome.TIME_LIMIT)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    start: tuple[float, float, float]
+    goal: tuple[float, float]
+    boxes: tuple[tuple[float, float], ...] = ()
+    shortest_path_m: float | None = None  # To the edge of the goal circle; filled in by the task.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a simulator senses."""
+
+    bins_m: np.ndarray  # (n, bins)
+    pose: np.ndarray  # (n, 3): x, y, yaw
+    time_s: np.ndarray  # (n,): simulated time since the episode's first reading
+    scan_age_s: float = 0.0  # How old the scan was when the simulator paused.
+
+
+class Backend(Protocol):
+    """A simulator. It only senses, so no two simulators can differ on the rules."""
+
+    def reset(self, scenarios: Sequence[Scenario]) -> Reading:
+        """Start one episode for each scenario, at rest."""
+
+    def step(self, episodes: np.ndarray, commands: np.ndarray) -> Reading:
+        """Drive some of them, given by their positions in `scenarios`, for one step."""
+
+    def close(self) -> None:
+        """Stop the robot, if it can be stopped."""
+
+
+@dataclass(frozen=True)
+class Transition:
+    reward: np.ndarray
+    goal: np.ndarray
+    collision: np.ndarray
+    least_bin_m: np.ndarray
+
+
+def bin_of(profile: Profile, azimuth_rad: np.ndarray) -> np.ndarray:
+    """The bin of each azimuth, or -1. Lower edges are inclusive, and the two outer edges are widened."""
+    edges = np.linspace(-profile.field_of_view_rad / 2, profile.field_of_view_rad / 2, profile.bins + 1)
+    edges[np.abs(edges) < 1e-12] = 0.0  # Straight ahead must not fall to the wrong side by rounding.
+    edges[[0, -1]] += -EDGE_MARGIN_RAD, EDGE_MARGIN_RAD
+    index = np.searchsorted(edges, azimuth_rad, side="right") - 1
+    return np.where(index < profile.bins, index, -1)
+
+
+def reduce_rays(profile: Profile, azimuth_rad: np.ndarray, range_m: np.ndarray) -> np.ndarray:
+    """The least range in each bin."""
+    bins = np.full(profile.bins + 1, profile.max_range_m)  # The spare, at -1, takes what is out of view.
+    np.minimum.at(bins, bin_of(profile, azimuth_rad), range_m)
+    return bins[:-1]
+
+
+def usable_points(points: np.ndarray) -> np.ndarray:
+    """Which of the (n, 3) points are finite and have an azimuth."""
+    x, y, z = points.T
+    return np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0))
+
+
+def reduce_points(profile: Profile, points: np.ndarray) -> np.ndarray:
+    """The bins of a cloud in the lidar's frame. Points that are not usable are left out."""
+    points = np.asarray(points, dtype=np.float64)
+    x, y, z = points[usable_points(points) & (points[:, 2] > profile.min_height_m)].T
+    return reduce_rays(profile, np.arctan2(y, x), np.sqrt(x * x + y * y + z * z))
+
+
+def wrap_angle(angle_rad: np.ndarray) -> np.ndarray:
+    """The same angles, in [-pi, pi]."""
+    return angle_rad - 2 * np.pi * np.rint(angle_rad / (2 * np.pi))
+
+
+def observe(profile: Profile, reading: Reading, goals: np.ndarray, sent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The states, given the commands just sent, and the unscaled distances to the goals."""
+    east, north = goals[:, 0] - reading.pose[:, 0], goals[:, 1] - reading.pose[:, 1]
+    distance_m = np.sqrt(east * east + north * north)
+    states = np.empty((len(goals), profile.state_size), np.float32)
+    states[:, :-4] = reading.bins_m if profile.bin_scale == 1 else reading.bins_m * profile.bin_scale
+    states[:, -4] = distance_m * profile.distance_scale
+    states[:, -3] = wrap_angle(np.arctan2(north, east) - reading.pose[:, 2]) * profile.bearing_scale
+    states[:, -2:] = sent
+    return states, distance_m
+
+
+def to_commands(profile: Profile, actions: np.ndarray) -> np.ndarray:
+    """Linear and angular commands for normalised actions."""
+    commands = np.empty((len(actions), 2))
+    for axis, (low, high) in enumerate((profile.linear_range_m_s, profile.angular_range_rad_s)):
+        commands[:, axis] = actions[:, axis].astype(np.float64) * ((high - low) / 2) + (high + low) / 2
+    return commands
+
+
+def judge(
+    profile: Profile, bins_m: np.ndarray, distance_m: np.ndarray, sent: np.ndarray, gained_m: np.ndarray | float = 0.0
+) -> Transition:
+    """The reward and ending of a step. Both thresholds are strict, and the goal wins over a collision."""
+    least_m = np.ascontiguousarray(bins_m.T).min(axis=0).astype(np.float64)  # Far faster than min(axis=1).
+    goal = distance_m < profile.goal_distance_m
+    collision = (least_m < profile.collision_distance_m) & ~goal
+    reward = (
+        profile.linear_reward * sent[:, 0]
+        + profile.angular_reward * np.abs(sent[:, 1])
+        + profile.proximity_reward * np.maximum(0.0, profile.proximity_m - least_m)
+        + (profile.progress_reward * gained_m + profile.step_reward)
+    )
+    reward[collision] = profile.collision_reward
+    reward[goal] = profile.goal_reward
+    return Transition(reward, goal, collision, least_m)
+
+
+def state_violation(profile: Profile, state: np.ndarray) -> str | None:
+    """What is wrong with one state, if anything."""
+    if state.shape != (profile.state_size,):
+        return f"the state has shape {state.shape}, expected {profile.bins} bins and 4 robot values"
+    bad = np.flatnonzero(~np.isfinite(state))
+    return f"state value {bad[0]} is {state[bad[0]]}, expected a finite number" if len(bad) else None
+
+
+def action_violation(action: np.ndarray) -> str | None:
+    """What is wrong with one normalised action, if anything."""
+    if action.shape != (2,):
+        return f"the action has shape {action.shape}, expected 2 values"
+    return None if (np.abs(action) <= 1).all() else f"the action is {action.tolist()}, expected 2 values in [-1, 1]"

@@ -1,0 +1,111 @@
+"""The world seen from above: what stops the robot, and where scenarios may be drawn."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+import numpy as np
+import shapely
+from shapely import affinity
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.task.profile import REFERENCE, Profile
+from velodyne_eval.task.world import Box, Cylinder, Shape, World, heights
+
+FLOOR_M = 0.02  # The robot drives over anything lower.
+OPEN_HALF_WIDTH_M = 4.5  # A world without walls is sampled at least this far from its origin.
+
+Geometry = Any  # shapely has no type information.
+
+
+def footprint(shapes: Iterable[Shape], profile: Profile) -> Geometry:
+    """The outline of whatever lies between the floor and the robot's top."""
+    top_m = max(profile.robot_height_m, profile.lidar_height_m)
+    parts = []
+    for shape in shapes:
+        low_m, high_m = heights(shape)
+        if high_m <= FLOOR_M or low_m >= top_m:
+            continue
+        if isinstance(shape, Box):
+            half_x, half_y = shape.size[0] / 2, shape.size[1] / 2
+            parts.append(placed(shapely.box(-half_x, -half_y, half_x, half_y), *shape.centre[:2], shape.yaw))
+        elif isinstance(shape, Cylinder):
+            parts.append(shapely.Point(shape.centre[:2]).buffer(shape.radius, quad_segs=8).simplify(0.002))
+        else:
+            parts.append(_slab_outline(shape.triangles, FLOOR_M, top_m))
+    return shapely.union_all([shapely.Polygon(), *parts])
+
+
+def placed(outline: Geometry, x: float, y: float, yaw: float) -> Geometry:
+    return affinity.translate(affinity.rotate(outline, yaw, origin=(0, 0), use_radians=True), x, y)
+
+
+def rings(outline: Geometry) -> list[np.ndarray]:
+    """Each boundary's corners, without the closing repeat, ordered so that the solid is on the left."""
+    polygons = [shapely.geometry.polygon.orient(part) for part in shapely.get_parts(outline) if part.area > 0]
+    return [np.array(ring.coords)[:-1] for part in polygons for ring in (part.exterior, *part.interiors)]
+
+
+def edges(outline: Geometry) -> np.ndarray:
+    """Every boundary segment as x0, y0, x1, y1."""
+    return np.vstack([np.empty((0, 4))] + [np.hstack([ring, np.roll(ring, -1, axis=0)]) for ring in rings(outline)])
+
+
+def _slab_outline(triangles: np.ndarray, low_m: float, high_m: float) -> Geometry:
+    """The shadow of the parts of the triangles that lie between two heights."""
+    z = triangles[..., 2]
+    corners = triangles[(z.max(axis=1) > low_m) & (z.min(axis=1) < high_m)]
+    along = np.roll(corners, -1, axis=1) - corners
+    points, inside = [corners], [(corners[..., 2] >= low_m) & (corners[..., 2] <= high_m)]
+    for height_m in (low_m, high_m):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = (height_m - corners[..., 2]) / along[..., 2]
+            points.append(corners + along * share[..., None])
+        inside.append((share >= 0) & (share <= 1))
+    keep = np.hstack(inside)
+    if not keep.any():
+        return shapely.Polygon()
+    clipped = shapely.multipoints(np.hstack(points)[keep][:, :2], indices=np.nonzero(keep)[0])
+    # An upright face casts only a line, so every shadow is thickened a little.
+    shadows = shapely.buffer(shapely.convex_hull(clipped), 0.002, quad_segs=1)
+    return shapely.union_all(shadows).simplify(0.001)
+
+
+def _margin_m(profile: Profile) -> float:
+    """Room enough to start facing any way, without touching anything or sensing a collision."""
+    sensed_m = abs(profile.lidar_forward_m) + profile.collision_distance_m
+    return max(sensed_m, profile.robot_front_m, profile.robot_rear_m, profile.robot_radius_m) + 0.1
+
+
+def sampling_area(world: World, fixed: Geometry, profile: Profile) -> Geometry:
+    """Where starts, goals and boxes are drawn. The robot can drive between any two points of it."""
+    too_near = fixed.buffer(_margin_m(profile))
+    if world.sampling_rectangles:
+        whole, *kept_out = (shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in world.sampling_rectangles)
+        area = whole.difference(shapely.union_all(kept_out))
+        if _margin_m(profile) > _margin_m(REFERENCE):
+            area = area.difference(too_near)
+    else:
+        area = _arena(fixed, profile).difference(too_near)
+    if area.area < 0.01:
+        raise InputError(
+            f"{world.name} has no floor that is {_margin_m(profile):.2f} m from every obstacle, so no scenario can be "
+            "drawn. Give a scenario file, or a profile with a smaller robot or collision_distance_m."
+        )
+    shapely.prepare(area)
+    return area
+
+
+def _arena(fixed: Geometry, profile: Profile) -> Geometry:
+    """The largest walled-in floor or, if the walls close off little, the open floor around the obstacles."""
+    reach = OPEN_HALF_WIDTH_M
+    bounds = shapely.union(fixed, shapely.box(-reach, -reach, reach, reach)).envelope
+    outer = bounds.buffer(1 + profile.robot_width_m, join_style="mitre")
+    floors = sorted(shapely.get_parts(outer.difference(fixed.buffer(profile.robot_radius_m))), key=shapely.area)
+    outside = next(floor for floor in floors if floor.intersects(outer.exterior))
+    walled = [floor for floor in floors if floor is not outside]
+    if walled:
+        spawned_in = walled[-1].area > 4 and walled[-1].contains(shapely.Point(0, 0))
+        if spawned_in or walled[-1].area > 0.25 * fixed.convex_hull.area:
+            return walled[-1]
+    return outside.intersection(bounds)

@@ -1,0 +1,74 @@
+"""A profile and a world together, and the geometry that follows from both."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import Sequence
+
+import numpy as np
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.floor_plan import Geometry, footprint, sampling_area
+from velodyne_eval.task.paths import PathFinder
+from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
+from velodyne_eval.task.suite import load_world
+from velodyne_eval.task.world import World
+
+
+class Task:
+    def __init__(self, profile: Profile, world: World) -> None:
+        self.profile = profile
+        self.world = world
+        self.box_models = tuple(name for name in profile.box_models if name in world.models)
+        self.missing_boxes = tuple(name for name in profile.box_models if name not in world.models)
+        if self.missing_boxes and profile.box_models != REFERENCE.box_models:
+            raise InputError(
+                f"The profile's box_models names {', '.join(self.missing_boxes)}, which {world.name} lacks. "
+                f"Its models are: {', '.join(world.models) or 'none'}."
+            )
+        # A world that was saved while running holds the robot itself, which is no obstacle.
+        moving = {*self.box_models, profile.robot_model}
+        self.fixed_shapes = tuple(shape for shape in world.shapes if shape.model not in moving)
+        self.box_shapes = tuple(world.local_shapes(name) for name in self.box_models)
+
+    @staticmethod
+    def load(world: Path | str | None = None, profile: Path | str | None = None) -> Task:
+        return Task(load_profile(profile), load_world(world))
+
+    def require_modelled(self, accept_unmodelled: bool) -> None:
+        """The built-in simulator must not quietly stand in for a world that it only partly holds."""
+        if self.world.unmodelled and not accept_unmodelled:
+            raise InputError(
+                f"The built-in simulator cannot model all of {self.world.name}:\n"
+                + "".join(f"  - {part}\n" for part in self.world.unmodelled)
+                + "Mend these, use Gazebo, or run without them: --accept-unmodelled (accept_unmodelled:=true)."
+            )
+
+    @cached_property
+    def fixed_outline(self) -> Geometry:
+        return footprint(self.fixed_shapes, self.profile)
+
+    @cached_property
+    def box_outlines(self) -> tuple[Geometry, ...]:
+        """Each box's outline in its own frame."""
+        return tuple(footprint(shapes, self.profile) for shapes in self.box_shapes)
+
+    @cached_property
+    def sampling_area(self) -> Geometry:
+        return sampling_area(self.world, self.fixed_outline, self.profile)
+
+    @cached_property
+    def _path_finder(self) -> PathFinder:
+        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.robot_radius_m)
+
+    def box_poses(self, scenarios: Sequence[Scenario]) -> np.ndarray:
+        """x, y and yaw of every box in every scenario. A box that is not listed stays as the world declares it."""
+        declared = [(x, y, yaw) for x, y, _, yaw in map(self.world.models.__getitem__, self.box_models)]
+        poses = [[(x, y, 0.0) for x, y in each.boxes] + declared[len(each.boxes) :] for each in scenarios]
+        return np.array(poses, dtype=np.float64).reshape(len(scenarios), len(declared), 3)
+
+    def shortest_paths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
+        """Metres from each start to the edge of its goal circle; infinite if it cannot be reached."""
+        return self._path_finder.lengths(starts, goals, box_poses, self.profile.goal_distance_m)
