@@ -1,0 +1,1 @@
+"""Who answers: the checkpoint gate, the actor and the baselines."""
