@@ -1,0 +1,149 @@
+"""The built-in robot: Gazebo's wheel ramp, tyres that slip, and a body that obstacles stop."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from velodyne_eval.kernels import inline, kernel
+from velodyne_eval.task.floor_plan import edges
+from velodyne_eval.task.task import Task
+
+TICK_S = 0.02  # The drive's update period.
+# Columns of a robot's row. SPEED and YAW_RATE are the body's. ROOM is how far it can surely move without touching.
+X, Y, YAW, SPEED, YAW_RATE, LEFT, RIGHT, LEFT_SETPOINT, RIGHT_SETPOINT, LEFT_TARGET, RIGHT_TARGET, ROOM = range(12)
+COLUMNS = 12
+_SNAP_M_S = 0.01
+# Fitted to Gazebo's odometry: the body's greatest accelerations, which share one budget of grip, and the share of
+# a change in yaw rate that it follows in one tick.
+_GRIP_M_S2, _GRIP_RAD_S2, _YAW_RESPONSE = 6.0, 16.0, 0.8
+
+
+class Drive:
+    def __init__(self, task: Task) -> None:
+        profile = task.profile
+        self.ticks_per_step = max(1, round(profile.step_s / TICK_S))
+        self.tick_s = profile.step_s / self.ticks_per_step
+        self._wheels = (profile.steering_sign * profile.track_m / 2, profile.track_m, profile.wheel_acceleration_m_s2)
+        # The body is a row of discs as wide as the robot.
+        radius_m = profile.robot_radius_m
+        rear, front = sorted((radius_m - profile.robot_rear_m, profile.robot_front_m - radius_m))
+        self._body = np.linspace(rear, front, 2 + int(2 * (front - rear) / radius_m)), radius_m
+        walls = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
+        self._walls = np.ascontiguousarray(np.vstack(walls).T), np.cumsum([0] + [len(part) for part in walls])
+
+    def advance(
+        self, robots: np.ndarray, rows: np.ndarray, commands: np.ndarray, box_poses: np.ndarray, ticks: int
+    ) -> np.ndarray:
+        """Move `robots[rows]` in place and return their poses.
+
+        A command takes hold after one tick. In Gazebo that is the age of the scan that led to it, plus the wait
+        for the drive's next update.
+        """
+        model = self._wheels, self._body, self._walls
+        return np.asarray(_advance(robots, rows, commands, box_poses, ticks, self.tick_s, *model))
+
+
+@kernel
+def _advance(
+    robots: np.ndarray,
+    rows: np.ndarray,
+    commands: np.ndarray,
+    box_poses: np.ndarray,
+    ticks: int,
+    tick_s: float,
+    wheels: tuple[float, float, float],
+    body: tuple[np.ndarray, float],
+    walls: tuple[np.ndarray, np.ndarray],
+) -> np.ndarray:
+    steering_m, track_m, acceleration = wheels
+    lever_m = np.abs(body[0]).max()
+    poses = np.empty((len(rows), 3))
+    for i in range(len(rows)):
+        robot = robots[rows[i]]
+        for _ in range(ticks):
+            _ramp(robot, acceleration * tick_s)
+            robot[LEFT_TARGET] = commands[i, 0] - commands[i, 1] * steering_m
+            robot[RIGHT_TARGET] = commands[i, 0] + commands[i, 1] * steering_m
+            faster = (robot[LEFT] + robot[RIGHT]) / 2 - robot[SPEED]
+            sharper = ((robot[RIGHT] - robot[LEFT]) / track_m - robot[YAW_RATE]) * _YAW_RESPONSE
+            grip = 1 / max(1.0, (abs(faster) / _GRIP_M_S2 + abs(sharper) / _GRIP_RAD_S2) / tick_s)
+            robot[SPEED] += faster * grip
+            robot[YAW_RATE] += sharper * grip
+            ahead, turn = robot[SPEED] * tick_s, robot[YAW_RATE] * tick_s
+            heading = robot[YAW] + turn / 2
+            dx, dy = ahead * math.cos(heading), ahead * math.sin(heading)
+            robot[ROOM] -= abs(ahead) + abs(turn) * lever_m
+            if robot[ROOM] < 0:
+                _move_with_care(robot, dx, dy, turn, box_poses[rows[i]], body, walls)
+            else:
+                robot[X], robot[Y], robot[YAW] = robot[X] + dx, robot[Y] + dy, robot[YAW] + turn
+        robot[YAW] -= 2 * math.pi * np.rint(robot[YAW] / (2 * math.pi))
+        poses[i, 0], poses[i, 1], poses[i, 2] = robot[X], robot[Y], robot[YAW]
+    return poses
+
+
+@inline
+def _ramp(robot: np.ndarray, most: float) -> None:
+    """When either wheel is near its target both jump there, and the next ramp starts from the stale setpoints."""
+    left, right = robot[LEFT_TARGET] - robot[LEFT], robot[RIGHT_TARGET] - robot[RIGHT]
+    if most == 0 or min(abs(left), abs(right)) < _SNAP_M_S:
+        robot[LEFT], robot[RIGHT] = robot[LEFT_TARGET], robot[RIGHT_TARGET]
+    else:
+        robot[LEFT_SETPOINT] += min(max(left, -most), most)
+        robot[RIGHT_SETPOINT] += min(max(right, -most), most)
+        robot[LEFT], robot[RIGHT] = robot[LEFT_SETPOINT], robot[RIGHT_SETPOINT]
+
+
+@kernel
+def _move_with_care(
+    robot: np.ndarray,
+    dx: float,
+    dy: float,
+    turn: float,
+    boxes: np.ndarray,
+    body: tuple[np.ndarray, float],
+    walls: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """Make the whole move, or only its advance, or only its turn: the first that goes no deeper into anything."""
+    allowed = 0.0
+    for advances, turns in ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0)):
+        x, y, yaw = robot[X] + dx * advances, robot[Y] + dy * advances, robot[YAW] + turn * turns
+        room = _room(x, y, yaw, boxes, body, walls)
+        if room < 0 and advances and turns:
+            allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body, walls))
+        if room >= allowed:
+            robot[X], robot[Y], robot[YAW], robot[ROOM] = x, y, yaw, room
+            robot[SPEED] *= advances
+            robot[YAW_RATE] *= turns
+            return
+    robot[SPEED] = robot[YAW_RATE] = 0.0
+
+
+@kernel
+def _room(
+    x: float,
+    y: float,
+    yaw: float,
+    boxes: np.ndarray,
+    body: tuple[np.ndarray, float],
+    walls: tuple[np.ndarray, np.ndarray],
+) -> float:
+    """The gap between the body and the nearest outline."""
+    (centres, radius_m), (segments, starts) = body, walls
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    nearest = np.inf
+    for centre in centres:
+        for owner in range(len(starts) - 1):
+            px, py = x + centre * cos, y + centre * sin
+            if owner:
+                px, py, turn = px - boxes[owner - 1, 0], py - boxes[owner - 1, 1], boxes[owner - 1, 2]
+                if turn != 0:
+                    px, py = math.cos(turn) * px + math.sin(turn) * py, math.cos(turn) * py - math.sin(turn) * px
+            for i in range(starts[owner], starts[owner + 1]):
+                ax, ay = px - segments[0, i], py - segments[1, i]
+                ex, ey = segments[2, i] - segments[0, i], segments[3, i] - segments[1, i]
+                share = min(max((ax * ex + ay * ey) / (ex * ex + ey * ey + 1e-30), 0.0), 1.0)
+                nearest = min(nearest, (ax - share * ex) ** 2 + (ay - share * ey) ** 2)
+    return math.sqrt(nearest) - radius_m
