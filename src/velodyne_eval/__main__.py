@@ -1,0 +1,3 @@
+from velodyne_eval.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,46 @@
+"""What the commands share: flags made from the settings, and JSON output."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any, Iterable, Literal, get_args, get_origin
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    """Values stay text here; `given_settings` collects them for `parse_settings` to check."""
+    from velodyne_eval.workflow.settings import Settings, flag
+
+    for name in names:
+        field = Settings.model_fields[name]
+        meaning = str(field.description)
+        if field.annotation is bool:
+            parser.add_argument(flag(name), dest=name, action="store_true", default=None, help=meaning)
+            continue
+        kinds = (field.annotation, *get_args(field.annotation))
+        choices = "|".join(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind))
+        if field.default is not None and name != "simulator":
+            meaning += f" (default: {field.default})"
+        metavar = choices or ("N" if int in kinds else "X" if float in kinds else name.split("_")[-1].upper())
+        parser.add_argument(flag(name), dest=name, metavar=metavar, help=meaning, type=_not_empty)
+
+
+def _not_empty(text: str) -> str:
+    """An unset shell variable must not quietly select the default, least of all the demo actor."""
+    if not text:
+        raise argparse.ArgumentTypeError("the value is empty")
+    return text
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    from velodyne_eval.workflow.settings import Settings
+
+    return {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}

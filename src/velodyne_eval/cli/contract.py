@@ -1,0 +1,114 @@
+"""`velodyne-eval contract`: the task's rules, applied offline to values that the user gives."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from velodyne_eval.cli.common import add_json_flag, add_setting_flags, print_json
+from velodyne_eval.errors import InputError
+from velodyne_eval.task import contract
+from velodyne_eval.task.documents import read_bytes
+from velodyne_eval.task.profile import Profile, load_profile
+
+MAX_INPUT_BYTES = 64 << 20
+_VALUES = "numbers, with any commas or JSON brackets; or a file of them; or - for standard input"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    checks = parser.add_subparsers(dest="check", required=True, metavar="CHECK")
+
+    def add(name: str, summary: str, work: Any, subject: str) -> argparse.ArgumentParser:
+        check = checks.add_parser(name, help=summary, description=f"{summary}.")
+        check._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)")  # Lets "-1,0" and "-1e-3" be values.
+        check.add_argument("values", nargs="*", metavar=subject.upper(), help=_VALUES)
+        check.add_argument(f"--{subject}", dest="named", nargs="+", metavar=subject.upper(), help="The same, as a flag")
+        add_setting_flags(check, ["profile"])
+        add_json_flag(check)
+        check.set_defaults(work=work)
+        return check
+
+    add("validate-state", "Check a state: the bins, then distance, bearing and the last command", _state, "state")
+    action = add("validate-action", "Check an actor's action, and give the command it maps to", _action, "action")
+    action.add_argument("--command", dest="is_command", action="store_true", help="The values are already a command")
+    add("reduce-points", "Reduce a cloud of x, y, z points to the bins", _points, "points")
+    add("evaluate", "Give the reward and ending of the step that led to a state", _transition, "state")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    values = _numbers(arguments.values + (arguments.named or []))
+    result = arguments.work(load_profile(arguments.profile), values, arguments)
+    if arguments.json:
+        print_json({"ok": True, **result})
+    else:
+        print("\n".join(f"{key}: {value}" for key, value in result.items()))
+    return 0
+
+
+def _numbers(words: list[str]) -> np.ndarray:
+    text = " ".join(words)
+    if text == "-":
+        text = sys.stdin.buffer.read(MAX_INPUT_BYTES).decode("utf-8-sig", "replace")
+    elif os.path.exists(text):
+        text = read_bytes(Path(text), MAX_INPUT_BYTES).decode("utf-8-sig", "replace")
+    elif not words:
+        raise InputError(f"Give {_VALUES}.")
+    rows = re.findall(r"\[([^][]*)\]", text) or text.strip().splitlines()
+    if len({len(row.replace(",", " ").split()) for row in rows if row.strip()}) > 1:
+        raise InputError("The rows differ in length; expected x, y and z for every point.")
+    try:
+        return np.array([float(word) for word in re.sub(r"[][(),]", " ", text).split()])
+    except ValueError as error:
+        raise InputError(f"Expected {_VALUES}; {str(error)[:100]}.") from error
+
+
+def _require(violation: str | None) -> None:
+    if violation:
+        raise InputError(f"Invalid: {violation}.")
+
+
+def _command_violation(profile: Profile, command: np.ndarray) -> str | None:
+    low, high = np.transpose([profile.linear_range_m_s, profile.angular_range_rad_s])
+    if command.shape == (2,) and ((low <= command) & (command <= high)).all():
+        return None
+    return f"the command is {command.tolist()}, expected 2 values from {low.tolist()} to {high.tolist()}"
+
+
+def _state(profile: Profile, state: np.ndarray, _: argparse.Namespace) -> dict[str, Any]:
+    _require(contract.state_violation(profile, state))
+    if state[:-3].min() < 0:
+        _require(f"state value {state[:-3].argmin()} is {state[:-3].min()}, but a distance cannot be negative")
+    _require(_command_violation(profile, state[-2:]))
+    return {"valid": True, "length": len(state)}
+
+
+def _action(profile: Profile, values: np.ndarray, arguments: argparse.Namespace) -> dict[str, Any]:
+    _require(_command_violation(profile, values) if arguments.is_command else contract.action_violation(values))
+    command = values if arguments.is_command else contract.to_commands(profile, values[None])[0]
+    return {"valid": True, "command": command.tolist()}
+
+
+def _points(profile: Profile, values: np.ndarray, _: argparse.Namespace) -> dict[str, Any]:
+    if len(values) % 3:
+        _require(f"there are {len(values)} numbers, expected x, y and z for every point")
+    points = values.reshape(-1, 3)
+    for index in np.flatnonzero(~contract.usable_points(points)):
+        cause = "has no horizontal range" if np.isfinite(points[index]).all() else "is not finite"
+        _require(f"point {index}, {points[index].tolist()}, {cause}")
+    return {"bins": contract.reduce_points(profile, points).tolist()}
+
+
+def _transition(profile: Profile, state: np.ndarray, arguments: argparse.Namespace) -> dict[str, Any]:
+    _state(profile, state, arguments)
+    if profile.progress_reward:
+        raise InputError("This profile rewards progress, which one state does not show.")
+    bins_m, distance_m = state[None, :-4] / profile.bin_scale, state[-4:-3] / profile.distance_scale
+    step = contract.judge(profile, bins_m, distance_m, state[None, -2:])
+    outcome = "goal" if step.goal[0] else "collision" if step.collision[0] else None
+    return {"reward": float(step.reward[0]), "outcome": outcome, "done": outcome is not None}

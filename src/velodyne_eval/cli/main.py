@@ -1,0 +1,53 @@
+"""`velodyne-eval`: one line for an expected error, and a traceback only for a bug."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+import traceback
+from typing import Sequence
+
+from velodyne_eval import __version__
+from velodyne_eval.cli.common import print_json
+from velodyne_eval.errors import EvalError, ExitCode
+
+# Each is a module of this package with `configure(parser)` and `execute(arguments)`.
+COMMANDS = {
+    "run": "Evaluate a policy",
+    "check": "Check a checkpoint without running it",
+    "contract": "Check a state, an action, a cloud or a transition offline",
+    "doctor": "Say what is installed, what is running and how to mend the rest",
+    "report": "Make a run's page, tables and figures",
+    "replay": "Animate one episode",
+    "compare": "Compare runs, episode by episode",
+    "rank": "Find the best checkpoint in a folder",
+    "watch": "Evaluate each new checkpoint while training runs",
+    "scenarios": "Write a scenario set and draw it on the map",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser("velodyne-eval", description="Evaluate TD3 lidar-navigation policies.")
+    parser.add_argument("--version", action="version", version=f"velodyne-eval {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"velodyne_eval.cli.{name}")
+            module.configure(command)
+            command.set_defaults(execute=module.execute)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.execute(arguments))
+    except EvalError as error:
+        print(f"velodyne-eval: {error}", file=sys.stderr)
+        if getattr(arguments, "json", False):
+            print_json({"ok": False, "error": str(error), "exit_code": int(error.exit_code)})
+        return int(error.exit_code)
+    except KeyboardInterrupt:
+        print("velodyne-eval: interrupted.", file=sys.stderr)
+    except Exception:  # Python's own exit code, 1, would read as a finished run that missed a threshold.
+        traceback.print_exc()
+    return int(ExitCode.INCOMPLETE)

@@ -1,0 +1,1 @@
+"""The run folder, and everything that is worked out from it."""

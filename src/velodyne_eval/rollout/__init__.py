@@ -1,0 +1,1 @@
+"""The one episode loop, its bounds, its records and its workers."""

@@ -1,0 +1,34 @@
+"""Everything needed to play any range of a run's episodes on the built-in simulator, in any process."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from velodyne_eval.errors import Interrupted
+from velodyne_eval.policy.base import Policy
+from velodyne_eval.rollout.loop import Loop
+from velodyne_eval.rollout.records import Record, make_records
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.task.scenario_file import ScenarioSource
+from velodyne_eval.task.task import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    scenarios: ScenarioSource
+    policy: Policy
+    max_steps: int
+    keep_scans: bool = False
+
+    def play(self, episodes: range, stop: Stop | None = None) -> list[Record]:
+        """The records in order. If `stop` cuts them short, the last is the interrupted one."""
+        backend = BuiltinBackend(self.task, self.scenarios.seed)
+        loop = Loop(self.task.profile, backend, self.policy, self.max_steps, stop or Stop(), self.keep_scans)
+        played = []
+        with suppress(Interrupted):
+            for episode in loop.play(episodes.start, self.scenarios.take(self.task, episodes)):
+                played.append(episode)
+        return make_records(self.task, played)

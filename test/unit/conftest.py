@@ -1,0 +1,42 @@
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import MATERIAL, NO_MATERIAL
+
+from velodyne_eval.cli.main import main
+from velodyne_eval.task.task import Task
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def material():
+    if MATERIAL is None:
+        pytest.skip(NO_MATERIAL)
+    return MATERIAL
+
+
+@pytest.fixture(scope="session")
+def task():
+    return Task.load()
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run `velodyne-eval` in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        try:
+            code = main([str(word) for word in words])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err)
+
+    return run
