@@ -20,11 +20,23 @@ Geometry = Any  # shapely has no type information.
 
 def footprint(shapes: Iterable[Shape], profile: Profile) -> Geometry:
     """The outline of whatever lies between the floor and the robot's top."""
-    top_m = max(profile.robot_height_m, profile.lidar_height_m)
+    return _shadow(shapes, FLOOR_M, _top_m(profile))
+
+
+def overhang(shapes: Iterable[Shape], profile: Profile) -> Geometry:
+    """The outline of whatever is above the robot, up to a person's height."""
+    return _shadow(shapes, _top_m(profile), _top_m(profile) + 1.5)
+
+
+def _top_m(profile: Profile) -> float:
+    return max(profile.robot_height_m, profile.lidar_height_m)
+
+
+def _shadow(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Geometry:
     parts = []
     for shape in shapes:
         low_m, high_m = heights(shape)
-        if high_m <= FLOOR_M or low_m >= top_m:
+        if high_m <= bottom_m or low_m >= top_m:
             continue
         if isinstance(shape, Box):
             half_x, half_y = shape.size[0] / 2, shape.size[1] / 2
@@ -32,7 +44,7 @@ def footprint(shapes: Iterable[Shape], profile: Profile) -> Geometry:
         elif isinstance(shape, Cylinder):
             parts.append(shapely.Point(shape.centre[:2]).buffer(shape.radius, quad_segs=8).simplify(0.002))
         else:
-            parts.append(_slab_outline(shape.triangles, FLOOR_M, top_m))
+            parts.append(_slab_outline(shape.triangles, bottom_m, top_m))
     return shapely.union_all([shapely.Polygon(), *parts])
 
 
@@ -94,6 +106,11 @@ def sampling_area(world: World, fixed: Geometry, profile: Profile) -> Geometry:
         )
     shapely.prepare(area)
     return area
+
+
+def map_bounds(fixed: Geometry, profile: Profile) -> tuple[float, ...]:
+    """The rectangle around the obstacles and the floor that is in use."""
+    return tuple(shapely.total_bounds([fixed, _arena(fixed, profile)]).tolist())
 
 
 def _arena(fixed: Geometry, profile: Profile) -> Geometry:

@@ -10,7 +10,7 @@ import numpy as np
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.floor_plan import Geometry, footprint, sampling_area
+from velodyne_eval.task.floor_plan import Geometry, footprint, map_bounds, overhang, sampling_area
 from velodyne_eval.task.paths import PathFinder
 from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
 from velodyne_eval.task.suite import load_world
@@ -51,6 +51,10 @@ class Task:
         return footprint(self.fixed_shapes, self.profile)
 
     @cached_property
+    def overhang_outline(self) -> Geometry:
+        return overhang(self.fixed_shapes, self.profile)
+
+    @cached_property
     def box_outlines(self) -> tuple[Geometry, ...]:
         """Each box's outline in its own frame."""
         return tuple(footprint(shapes, self.profile) for shapes in self.box_shapes)
@@ -58,6 +62,11 @@ class Task:
     @cached_property
     def sampling_area(self) -> Geometry:
         return sampling_area(self.world, self.fixed_outline, self.profile)
+
+    @cached_property
+    def map_bounds(self) -> tuple[float, ...]:
+        """The least x and y, then the greatest, that a map should show."""
+        return map_bounds(self.fixed_outline, self.profile)
 
     @cached_property
     def _path_finder(self) -> PathFinder:
