@@ -2,9 +2,47 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.policy.actor import CompiledActor
+from velodyne_eval.policy.architecture import Weights, actor_shapes
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.randomness import scramble, uniform
 
 
 def make_baseline(name: str, profile: Profile, seed: int) -> Policy:
-    raise NotImplementedError(name)
+    if name == "untrained":
+        return CompiledActor(untrained_weights(profile, seed))
+    if name == "random":
+        return RandomPolicy(profile, seed)
+    if name == "reactive":
+        from velodyne_eval.policy.reactive import ReactivePlanner
+
+        return ReactivePlanner(profile)
+    raise InputError(f"There is no baseline called {name!r}. Choose untrained, random or reactive.")
+
+
+def untrained_weights(profile: Profile, seed: int) -> Weights:
+    """Drawn as torch draws a new linear layer's: uniform within 1 / sqrt(inputs)."""
+    shapes, weights = actor_shapes(profile), {}
+    for number, (key, shape) in enumerate(shapes.items()):
+        inputs = shapes[key.replace("bias", "weight")][1]
+        shares = uniform(seed, number, np.arange(math.prod(shape))).reshape(shape)
+        weights[key] = ((2 * shares - 1) / math.sqrt(inputs)).astype(np.float32)
+    return weights
+
+
+class RandomPolicy(Policy):
+    """Uniform actions, hashed from the state. The state holds the last command, so it changes at every step."""
+
+    def __init__(self, profile: Profile, seed: int) -> None:
+        self.state_size, self._seed = profile.state_size, seed
+
+    def act(self, states: np.ndarray) -> np.ndarray:
+        bits = np.ascontiguousarray(states, np.float32).view(np.uint32)
+        keys = scramble(self._seed, np.arange(self.state_size), bits).sum(axis=1, keepdims=True)
+        return (2 * uniform(keys, np.arange(2)) - 1).astype(np.float32)
