@@ -9,6 +9,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from velodyne_eval.kernels import kernel
+from velodyne_eval.rollout.failures import label
 from velodyne_eval.rollout.loop import ANGULAR, LEAST_BIN, LINEAR, SCAN_AGE, TIME, Episode, X, Y
 from velodyne_eval.task.contract import SCORED, Outcome
 from velodyne_eval.task.task import Task
@@ -59,6 +60,7 @@ def _metrics(task: Task, episode: Episode) -> dict[str, Any]:
     near_m = task.profile.collision_distance_m + NEAR_MARGIN_M
     values = _measure(episode.trace, straight_m, scenario.shortest_path_m, near_m).tolist()
     metrics = {
+        "failure": None if reached else label(task, episode),
         "goal_distance_m": values[0],
         "time_to_goal_s": values[1] if reached else None,
         "path_length_m": values[2],

@@ -1,0 +1,149 @@
+"""Why an episode failed. The rules read only the trace and the map, so they serve every simulator alike."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum
+from functools import lru_cache
+
+import numpy as np
+
+from velodyne_eval.kernels import inline, kernel
+from velodyne_eval.rollout.loop import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
+from velodyne_eval.task.contract import EDGE_MARGIN_RAD, Outcome
+from velodyne_eval.task.floor_plan import edges
+from velodyne_eval.task.task import Task
+
+
+class Failure(str, Enum):
+    HIT_WALL = "hit_wall"
+    HIT_BOX = "hit_box"
+    HIT_UNMAPPED = "hit_unmapped"
+    STUCK = "stuck"
+    DITHERING = "dithering"
+    CIRCLING = "circling"
+    STANDING_STILL = "standing_still"
+    STILL_DRIVING = "still_driving"
+
+
+MAP_SLACK_M = 0.25  # How far beyond the collision distance a mapped obstacle may be and still take the blame.
+SHORTEST_S, RECENT_S, CIRCLING_S = 2.0, 10.0, 30.0
+DRIVING_M_S, TURNING_RAD_S, STUCK_SHARE = 0.05, 0.1, 0.25
+DITHER_REVERSALS, DITHER_M_S = 3, 0.1
+STANDING_M_S = 0.02
+
+
+def label(task: Task, episode: Episode) -> Failure | None:
+    """None unless the episode ended in a collision or at the time limit."""
+    if episode.outcome is Outcome.COLLISION:
+        return _what_was_hit(task, episode)
+    return _why_it_took_so_long(episode.trace) if episode.outcome is Outcome.TIME_LIMIT else None
+
+
+def _what_was_hit(task: Task, episode: Episode) -> Failure:
+    profile = task.profile
+    half_view_rad = profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD
+    box_poses = task.box_poses([episode.scenario])[0]
+    wall_m, box_m = _nearest(episode.trace[-1], box_poses, *_outlines(task), profile.lidar_forward_m, half_view_rad)
+    if min(wall_m, box_m) > profile.collision_distance_m + MAP_SLACK_M:
+        return Failure.HIT_UNMAPPED
+    return Failure.HIT_BOX if box_m < wall_m else Failure.HIT_WALL
+
+
+def _why_it_took_so_long(trace: np.ndarray) -> Failure:
+    if trace[-1, TIME] < SHORTEST_S:
+        return Failure.STILL_DRIVING
+    asked_m_s, asked_rad_s, path_m_s, net_m_s, net_rad_s, reversals, long_turn_rad = _motion(trace)
+    cannot_drive = asked_m_s >= DRIVING_M_S and path_m_s < STUCK_SHARE * asked_m_s
+    cannot_turn = asked_rad_s >= TURNING_RAD_S and net_rad_s < STUCK_SHARE * asked_rad_s and path_m_s < STANDING_M_S
+    if cannot_drive or (cannot_turn and not reversals):
+        return Failure.STUCK
+    if long_turn_rad >= 2 * math.pi and net_rad_s >= TURNING_RAD_S:
+        return Failure.CIRCLING
+    if reversals >= DITHER_REVERSALS and net_m_s < DITHER_M_S:
+        return Failure.DITHERING
+    return Failure.STANDING_STILL if path_m_s < STANDING_M_S else Failure.STILL_DRIVING
+
+
+@lru_cache(maxsize=4)
+def _outlines(task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """The segments of the fixed obstacles, then of each box in its own frame, and where each group starts."""
+    groups = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
+    return np.vstack(groups), np.cumsum([0, *map(len, groups)])
+
+
+@kernel
+def _motion(trace: np.ndarray) -> tuple[float, float, float, float, float, int, float]:
+    """Mean rates and reversals over the last `RECENT_S`, and the net turn over the last `CIRCLING_S`."""
+    first = last = len(trace) - 1
+    asked_m = asked_rad = path_m = turn_rad = long_turn_rad = turning = driving = 0.0
+    reversals = 0
+    for i in range(last, 0, -1):
+        ago_s, step_s = trace[last, TIME] - trace[i, TIME], trace[i, TIME] - trace[i - 1, TIME]
+        if ago_s >= CIRCLING_S:
+            break
+        turned_rad = (trace[i, YAW] - trace[i - 1, YAW] + math.pi) % (2 * math.pi) - math.pi
+        long_turn_rad += turned_rad
+        if ago_s >= RECENT_S:
+            continue
+        first = i - 1
+        turn_rad += turned_rad
+        asked_m += trace[i, LINEAR] * step_s
+        asked_rad += trace[i, ANGULAR] * step_s
+        path_m += math.sqrt((trace[i, X] - trace[first, X]) ** 2 + (trace[i, Y] - trace[first, Y]) ** 2)
+        if abs(trace[i, ANGULAR]) >= TURNING_RAD_S:
+            reversals += trace[i, ANGULAR] * turning < 0
+            turning = trace[i, ANGULAR]
+        if abs(trace[i, LINEAR]) >= DRIVING_M_S:
+            reversals += trace[i, LINEAR] * driving < 0
+            driving = trace[i, LINEAR]
+    net_m = math.hypot(trace[last, X] - trace[first, X], trace[last, Y] - trace[first, Y])
+    span_s = trace[last, TIME] - trace[first, TIME]
+    asked_m_s, asked_rad_s = abs(asked_m) / span_s, abs(asked_rad) / span_s
+    net_rad_s = abs(turn_rad) / span_s
+    return asked_m_s, asked_rad_s, path_m / span_s, net_m / span_s, net_rad_s, reversals, abs(long_turn_rad)
+
+
+@kernel
+def _nearest(
+    row: np.ndarray,
+    box_poses: np.ndarray,
+    segments: np.ndarray,
+    starts: np.ndarray,
+    lidar_forward_m: float,
+    half_view_rad: float,
+) -> tuple[float, float]:
+    """From the lidar to the nearest fixed obstacle, and to the nearest box, within its field of view."""
+    facing = complex(math.cos(row[YAW]), math.sin(row[YAW]))
+    lidar = complex(row[X], row[Y]) + lidar_forward_m * facing
+    edge = complex(math.cos(min(half_view_rad, math.pi)), math.sin(min(half_view_rad, math.pi)))
+    nearest = np.full(2, np.inf)
+    for group in range(len(starts) - 1):
+        turn, shift = facing.conjugate(), -lidar * facing.conjugate()
+        if group:
+            x, y, yaw = box_poses[group - 1]
+            turn, shift = turn * complex(math.cos(yaw), math.sin(yaw)), shift + complex(x, y) * turn
+        for i in range(starts[group], starts[group + 1]):
+            start = complex(segments[i, 0], segments[i, 1]) * turn + shift
+            end = complex(segments[i, 2], segments[i, 3]) * turn + shift
+            kind = min(group, 1)
+            nearest[kind] = _nearer_in_view(start, end - start, edge, nearest[kind])
+    return nearest[0], nearest[1]
+
+
+@inline
+def _nearer_in_view(start: complex, along: complex, edge: complex, best_m: float) -> float:
+    """A segment's nearest visible point is its nearest point, or else where it crosses an edge of the view."""
+    share = -(start * along.conjugate()).real / (along * along.conjugate()).real
+    point = start + along * min(max(share, 0.0), 1.0)
+    distance_m = math.sqrt(point.real**2 + point.imag**2)
+    if distance_m >= best_m:
+        return best_m
+    if point.real >= edge.real * distance_m:
+        return distance_m
+    for turn in (edge, edge.conjugate()):
+        share = -(start * turn).imag / (along * turn).imag
+        crossing_m = (start * turn).real + share * (along * turn).real
+        if 0 <= share <= 1 and 0 <= crossing_m < best_m:
+            best_m = crossing_m
+    return best_m
