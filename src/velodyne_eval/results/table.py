@@ -25,11 +25,26 @@ def policy_label(header: Mapping[str, Any]) -> str:
 
 
 def closing_table(header: Mapping[str, Any], folder: Path) -> str:
-    summary, checkpoint, bounds, contract = (header[key] for key in ("summary", "checkpoint", "bounds", "contract"))
+    summary = header["summary"]
     rows = [("Status", f"{header['status'].upper()} (exit code {header['exit_code']})")]
     rows += [("" if i else "Reason", line) for i, line in enumerate(header["reason"].splitlines())]
-    rows += _score_rows(summary, bounds["episodes"]) if summary else [("Score", "none")]
-    rows += [("Simulator", SIMULATOR_LABELS[header["simulator"]]), ("Policy", policy_label(header))]
+    rows += _score_rows(summary, header["bounds"]["episodes"]) if summary else [("Score", "none")]
+    rows += provenance_rows(header)
+    rows += [("Gate", gate_line(gate)) for gate in header["gates"]]
+    rows += [("Note", notice) for notice in header["notices"]]
+    rows.append(("Run folder", str(folder)))
+    rule = "-" * 78
+    return "\n".join([rule, *(f"{name:<12}{printable(value)}" for name, value in rows), rule])
+
+
+def gate_line(gate: Mapping[str, Any]) -> str:
+    verdict = "met" if gate["passed"] else "MISSED" if gate["judged"] else "NOT JUDGED"
+    return f"{gate['name']} {verdict}: {gate['detail']}"
+
+
+def provenance_rows(header: Mapping[str, Any]) -> list[tuple[str, str]]:
+    checkpoint, bounds, contract = (header[key] for key in ("checkpoint", "bounds", "contract"))
+    rows = [("Simulator", SIMULATOR_LABELS[header["simulator"]]), ("Policy", policy_label(header))]
     if checkpoint:
         critic = f"critic {checkpoint['critic']}" + ", so actor-only" * checkpoint["actor_only"]
         rows.append(("Checkpoint", f"{checkpoint['name']}, SHA-256 {checkpoint['sha256'][:12]}, {critic}"))
@@ -42,11 +57,7 @@ def closing_table(header: Mapping[str, Any], folder: Path) -> str:
     limits = f"{bounds['episodes']:,} episodes of at most {bounds['max_steps']} steps"
     rows.append(("Bounds", f"{limits}, deadline {bounds['deadline_wall_s']:,.10g} s"))
     rows.append(("Scenarios", f"{scenarios}, seed {header['seed']}"))
-    rows += [("Gate", f"{'met' if gate['passed'] else 'MISSED'}: {gate['detail']}") for gate in header["gates"]]
-    rows += [("Note", notice) for notice in header["notices"]]
-    rows.append(("Run folder", str(folder)))
-    rule = "-" * 78
-    return "\n".join([rule, *(f"{name:<12}{printable(value)}" for name, value in rows), rule])
+    return rows
 
 
 def _score_rows(summary: Mapping[str, Any], planned: int) -> list[tuple[str, str]]:

@@ -1,0 +1,57 @@
+"""`velodyne-eval rank`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from velodyne_eval.cli.common import add_json_flag, add_setting_flags, given_settings
+from velodyne_eval.cli.showing import show
+from velodyne_eval.errors import InputError
+from velodyne_eval.rollout.stop import Stop
+
+if TYPE_CHECKING:
+    from velodyne_eval.workflow.ranking import Ranking, Runner
+
+_TASK = ("max_steps", "seed", "scenarios", "world", "profile", "config_dir", "accept_unmodelled")
+_RUNNING = ("device", "ready_timeout", "stall_timeout", "workers", "scheduler")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=lambda text: Path(os.path.abspath(text)), metavar="FOLDER", help="Of actors")
+    parser.add_argument("--episodes", metavar="N", help="Validation episodes: 500, or all of a scenario file")
+    parser.add_argument("--test-episodes", metavar="N", help="For the winner: as many, or all of --test-scenarios")
+    parser.add_argument("--test-scenarios", metavar="FILE", help="For the winner; else sampled with the next seed")
+    parser.add_argument("--simulator", choices=("builtin", "gazebo"), help="Gazebo must be up (default: builtin)")
+    add_setting_flags(parser, (*_TASK, *_RUNNING))
+    parser.add_argument("--output", metavar="DIR", help="For the runs and the results; else a new one under runs/")
+    add_json_flag(parser)
+
+
+def open_ranking(arguments: argparse.Namespace, stop: Stop) -> Ranking:
+    from velodyne_eval.workflow.fast import run_builtin
+    from velodyne_eval.workflow.ranking import Ranking
+
+    runner: Runner = partial(run_builtin, quiet=True)
+    if arguments.simulator == "gazebo":
+        from velodyne_eval.ros.direct import run_live
+
+        runner = run_live
+    for_test = {"episodes": arguments.test_episodes, "scenarios": arguments.test_scenarios}
+    return Ranking(given_settings(arguments), for_test, runner, stop)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from velodyne_eval.workflow.ranking import checkpoint_files, rank
+
+    files, stop = checkpoint_files(arguments.folder), Stop()
+    if not files:
+        raise InputError(f"{arguments.folder} holds no actor, expected .pth or .pt files. Critics do not count.")
+    with stop.catching_signals():
+        ranking = open_ranking(arguments, stop)
+        document = rank(arguments.folder, files, ranking)
+    show(document, arguments, ranking.folder)
+    return int(ranking.board.exit_code)

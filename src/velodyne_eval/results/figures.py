@@ -1,0 +1,161 @@
+"""The figures. Each carries its stamp, so that it says where it came from wherever it is pasted."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from velodyne_eval.results.document import Picture
+from velodyne_eval.results.drawing import GOAL_COLOUR, ROBOT_COLOUR, draw_world
+from velodyne_eval.results.episodes import Episodes
+from velodyne_eval.results.exports import plain_figures
+from velodyne_eval.results.table import printable
+from velodyne_eval.results.wording import FAILURE_TITLES, OUTCOME_TITLES
+from velodyne_eval.rollout.loop import YAW, X, Y
+
+_COLOURS = {"goal": GOAL_COLOUR, "collision": "#d55e00", "time_limit": ROBOT_COLOUR}
+_HITS = {"hit_wall": ("#d55e00", "x"), "hit_box": (ROBOT_COLOUR, "+"), "hit_unmapped": ("#cc79a7", "1")}
+_MOST_PATHS, _MOST_POINTS, _MOST_NAMES = 120, 2000, 25
+_WIDTH_IN = 9.0
+
+
+def stamped_figure(stamp: str, height_in: float, width_in: float = _WIDTH_IN) -> Figure:
+    figure = Figure((width_in, height_in), layout="constrained")
+    figure.supxlabel(textwrap.fill(printable(stamp), int(width_in * 15)), fontsize=8, color="#566072")
+    return figure
+
+
+def run_pictures(episodes: Episodes, measured: Mapping[str, Any], stamp: str) -> dict[str, Picture]:
+    """By name. A figure with nothing to show is left out."""
+    pictures = []
+    with plain_figures():
+        if episodes.scored.any():
+            pictures.append(_rates(measured, stamp))
+        if (episodes.scored & episodes.traced).any():
+            pictures.append(_trajectories(episodes, stamp))
+        if (episodes.traced & (episodes.outcomes == "collision")).any():
+            pictures.append(_collisions(episodes, stamp))
+        worst = [each for each in measured["worst_episodes"] if episodes.traced[each["episode"]]]
+        if worst:
+            pictures.append(_worst(episodes, worst, stamp))
+    return {picture.name: picture for picture in pictures}
+
+
+def learning_curve(entries: Sequence[Mapping[str, Any]], best: int | None, stamp: str) -> Picture:
+    """`entries` are in the order of training, each with `name` and `success`, which is None without a score."""
+    places = [i for i, entry in enumerate(entries) if entry["success"]]
+    named = len(entries) <= _MOST_NAMES
+    with plain_figures():
+        figure = stamped_figure(stamp, 4.4 if named else 3.4)
+        ax = figure.subplots()
+        _plot_rates(ax, [i + 1 for i in places], [entries[i]["success"] for i in places], ROBOT_COLOUR, "o-")
+        if best is not None:
+            ax.plot(best + 1, entries[best]["success"]["rate"], "*", color="#d55e00", markersize=15, zorder=3)
+        if named:
+            names = [printable(entry["name"]) for entry in entries]
+            names = ["..." + name[-27:] if len(name) > 30 else name for name in names]
+            ax.set_xticks(range(1, len(entries) + 1), names, rotation=30, ha="right", fontsize=8)
+        else:
+            ax.set_xlabel("Checkpoint number")
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set(title="Learning curve", ylabel="Success on the validation scenarios")
+    return Picture("learning_curve", "Success in order of training, with 95% intervals. A star marks the best.", figure)
+
+
+def _plot_rates(ax: Axes, places: Sequence[float], rates: Sequence[Mapping[str, Any]], colour: str, line: str) -> None:
+    values = np.array([each["rate"] for each in rates])
+    errors = np.abs(np.transpose([each["interval"] for each in rates]) - values)
+    ax.errorbar(places, values, errors, fmt=line, color=colour, capsize=4, markersize=5)
+    ax.set_ylim(-0.03, 1.03)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.grid(True, axis="y", alpha=0.3)
+
+
+def _rates(measured: Mapping[str, Any], stamp: str) -> Picture:
+    figure = stamped_figure(stamp, 2.8)
+    left, right = figure.subplots(1, 2, gridspec_kw={"width_ratios": (2, 3)})
+    for place, (outcome, colour) in enumerate(_COLOURS.items()):
+        _plot_rates(left, [place], [measured["rates"][outcome]], colour, "o")
+    left.set_xticks(range(len(_COLOURS)), [OUTCOME_TITLES[outcome] for outcome in _COLOURS])
+    left.set(title="Outcomes", xlim=(-0.5, len(_COLOURS) - 0.5), ylabel="Share of scored episodes")
+    bands = measured["success_by_distance"]
+    _plot_rates(right, [(band["from_m"] + band["to_m"]) / 2 for band in bands], bands, GOAL_COLOUR, "o-")
+    right.set(title="Success by goal distance", xlabel="Straight distance to the goal (m)", xlim=(0, bands[-1]["to_m"]))
+    return Picture("rates", "Rates with their 95% Wilson intervals.", figure)
+
+
+def _show_paths(ax: Axes, paths: Sequence[np.ndarray], **style: Any) -> None:
+    ax.add_collection(LineCollection(paths, **style), autolim=False)
+    if paths:
+        _include(ax, np.vstack(paths))
+
+
+def _include(ax: Axes, points: np.ndarray) -> None:
+    """In a world without walls the robot can leave the plan."""
+    corners = np.vstack([points - 0.3, points + 0.3, np.transpose([ax.get_xlim(), ax.get_ylim()])])
+    (x0, y0), (x1, y1) = corners.min(axis=0), corners.max(axis=0)
+    ax.set(xlim=(x0, x1), ylim=(y0, y1))
+
+
+def _trajectories(episodes: Episodes, stamp: str) -> Picture:
+    figure = stamped_figure(stamp, 3.5)
+    for ax, (outcome, colour) in zip(figure.subplots(1, len(_COLOURS)), _COLOURS.items()):
+        shown = np.flatnonzero((episodes.outcomes == outcome) & episodes.traced)[:_MOST_PATHS]
+        draw_world(ax, episodes.task)
+        _show_paths(ax, [episodes.trace(i)[:, [X, Y]] for i in shown], color=colour, linewidth=0.7, alpha=0.55)
+        ax.plot(*episodes.last_rows(shown)[:, [X, Y]].T, ".", color=colour, markersize=3)
+        ax.set_title(f"{OUTCOME_TITLES[outcome]}: {_part(len(shown), episodes.counts[outcome])}")
+    caption = "Trajectories by outcome; a dot marks each end. The boxes move between episodes and are not drawn."
+    return Picture("trajectories", caption, figure)
+
+
+def _part(shown: int, total: int) -> str:
+    return f"{total:,}" if shown == total else f"first {shown:,} of {total:,}"
+
+
+def _collisions(episodes: Episodes, stamp: str) -> Picture:
+    figure = stamped_figure(stamp, 4.0)
+    left, right = figure.subplots(1, 2)
+    collided = np.flatnonzero((episodes.outcomes == "collision") & episodes.traced)
+    ends, shown = episodes.last_rows(collided)[:, [X, Y]], collided[:_MOST_POINTS]
+    for ax in (left, right):
+        draw_world(ax, episodes.task)
+        _include(ax, ends)
+    for label, (colour, marker) in _HITS.items():
+        points = ends[: len(shown)][episodes.failures[shown] == label]
+        if len(points):
+            left.plot(*points.T, marker, color=colour, markersize=5, alpha=0.8, label=FAILURE_TITLES[label])
+    if left.lines:
+        left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncol=3, frameon=False, fontsize=8)
+    left.set_title(f"Collisions: {_part(len(shown), episodes.counts['collision'])}")
+    extent = (*right.get_xlim(), *right.get_ylim())
+    cells = right.hexbin(*ends.T, gridsize=24, extent=extent, mincnt=1, vmin=0, cmap="YlOrRd", linewidths=0, zorder=0.9)
+    figure.colorbar(cells, ax=right, label="Collisions in the cell", ticks=MaxNLocator(integer=True))
+    right.set_title("How often")
+    return Picture("collisions", "Where the robot stood when it collided.", figure)
+
+
+def _worst(episodes: Episodes, worst: Sequence[Mapping[str, Any]], stamp: str) -> Picture:
+    task, rows = episodes.task, -(-len(worst) // 3)
+    figure = stamped_figure(stamp, 0.3 + 3.1 * rows)
+    for place, each in enumerate(worst, start=1):
+        ax = figure.add_subplot(rows, min(len(worst), 3), place)
+        scenario, trace = episodes.scenario(each["episode"]), episodes.trace(each["episode"])
+        colour = _COLOURS[each["outcome"]]
+        draw_world(ax, task, task.box_poses([scenario])[0])
+        ax.add_artist(Circle(scenario.goal, task.profile.goal_distance_m, color=GOAL_COLOUR, alpha=0.6, linewidth=0))
+        _show_paths(ax, [trace[:, [X, Y]]], color=colour, linewidth=1.4)
+        _include(ax, np.array([scenario.goal]))
+        ax.plot(*scenario.start[:2], "o", color="black", markerfacecolor="none", markersize=6)
+        heading = np.cos(trace[-1, YAW]), np.sin(trace[-1, YAW])
+        ax.quiver(*trace[-1, [X, Y]], *heading, color=colour, scale=12, width=0.012, zorder=3)
+        ax.set_title(f"Episode {each['episode']}: {FAILURE_TITLES.get(each['failure'], 'failed').lower()}", fontsize=9)
+    caption = "The worst episodes: a ring at the start, a green disc at the goal, and an arrow for the last heading."
+    return Picture("worst_episodes", caption, figure)
