@@ -1,10 +1,11 @@
-"""An evaluation on the built-in simulator, in process, without ROS."""
+"""An evaluation in one process: the fast path on the built-in simulator, and the frame that a live run shares."""
 
 from __future__ import annotations
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from velodyne_eval.errors import EvalError
 from velodyne_eval.policy.actor import require_device
@@ -32,13 +33,19 @@ def preflight(plan: Plan) -> None:
 
 def run_builtin(plan: Plan, stop: Stop | None = None, quiet: bool = False) -> tuple[dict[str, Any], Path]:
     """Evaluate, and return the final header and the run folder. Only bad input raises."""
-    stop = stop or Stop()
     plan.task.require_modelled(plan.settings.accept_unmodelled)
+    return run_with(partial(_play, quiet=quiet), plan, stop or Stop(), live=False)
+
+
+def run_with(
+    drive: Callable[[Recording, Checkpoint | None, Stop], None], plan: Plan, stop: Stop, live: bool
+) -> tuple[dict[str, Any], Path]:
+    """Likewise for any way of filling the recording. `drive` is called only once the checkpoint has passed."""
     preflight(plan)
-    recording = Recording(plan, live=False)
+    recording = Recording(plan, live)
     failure = None
     try:
-        _play(recording, plan.admit_checkpoint(), stop, quiet)
+        drive(recording, plan.admit_checkpoint(), stop)
     except EvalError as error:
         failure = error
     return conclude(recording, failure), recording.writer.folder

@@ -1,0 +1,76 @@
+"""What scripts/evaluate runs: roslaunch, with checked arguments and the run's own exit code.
+
+roslaunch ignores a mistyped argument and exits 0 whatever happened, so neither can be left to it.
+"""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Sequence
+
+from velodyne_eval.errors import EvalError, ExitCode, InputError, Interrupted
+from velodyne_eval.results.run_folder import HEADER, read_header
+from velodyne_eval.task.documents import suggestion
+from velodyne_eval.workflow.fast import preflight
+from velodyne_eval.workflow.plan import make_plan, new_output_folder, with_stored_settings
+from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS
+
+_COMMAND = ["roslaunch", "velodyne_eval", "evaluate.launch"]
+
+
+def main(words: Sequence[str]) -> int:
+    if "-h" in words or "--help" in words:
+        print("usage: scripts/evaluate [NAME:=VALUE ...]", flush=True)
+        return subprocess.call([*_COMMAND, "--ros-args"])
+    try:
+        return _launch(_arguments(words))
+    except EvalError as error:
+        print(f"scripts/evaluate: {error}", file=sys.stderr)
+        return int(error.exit_code)
+    except KeyboardInterrupt:
+        return int(ExitCode.INCOMPLETE)
+
+
+def _arguments(words: Sequence[str]) -> dict[str, str]:
+    given = {}
+    for word in words:
+        name, separator, value = word.partition(":=")
+        if not separator:
+            raise InputError(f"Unknown argument {word!r}. Arguments are written as in episodes:=10.")
+        if name not in LAUNCH_ARGUMENTS:
+            raise InputError(f"Unknown argument {name}. {suggestion(name, LAUNCH_ARGUMENTS)}")
+        if not value.strip() or value != value.strip() or ":=" in value:
+            raise InputError(f"{name} is {value!r}, which roslaunch would drop or change. Give a plain value.")
+        given[name] = value
+    return given
+
+
+def _launch(given: dict[str, str]) -> int:
+    plan = make_plan(with_stored_settings(dict(given)))
+    preflight(plan)
+    folder = Path(plan.settings.output or new_output_folder(Path.cwd()))
+    before = _identity(folder)
+    words = [f"{name}:={value}" for name, value in {**given, "output": str(folder)}.items()]
+    process = subprocess.Popen([*_COMMAND, "--skip-log-check", "--no-summary", *words])
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: process.terminate())
+    process.wait()
+    if _identity(folder) == before:
+        with suppress(OSError):
+            folder.rmdir()
+        raise Interrupted("This run wrote no record; the messages above say why.")
+    return int(read_header(folder)["exit_code"])
+
+
+def _identity(folder: Path) -> bytes | None:
+    """A resumed folder's old verdict must not pass for this run's."""
+    return (folder / HEADER).read_bytes() if (folder / HEADER).is_file() else None
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(sys.argv[1:]))

@@ -1,0 +1,114 @@
+"""The evaluator node: waits for the verdict, drives the robot, and publishes each episode."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import threading
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+import rospy
+
+from velodyne_eval import msg, srv
+from velodyne_eval.errors import CheckpointRejected, EvalError, Interrupted, SimulatorFault
+from velodyne_eval.results.run_folder import Status
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros import graph
+from velodyne_eval.ros.live import play_live, serve_abort
+from velodyne_eval.ros.nodes import launch
+from velodyne_eval.ros.nodes.start import linger, register, run_token
+from velodyne_eval.workflow.plan import Plan
+from velodyne_eval.workflow.progress import Progress
+
+_HEARTBEAT_WALL_S = 0.5
+
+
+def main(stop: Stop) -> int:
+    plan = launch.plan_once_owned(stop)
+    if plan is not None:
+        register("evaluator")
+        Evaluator(plan, stop).run()
+    return 0
+
+
+class Evaluator:
+    def __init__(self, plan: Plan, stop: Stop) -> None:
+        self._plan, self._stop = plan, stop
+        self._status = msg.RunStatus(run=run_token(), state=msg.RunStatus.WAITING, episodes_planned=plan.episodes)
+        self._status_lock = threading.Lock()
+        self._statuses = rospy.Publisher(launch.STATUS_TOPIC, msg.RunStatus, queue_size=10, latch=True)
+        self._episodes = rospy.Publisher(launch.EPISODE_TOPIC, msg.EpisodeResult, queue_size=100, tcp_nodelay=True)
+        self._readiness = launch.Latest(launch.READINESS_TOPIC, msg.Readiness)
+        self._caller = graph.Caller()
+        self._recorded = rospy.ServiceProxy(launch.RECORDED_SERVICE, srv.Recorded, persistent=True)
+        serve_abort(stop)
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    def run(self) -> None:
+        try:
+            self._evaluate(self._await_verdict())
+            self._report(state=(Status.INVALID if self._status.invalid else Status.COMPLETE).value)
+        except EvalError as error:
+            self._report(state=Status.of(error.exit_code).value, reason=str(error), exit_code=error.exit_code)
+        # Messages still queued at shutdown are lost, so stay until the recorder has closed the run and gone.
+        ends_at = time.monotonic() + 10
+        while time.monotonic() < ends_at and graph.node_is_up("/recorder"):
+            time.sleep(graph.POLL_WALL_S)
+
+    def _await_verdict(self) -> msg.Readiness:
+        if not self._plan.settings.policy:
+            importlib.import_module("torch")  # It takes seconds, which the wait has to spare.
+        while not self._readiness.message or self._readiness.message.verdict == msg.Readiness.CHECKING:
+            linger(self._stop)
+            self._stop.check()
+        if not self._readiness.message.ready:
+            raise launch.error_of(self._readiness.message)
+        return self._readiness.message
+
+    def _evaluate(self, verdict: msg.Readiness) -> None:
+        plan = self._plan
+        checkpoint = plan.admit_checkpoint()
+        if checkpoint and checkpoint.sha256 != json.loads(verdict.checkpoint_json)["sha256"]:
+            raise CheckpointRejected(f"{checkpoint.path} changed after it was checked. Evaluate a copy of it.")
+        policy = plan.make_policy(checkpoint, in_torch=True)
+        keeps_scans = self._confirm(0).keeps_scans
+        self._report(state=msg.RunStatus.RUNNING, simulator=verdict.simulator)
+        remaining = range(self._status.episodes_done, plan.episodes)
+        progress = Progress(plan.episodes, remaining.start, as_lines=True)
+        with closing(play_live(plan, policy, remaining, verdict.simulator, self._stop, keeps_scans)) as played:
+            for episode, record in played:
+                result = msg.EpisodeResult(run=run_token(), simulator=verdict.simulator, trajectory=record.trace)
+                result.episode, result.outcome, result.steps, result.total_return = record[:4]
+                result.start, result.goal = episode.scenario.start, episode.scenario.goal
+                result.record_json = record.line.decode()
+                self._episodes.publish(result)
+                if record.outcome != "interrupted":  # Braking must not wait for the recorder.
+                    self._confirm(record.episode + 1)
+                    progress.show(self._status.episodes_done, {"goal": self._status.goal})
+
+    def _confirm(self, count: int) -> Any:
+        """Go on only once the recorder has `count` episodes on disk."""
+        timeout_wall_s = self._plan.settings.stall_timeout if count else self._plan.settings.ready_timeout
+        try:
+            answer = self._caller.call("The recorder", lambda: self._recorded(count), timeout_wall_s, self._stop)
+        except SimulatorFault as error:
+            raise Interrupted(str(error)) from error
+        if answer.failure:
+            raise Interrupted(answer.failure)
+        counts = {name: getattr(answer, name) for name in launch.COUNTED}
+        self._report(episodes_done=sum(counts.values()), **counts)
+        return answer
+
+    def _report(self, **fields: Any) -> None:
+        with self._status_lock:
+            for name, value in fields.items():
+                setattr(self._status, name, value)
+            self._statuses.publish(self._status)
+
+    def _beat(self) -> None:
+        while not rospy.is_shutdown():
+            with suppress(rospy.ROSException):  # The topic closes at shutdown.
+                self._report()
+            time.sleep(_HEARTBEAT_WALL_S)

@@ -1,0 +1,82 @@
+"""How a node starts and ends, and how it learns its launch's arguments."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import rospy
+
+from velodyne_eval.errors import EvalError, ExitCode
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros import graph
+
+NODE_NAMES = ("/readiness_checker", "/evaluator", "/recorder")
+OWNER_PARAMETER, LAUNCH_FAILURE_PARAMETER = "/eval/owner", "/eval/launch_failure"
+# Arguments come through the environment. Parameters would have their types guessed, outlive the launch on a shared
+# master, and be overwritten by a second launch.
+_PREFIX = "VELODYNE_EVAL_ARG_"
+
+
+def start(name: str) -> NoReturn:
+    """Run `main(stop)` of a node's module. Signals only set a flag, from before the slow imports."""
+    stop, code = Stop(), int(ExitCode.INCOMPLETE)
+    stop.catch_signals()
+    threading.Thread(target=_stop_with_parent, args=(stop, os.getppid()), daemon=True).start()
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # One state at a time gains nothing from threads that spin.
+    try:
+        code = importlib.import_module(f"velodyne_eval.ros.nodes.{name}").main(stop)
+    except EvalError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        code = int(error.exit_code)
+    except Exception:
+        traceback.print_exc()
+    leaving = threading.Thread(target=rospy.signal_shutdown, args=("The run has ended.",), daemon=True)
+    leaving.start()
+    leaving.join(3)  # A frozen peer must not keep this process alive.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
+def _stop_with_parent(stop: Stop, parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    stop.request("roslaunch was killed.")
+
+
+def arguments() -> dict[str, str]:
+    return {key[len(_PREFIX) :]: value for key, value in os.environ.items() if key.startswith(_PREFIX)}
+
+
+def run_token() -> str:
+    return os.environ.get("VELODYNE_EVAL_RUN", "")
+
+
+def callers_folder() -> Path:
+    """Nodes run in ROS_HOME, but roslaunch itself stays where the user typed the command."""
+    return Path(os.readlink(f"/proc/{os.getppid()}/cwd"))
+
+
+def register(name: str) -> None:
+    rospy.init_node(name, disable_signals=True, disable_rostime=True)
+
+
+def await_ownership(stop: Stop) -> bool:
+    """Wait until this launch's recorder owns the master. If it never does, it ends the launch, and this node too."""
+    while graph.ask_master("getParam", OWNER_PARAMETER) != run_token():
+        if not linger(stop):
+            return False
+    return True
+
+
+def linger(stop: Stop) -> bool:
+    """Sleep a moment, and say whether the node is still wanted."""
+    time.sleep(graph.POLL_WALL_S)
+    return not (stop.reason or rospy.is_shutdown())

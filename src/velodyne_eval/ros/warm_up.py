@@ -1,0 +1,11 @@
+"""Compile every kernel into the cache, so that the first launch does not spend its time-outs on that."""
+
+from velodyne_eval.rollout.job import Job
+from velodyne_eval.ros.server import SimulatorServer
+from velodyne_eval.workflow.plan import make_plan
+from velodyne_eval.workflow.settings import Settings
+
+if __name__ == "__main__":
+    plan = make_plan(Settings(policy="untrained"))
+    Job(plan.task, plan.scenarios, plan.make_policy(None), plan.max_steps).play(range(8))
+    SimulatorServer(plan.task, 0, 0.0)
