@@ -1,0 +1,98 @@
+"""The native Gymnasium vector environment: all its episodes advance in one call to the simulator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from velodyne_eval.api import autoreset
+from velodyne_eval.api.slots import Slots, checked_actions, info_of
+from velodyne_eval.api.viewer import RENDER_MODES, Viewer
+from velodyne_eval.errors import InputError
+
+
+class NavigationVectorEnv(VectorEnv):
+    """After `reset(seed=s)`, environment i plays episodes i, i + num_envs, ... of `velodyne-eval run --seed s`.
+
+    `task` is as for `NavigationEnv`.
+    """
+
+    def __init__(
+        self, num_envs: int = 1, render_mode: str | None = None, autoreset_mode: Any = None, **task: Any
+    ) -> None:
+        self._slots = Slots(num_envs, **task)
+        self._viewer = Viewer(self._slots, render_mode)
+        self._mode = autoreset.mode_name(autoreset_mode)
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.metadata = {
+            "render_modes": RENDER_MODES,
+            "render_fps": 1 / self._slots.profile.step_s,
+            "autoreset_mode": autoreset.declared(self._mode),
+        }
+        self.single_observation_space, self.single_action_space = self._slots.spaces()
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    # Gymnasium 0.29 sets these in a constructor that later versions lack.
+    is_vector_env, closed, viewer = True, False, None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """`options` may hold a `scenario`, and a `reset_mask` that chooses the environments to reset."""
+        slots, options = self._slots, dict(options or {})
+        mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise InputError(f"reset_mask is {mask.dtype} of shape {mask.shape}, expected {self.num_envs} booleans.")
+        if not mask.all() and (seed is not None or not slots.started):
+            raise InputError("The first reset, and any reset with a seed, is of every environment. Drop reset_mask.")
+        if seed is not None:
+            slots.reseed(seed)
+        self._start(mask, options)
+        return slots.states.copy(), _masked(slots.info(), mask)
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        slots = self._slots
+        slots.require_running(restarts_itself=self._mode == autoreset.NEXT_STEP)
+        actions, ended_before = checked_actions(actions, (self.num_envs, 2)), slots.ended
+        driven, rewards = np.flatnonzero(~ended_before), np.zeros(self.num_envs)
+        if len(driven):
+            rewards[driven] = slots.step(driven, actions[driven])
+            self._viewer.follow(driven)
+        self._start(ended_before)
+        terminated, truncated, ended, final = slots.terminated.copy(), slots.truncated.copy(), slots.ended, {}
+        if self._mode == autoreset.SAME_STEP and ended.any():
+            final = _masked(self._final(ended), ended)
+            self._start(ended)
+        info = {**_masked(slots.info(), np.ones(self.num_envs, bool)), **final}
+        return slots.states.copy(), rewards, terminated, truncated, info
+
+    def render(self) -> Any:
+        return self._viewer.frames()
+
+    def close_extras(self, **options: Any) -> None:
+        if hasattr(self, "_viewer"):  # Gymnasium 0.29 also closes an environment whose constructor raised.
+            self._viewer.close()
+
+    def _start(self, mask: np.ndarray, options: dict[str, Any] | None = None) -> None:
+        if mask.any():
+            self._slots.start(np.flatnonzero(mask), options)
+            self._viewer.follow(np.flatnonzero(mask))
+
+    def _final(self, ended: np.ndarray) -> dict[str, Any]:
+        """The last state and info of the ended episodes, laid out as the installed Gymnasium does."""
+        info = self._slots.info()
+        states, infos = np.full(self.num_envs, None), np.full(self.num_envs, None)
+        for slot in np.flatnonzero(ended).tolist():
+            states[slot], infos[slot] = self._slots.states[slot].copy(), info_of(info, slot)
+        if autoreset.BEFORE_1_0:
+            return {"final_observation": states, "final_info": infos}
+        return {"final_obs": states, "final_info": _masked(info, ended)}
+
+
+def _masked(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
+    """Gymnasium wants `_key` to say which environments have a value under `key`."""
+    return {**info, **{f"_{key}": mask.copy() for key in info}}

@@ -1,0 +1,98 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from velodyne_eval import load_baseline
+from velodyne_eval.errors import InputError
+from velodyne_eval.policy.baselines import untrained_weights
+from velodyne_eval.rollout.job import Job
+from velodyne_eval.task.profile import REFERENCE, Profile
+from velodyne_eval.task.scenario_file import ScenarioSource
+from velodyne_eval.task.task import Task
+
+NAMES = ["untrained", "random", "reactive"]
+
+
+def some_states(count, bins=20):
+    low, high = [0.3] * bins + [0, -np.pi, 0, -1], [4] * bins + [8, np.pi, 1, 1]
+    return np.random.default_rng(0).uniform(low, high, (count, bins + 4)).astype(np.float32)
+
+
+def success_rate(task, name, profile=REFERENCE, made_for=None):
+    policy = load_baseline(name, made_for or profile)
+    records = Job(Task(profile, task.world), ScenarioSource(0), policy, profile.max_steps).play(range(100))
+    assert not any(each.outcome == "invalid" for each in records)
+    return np.mean([each.outcome == "goal" for each in records])
+
+
+@pytest.mark.parametrize("bins", [20, 7])
+@pytest.mark.parametrize("name", NAMES)
+def test_an_action_depends_on_its_state_alone(name, bins):
+    policy, states = load_baseline(name, Profile(bins=bins), seed=3), some_states(150, bins)
+    actions = policy.act(states)
+    assert actions.shape == (150, 2) and actions.dtype == np.float32 and (np.abs(actions) <= 1).all()
+    assert actions.std(axis=0).all()
+    copy = pickle.loads(pickle.dumps(policy))
+    assert np.array_equal([copy.predict(state)[0] for state in states[::-1]], actions[::-1])
+
+
+@pytest.mark.parametrize("name", ["untrained", "random"])
+def test_the_seed_decides_the_policy(name):
+    first, again, other = (load_baseline(name, seed=seed).act(some_states(9)) for seed in (1, 1, 2))
+    assert np.array_equal(first, again) and (first != other).all()
+
+
+def test_random_actions_are_uniform_even_for_states_that_barely_differ():
+    states = np.ones((4000, 24), np.float32)
+    states[:, 5] += np.arange(4000) * 2.0**-23
+    counts = np.histogram2d(*load_baseline("random").act(states).T, bins=4, range=[[-1, 1]] * 2)[0]
+    assert 190 < counts.min() <= counts.max() < 310
+
+
+def test_untrained_weights_are_spread_as_torch_spreads_them():
+    import torch
+
+    torch.manual_seed(0)
+    weights = untrained_weights(REFERENCE, 0)
+    for name, layer in ("layer_1", torch.nn.Linear(24, 800)), ("layer_2", torch.nn.Linear(800, 600)):
+        for part, theirs in layer.state_dict().items():
+            ours, shares = weights[f"{name}.{part}"], [0, 0.2, 0.8, 1]
+            assert np.quantile(ours, shares) == pytest.approx(np.quantile(theirs.numpy(), shares), rel=0.25)
+
+
+def test_untrained_needs_no_torch():
+    code = "import sys, velodyne_eval; velodyne_eval.load_baseline('untrained'); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_unknown_name_lists_the_known():
+    with pytest.raises(InputError, match="untrained, random or reactive"):
+        load_baseline("astar")
+
+
+@pytest.mark.parametrize("name", ["untrained", "random"])
+def test_chance_seldom_reaches_the_goal(task, name):
+    assert success_rate(task, name) < 0.15
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"steering_sign": 1},
+        {"bin_scale": 0.1, "distance_scale": 0.05, "bearing_scale": 0.3},
+        {"linear_range_m_s": (-0.6, 0.6), "angular_range_rad_s": (-2.0, 1.5)},
+        {"bins": 36, "field_of_view_rad": 6.28, "max_range_m": 3.5},
+        {"step_s": 0.3},
+    ],
+    ids=lambda changes: ",".join(changes) or "reference",
+)
+def test_the_planner_reaches_most_goals_on_any_robot(task, changes):
+    assert success_rate(task, "reactive", Profile(**changes)) >= 0.85
+
+
+def test_the_planner_fails_on_a_robot_that_steers_the_other_way(task):
+    assert success_rate(task, "reactive", Profile(steering_sign=1), made_for=REFERENCE) < 0.3
