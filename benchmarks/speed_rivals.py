@@ -1,0 +1,134 @@
+"""What the evaluator is measured against: torch's forward pass, and IR-SIM. Each is timed doing that and no more."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+import yaml
+from speed_runs import NotMeasured
+
+from velodyne_eval import load_actor
+from velodyne_eval.api.vector_env import NavigationVectorEnv
+from velodyne_eval.policy.actor import TorchActor
+from velodyne_eval.rollout.loop import FIRST_BIN, LINEAR, Loop, X
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.task.contract import Reading, Scenario, reduce_rays
+from velodyne_eval.task.floor_plan import Geometry, rings
+from velodyne_eval.task.sampling import sample_scenarios
+from velodyne_eval.task.task import Task
+
+
+class TorchTiming(NamedTuple):
+    rate: float
+    active: tuple[float, ...]  # The share of each hidden layer that is not zero.
+
+
+def time_torch(path: Path, batch: int, seconds: float) -> TorchTiming:
+    """The dense forward pass, on states that the actor met two seconds into its episodes."""
+    import torch
+
+    torch.set_num_threads(1)
+    actor, envs = load_actor(path), NavigationVectorEnv(batch, seed=0)
+    observations = envs.reset()[0]
+    for _ in range(20):
+        observations = envs.step(actor.act(observations))[0]
+    network, states, times = TorchActor(actor.weights).network, torch.from_numpy(observations), []
+    with torch.inference_mode():
+        active = tuple(float((network[:depth](states) > 0).float().mean()) for depth in (2, 4))
+        while sum(times) < seconds:
+            began = time.perf_counter()
+            network(states)
+            times.append(time.perf_counter() - began)
+    return TorchTiming(batch / statistics.median(times), active)
+
+
+class IrSimTiming(NamedTuple):
+    rate: float
+    version: str
+    bin_error_m: float  # The median gap to the built-in simulator's bins, which shows that the world is the same.
+
+
+def time_irsim(path: Path, seconds: float) -> IrSimTiming:
+    """The actor drives our scenarios in IR-SIM, but only the time inside IR-SIM's `step` is counted."""
+    task, actor = Task.load(), load_actor(path)
+    rival, ours, gaps_m = IrSimBackend(task), BuiltinBackend(task, 0), []
+    loop = Loop(task.profile, rival, actor, task.profile.max_steps, Stop(), keep_scans=True)
+    while sum(rival.step_times) < seconds:
+        (episode,) = loop.play(len(gaps_m), sample_scenarios(task, 0, [len(gaps_m)]))
+        expected = ours.bins_along(episode.scenario, episode.trace[:, X:LINEAR])
+        gaps_m.append(np.abs(episode.trace[:, FIRST_BIN:] - expected))
+    return IrSimTiming(1 / statistics.median(rival.step_times), rival.version, float(np.median(np.vstack(gaps_m))))
+
+
+class IrSimBackend:
+    """One robot in IR-SIM, with no plotting. Joined walls are one object, because IR-SIM pays for each."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.step_times: list[float] = []
+        with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as scratch:
+            try:
+                import irsim
+            except ImportError as error:
+                raise NotMeasured("IR-SIM is not installed. On Python 3.10 or later: pip install ir-sim") from error
+            file = Path(scratch) / "world.yaml"
+            file.write_text(yaml.safe_dump(_description(task)))
+            self._env = irsim.make(str(file), display=False, disable_all_plot=True, log_level="ERROR")
+        self.version = irsim.__version__
+
+    def reset(self, scenarios: Sequence[Scenario]) -> Reading:
+        self._env.reset()
+        self._env.robot.set_state(list(scenarios[0].start))
+        for box, pose in zip(self._env.obstacle_list, self._task.box_poses(scenarios)[0]):
+            box.set_state(pose.tolist())
+        self._env.refresh()
+        return self._sense()
+
+    def step(self, episodes: np.ndarray, commands: np.ndarray) -> Reading:
+        velocity = (commands * (1, self._task.profile.steering_sign)).T
+        began = time.perf_counter()
+        self._env.step(velocity)
+        self.step_times.append(time.perf_counter() - began)
+        return self._sense()
+
+    def close(self) -> None:
+        """Nothing moves between steps."""
+
+    def _sense(self) -> Reading:
+        scan = self._env.get_lidar_scan()
+        azimuths = np.linspace(scan["angle_min"], scan["angle_max"], len(scan["ranges"]))
+        bins_m = reduce_rays(self._task.profile, azimuths, scan["ranges"])
+        return Reading(bins_m[None], self._env.get_robot_state()[:3].T.copy(), np.array([self._env.time]))
+
+
+def _description(task: Task) -> dict[str, Any]:
+    profile = task.profile
+    x0, y0, x1, y1 = task.fixed_outline.bounds
+    lidar = {
+        "name": "lidar2d",
+        "number": profile.lidar_beams,
+        "angle_range": profile.field_of_view_rad,
+        "range_max": profile.max_range_m,
+        "offset": [profile.lidar_forward_m, 0, 0],
+        "noise": True,
+        "std": profile.lidar_noise_m,
+    }
+    robot = {"kinematics": {"name": "diff"}, "shape": {"name": "circle", "radius": profile.robot_radius_m}}
+    return {
+        "world": {"width": x1 - x0, "height": y1 - y0, "offset": [x0, y0], "step_time": profile.step_s},
+        "robot": [{**robot, "state": [0, 0, 0], "goal": [2 * x1, 2 * y1, 0], "sensors": [lidar]}],
+        "obstacle": [each for outline in (*task.box_outlines, task.fixed_outline) for each in _obstacles(outline)],
+    }
+
+
+def _obstacles(outline: Geometry) -> list[dict[str, Any]]:
+    loops = [np.vstack([ring, ring[:1]]).tolist() for ring in rings(outline)]
+    return [{"shape": {"name": "linestring", "vertices": loop}, "state": [0, 0, 0]} for loop in loops]

@@ -1,0 +1,75 @@
+"""Run one evaluation as a user would, in a process of its own, and measure it."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Sequence
+
+EVALUATE_SCRIPT = Path(__file__).resolve().parent.parent / "scripts" / "evaluate"
+
+
+class NotMeasured(Exception):
+    """A figure is missing, and the message says why."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    steps: int
+    stepping_s: float  # From the loaded actor to the last record on disk, as run.json has it.
+    process_s: float  # From starting the command to its exit.
+    peak_mb: float  # Resident memory of the largest process.
+
+    @property
+    def rate(self) -> float:
+        return self.steps / self.stepping_s
+
+    @property
+    def rate_with_start_up(self) -> float:
+        return self.steps / self.process_s
+
+
+def keep_to_one_core() -> None:
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def time_fast_path(actor: Path, episodes: int, workers: int = 1, one_core: bool = True) -> Timing:
+    command = [sys.executable, "-m", "velodyne_eval", "run", "--no-report", "--simulator=builtin"]
+    command += [f"--load-path={actor}", f"--episodes={episodes}", f"--workers={workers}"]
+    return _time(command, "--output=", one_core)
+
+
+def time_nodes(actor: Path, episodes: int) -> Timing:
+    arguments = [f"episodes:={episodes}", "no_report:=true", "simulator:=builtin", f"load_path:={actor}"]
+    return _time([str(EVALUATE_SCRIPT), *arguments], "output:=", one_core=False)
+
+
+def _time(command: Sequence[str], output_argument: str, one_core: bool) -> Timing:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
+        folder = Path(scratch) / "run"
+        began = time.perf_counter()
+        try:
+            process = subprocess.Popen(
+                [*command, f"{output_argument}{folder}"],
+                stdout=log,
+                stderr=log,
+                preexec_fn=keep_to_one_core if one_core else None,
+            )
+        except OSError as error:
+            raise NotMeasured(f"Cannot start {command[0]}: {error.strerror}.") from error
+        _, status, usage = os.wait4(process.pid, 0)
+        process_s = time.perf_counter() - began
+        process.returncode = status  # It has been reaped, so Popen must not wait for it.
+        header = json.loads((folder / "run.json").read_text()) if (folder / "run.json").exists() else {}
+        if status or header.get("status") != "complete":
+            log.seek(0)
+            cause = header.get("reason") or log.read().decode(errors="replace")[-1000:].strip()
+            raise NotMeasured(f"The run did not complete: {cause}")
+    timing = header["timing"]
+    return Timing(timing["steps"], timing["steps"] / timing["steps_per_s"], process_s, usage.ru_maxrss * 1024 / 1e6)
