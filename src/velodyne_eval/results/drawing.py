@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle, PathPatch
 from matplotlib.path import Path
 
@@ -17,6 +18,7 @@ from velodyne_eval.task.task import Task
 
 WALL_COLOUR, BOX_COLOUR, GOAL_COLOUR, ROBOT_COLOUR, LIDAR_COLOUR = "#3b4252", "#c19a6b", "#009e73", "#0072b2", "#e69f00"
 _BORDER_M = 0.3
+_MOST_LINES = 100
 
 
 def draw_world(ax: Axes, task: Task, box_poses: np.ndarray | None = None) -> None:
@@ -34,9 +36,19 @@ def draw_world(ax: Axes, task: Task, box_poses: np.ndarray | None = None) -> Non
     ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
 
 
-def draw_area(ax: Axes, area: Geometry, colour: str) -> None:
-    """Tint a part of the floor."""
-    _fill(ax, _path(area), facecolor=colour, alpha=0.12, linewidth=0, zorder=0.5)
+def draw_scenarios(ax: Axes, task: Task, scenarios: Sequence[Scenario]) -> None:
+    """The free floor and every start and goal. The first scenarios are joined by lines; scenario 0 has its boxes."""
+    draw_world(ax, task, task.box_poses(scenarios[:1])[0])
+    _fill(ax, _path(task.sampling_area), facecolor=GOAL_COLOUR, alpha=0.12, linewidth=0, zorder=0.5)
+    ends = np.array([(each.start[:2], each.goal) for each in scenarios])
+    ax.add_collection(LineCollection(list(ends[:_MOST_LINES]), colors="grey", linewidths=0.5, alpha=0.6), autolim=False)
+    style: dict[str, Any] = {"linestyle": "", "markersize": 4 if len(ends) <= 1000 else 1, "rasterized": True}
+    ax.plot(*ends[:, 0].T, marker="o", color=ROBOT_COLOUR, label="Start", **style)
+    ax.plot(*ends[:, 1].T, marker="x", color=GOAL_COLOUR, label="Goal", **style)
+    ax.plot([], [], "s", color=GOAL_COLOUR, alpha=0.2, label="Free floor")
+    if task.box_models:
+        ax.plot([], [], "s", color=BOX_COLOUR, label="Boxes of scenario 0")
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.09), ncol=4, frameon=False)
 
 
 def draw_frame(

@@ -14,6 +14,8 @@ from velodyne_eval.task.world import Box, Cylinder, Shape, World, heights
 
 FLOOR_M = 0.02  # The robot drives over anything lower.
 OPEN_HALF_WIDTH_M = 4.5  # A world without walls is sampled at least this far from its origin.
+_WIDEST_DOOR_M = 2.0
+_LEAST_ROOM_M2 = 4.0
 
 Geometry = Any  # shapely has no type information.
 
@@ -44,7 +46,8 @@ def _shadow(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Geometry:
         elif isinstance(shape, Cylinder):
             parts.append(shapely.Point(shape.centre[:2]).buffer(shape.radius, quad_segs=8).simplify(0.002))
         else:
-            parts.append(_slab_outline(shape.triangles, bottom_m, top_m))
+            outline = _slab_outline(shape.triangles, bottom_m, top_m)
+            parts += [outline, *_solid_holes(outline, shape.triangles, (bottom_m + top_m) / 2)]
     return shapely.union_all([shapely.Polygon(), *parts])
 
 
@@ -83,7 +86,25 @@ def _slab_outline(triangles: np.ndarray, low_m: float, high_m: float) -> Geometr
     return shapely.union_all(shadows).simplify(0.001)
 
 
-def _margin_m(profile: Profile) -> float:
+def _solid_holes(outline: Geometry, triangles: np.ndarray, height_m: float) -> list[Geometry]:
+    """The holes of an outline that are the inside of a solid, and not a room: faces above and below look away."""
+    if outline.is_empty:
+        return []
+    _, holes = _floors(outline.envelope.buffer(1), outline)
+    if not holes:
+        return []
+    sides = triangles[:, 1:, :2] - triangles[:, :1, :2]
+    upward = sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0]
+    faces, upward = triangles[np.abs(upward) > 1e-10], np.sign(upward[np.abs(upward) > 1e-10])
+    # The small shift keeps a point off the seams between faces.
+    points = shapely.transform(shapely.point_on_surface(holes), lambda xy: np.add(xy, (1.3e-5, 0.7e-5)))
+    hole, face = shapely.STRtree(shapely.polygons(faces[..., :2])).query(points, "within")
+    above = faces[face, :, 2].mean(axis=1) >= height_m
+    over, under = (np.bincount(hole, upward[face] * side, len(holes)) for side in (above, ~above))
+    return [holes[index] for index in np.flatnonzero((over > 0) & (under < 0))]
+
+
+def margin_m(profile: Profile) -> float:
     """Room enough to start facing any way, without touching anything or sensing a collision."""
     sensed_m = abs(profile.lidar_forward_m) + profile.collision_distance_m
     return max(sensed_m, profile.robot_front_m, profile.robot_rear_m, profile.robot_radius_m) + 0.1
@@ -91,17 +112,17 @@ def _margin_m(profile: Profile) -> float:
 
 def sampling_area(world: World, fixed: Geometry, profile: Profile) -> Geometry:
     """Where starts, goals and boxes are drawn. The robot can drive between any two points of it."""
-    too_near = fixed.buffer(_margin_m(profile))
+    too_near = fixed.buffer(margin_m(profile))
     if world.sampling_rectangles:
         whole, *kept_out = (shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in world.sampling_rectangles)
         area = whole.difference(shapely.union_all(kept_out))
-        if _margin_m(profile) > _margin_m(REFERENCE):
+        if margin_m(profile) > margin_m(REFERENCE):
             area = area.difference(too_near)
     else:
         area = _arena(fixed, profile).difference(too_near)
     if area.area < 0.01:
         raise InputError(
-            f"{world.name} has no floor that is {_margin_m(profile):.2f} m from every obstacle, so no scenario can be "
+            f"{world.name} has no floor that is {margin_m(profile):.2f} m from every obstacle, so no scenario can be "
             "drawn. Give a scenario file, or a profile with a smaller robot or collision_distance_m."
         )
     shapely.prepare(area)
@@ -114,15 +135,27 @@ def map_bounds(fixed: Geometry, profile: Profile) -> tuple[float, ...]:
 
 
 def _arena(fixed: Geometry, profile: Profile) -> Geometry:
-    """The largest walled-in floor or, if the walls close off little, the open floor around the obstacles."""
-    reach = OPEN_HALF_WIDTH_M
+    """One connected floor: a walled-in one, else one that is walled but for doors, else all around the obstacles."""
+    reach, origin = OPEN_HALF_WIDTH_M, shapely.Point(0, 0)
     bounds = shapely.union(fixed, shapely.box(-reach, -reach, reach, reach)).envelope
-    outer = bounds.buffer(1 + profile.robot_width_m, join_style="mitre")
-    floors = sorted(shapely.get_parts(outer.difference(fixed.buffer(profile.robot_radius_m))), key=shapely.area)
-    outside = next(floor for floor in floors if floor.intersects(outer.exterior))
-    walled = [floor for floor in floors if floor is not outside]
+    outer = bounds.buffer(_WIDEST_DOOR_M + profile.passing_radius_m, join_style="mitre")
+    outside, walled = _floors(outer, fixed.buffer(profile.passing_radius_m))
+    spread_m2 = fixed.convex_hull.area
     if walled:
-        spawned_in = walled[-1].area > 4 and walled[-1].contains(shapely.Point(0, 0))
-        if spawned_in or walled[-1].area > 0.25 * fixed.convex_hull.area:
+        # The reference project spawns its robot at the origin, so a fork's arena is there, even if on an obstacle.
+        large = [floor for floor in walled if floor.area > max(_LEAST_ROOM_M2, walled[-1].area / 4)]
+        home = [floor for floor in large if floor.convex_hull.distance(origin) <= 2 * profile.passing_radius_m]
+        if home:
+            return min(home, key=origin.distance)
+        if walled[-1].area > max(_LEAST_ROOM_M2, spread_m2 / 4):
             return walled[-1]
-    return outside.intersection(bounds)
+    outdoors, _ = _floors(outer, fixed.buffer(_WIDEST_DOOR_M / 2, quad_segs=4))
+    indoors = outside.difference(outdoors.buffer(_WIDEST_DOOR_M / 2 + profile.passing_radius_m, quad_segs=4))
+    return indoors if indoors.area > max(_LEAST_ROOM_M2, spread_m2 / 2) else outside.intersection(bounds)
+
+
+def _floors(outer: Geometry, solid: Geometry) -> tuple[Geometry, list[Geometry]]:
+    """The floor that reaches the edge of `outer`, and the others, smallest first."""
+    floors = sorted(shapely.get_parts(outer.difference(solid)), key=shapely.area)
+    outside = next(floor for floor in floors if floor.intersects(outer.exterior))
+    return outside, [floor for floor in floors if floor is not outside]

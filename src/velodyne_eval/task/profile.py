@@ -28,9 +28,11 @@ def _reward(default: float, meaning: str) -> Any:
 class Profile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
-    robot_model: str = Field("r1", min_length=1, description="The robot's model name")
+    robot_model: str = Field(default="r1", min_length=1, description="The robot's model name")
     box_models: Tuple[str, ...] = Field(
-        tuple(f"cardboard_box_{i}" for i in range(4)), max_length=64, description="Models that each scenario places"
+        default=tuple(f"cardboard_box_{i}" for i in range(4)),
+        max_length=64,
+        description="Models that each scenario places",
     )
     scan_topic: str = _name("/velodyne_points", "The lidar's topic")
     odom_topic: str = _name("/r1/odom", "Odometry, in the world's frame")
@@ -41,7 +43,9 @@ class Profile(BaseModel):
     placement_service: str = _name("/gazebo/set_model_state", "Places a model")
     models_service: str = _name("/gazebo/get_world_properties", "Lists the models")
 
-    scan_type: Literal["PointCloud2", "LaserScan"] = Field("PointCloud2", description="A LaserScan is one level ring")
+    scan_type: Literal["PointCloud2", "LaserScan"] = Field(
+        default="PointCloud2", description="A LaserScan is one level ring"
+    )
     bins: int = _number(20, 1, 1440, "Lidar bins in the state")
     field_of_view_rad: float = _number(math.pi, 0.1, 6.29, "What the bins cover, centred straight ahead")
     max_range_m: float = _number(10.0, 0.1, 200, "The most that a bin reads")
@@ -49,11 +53,15 @@ class Profile(BaseModel):
     bin_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the bins in the state")
     distance_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal distance in the state")
     bearing_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal bearing in the state")
-    hidden_widths: Tuple[int, int] = Field((800, 600), description="The actor's two hidden layers")
+    hidden_widths: Tuple[int, int] = Field(default=(800, 600), description="The actor's two hidden layers")
 
-    steering_sign: int = Field(-1, description="-1: a positive command turns the robot clockwise; 1: anticlockwise")
-    linear_range_m_s: Tuple[float, float] = Field((0.0, 1.0), description="Forward speeds for actions -1 and 1")
-    angular_range_rad_s: Tuple[float, float] = Field((-1.0, 1.0), description="Turn commands for actions -1 and 1")
+    steering_sign: int = Field(
+        default=-1, description="-1: a positive command turns the robot clockwise; 1: anticlockwise"
+    )
+    linear_range_m_s: Tuple[float, float] = Field(default=(0.0, 1.0), description="Forward speeds for actions -1 and 1")
+    angular_range_rad_s: Tuple[float, float] = Field(
+        default=(-1.0, 1.0), description="Turn commands for actions -1 and 1"
+    )
     step_s: float = _number(0.1, 0.02, 2, "Simulated time per step")
     max_steps: int = _number(500, 1, 10_000, "The step cap")
 
@@ -125,6 +133,11 @@ class Profile(BaseModel):
     def robot_radius_m(self) -> float:
         """The disc that stands for the robot in path finding."""
         return self.robot_width_m / 2
+
+    @property
+    def passing_radius_m(self) -> float:
+        """Half the narrowest gap that the robot can pass without touching it or sensing a collision."""
+        return max(self.robot_radius_m, self.collision_distance_m)
 
     def overrides(self) -> dict[str, Any]:
         """The settings that differ from the reference."""

@@ -9,11 +9,13 @@ import shapely
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.floor_plan import margin_m
 from velodyne_eval.task.randomness import scramble, uniform
 from velodyne_eval.task.task import Task
 
 MAX_POINT_TRIES = 2000
 MAX_SCENARIO_TRIES = 50
+_POINTS_AT_ONCE = 512
 _DECIMALS = 4  # So that a scenario, written to a file and read again, is the same scenario.
 _YAW, _START, _GOAL, _FIRST_BOX = range(4)
 
@@ -24,7 +26,7 @@ def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scen
     pending = np.array(indices, dtype=np.int64)
     for attempt in range(MAX_SCENARIO_TRIES):
         starts, goals, boxes = _draw(task, scramble(seed, pending, attempt))
-        drawn = np.isfinite(goals.sum(axis=1) + boxes.sum(axis=(1, 2)))
+        drawn = _sound(task, starts, goals, boxes)
         lengths = np.full(len(pending), np.inf)
         lengths[drawn] = task.shortest_paths(starts[drawn], goals[drawn], boxes[drawn])
         good = np.isfinite(lengths)
@@ -43,6 +45,18 @@ def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scen
     )
 
 
+def _sound(task: Task, starts: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Which draws are whole, with no box that crowds an end or, outside the reference world, narrows every way."""
+    good = np.isfinite(goals.sum(axis=1) + boxes.sum(axis=(1, 2)))
+    room_m = margin_m(task.profile)
+    if task.profile.box_clearance_m < task.box_reach_m + room_m:
+        crowded = [task.buried(ends[good], boxes[good], room_m, fixed=False) for ends in (starts, goals)]
+        good[good] = ~np.any(crowded, axis=0)
+    if task.box_models and not task.world.sampling_rectangles:
+        good[good] = task.passable(starts[good], goals[good], boxes[good])
+    return np.asarray(good)
+
+
 def _draw(task: Task, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     profile = task.profile
     low, high = (np.tile(corner, (len(keys), 1)) for corner in np.reshape(task.sampling_area.bounds, (2, 2)))
@@ -56,6 +70,7 @@ def _draw(task: Task, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
 
     boxes = np.zeros((len(keys), len(task.box_models), 3))
     for box in range(boxes.shape[1]):
+        low[np.isnan(boxes[:, box - 1, 0] if box else goals[:, 0])] = np.nan  # These draws have already failed.
         boxes[:, box, :2] = _points(task, scramble(keys, _FIRST_BOX + box), low, high, is_clear)
     yaws = np.round((2 * uniform(keys, _YAW) - 1) * np.pi, _DECIMALS).clip(-3.1415, 3.1415)
     return np.column_stack([starts, yaws]), goals, boxes
@@ -71,13 +86,17 @@ def _points(
     """For each key, a point uniform in the sampling area between its corners; NaN if none turns up."""
     points = np.full((len(keys), 2), np.nan)
     rows = np.flatnonzero(np.isfinite(low[:, 0]))
-    for attempt in range(MAX_POINT_TRIES):
-        if not len(rows):
-            break
-        shares = uniform(keys[rows, None], np.array([2 * attempt, 2 * attempt + 1]))
-        tried = np.round(low[rows] + shares * (high[rows] - low[rows]), _DECIMALS)
-        good = np.ones(len(rows), bool) if accept is None else accept(rows, tried)
+    done = 0
+    while len(rows) and done < MAX_POINT_TRIES:
+        # The last few rows make many tries at once. The first good try counts, so this changes no result.
+        tries = min(max(_POINTS_AT_ONCE // len(rows), 1), done + 4, MAX_POINT_TRIES - done)
+        shares = uniform(keys[rows, None], np.arange(2 * done, 2 * (done + tries))).reshape(-1, 2)
+        each = np.repeat(rows, tries)
+        tried = np.round(low[each] + shares * (high[each] - low[each]), _DECIMALS)
+        good = np.ones(len(each), bool) if accept is None else accept(each, tried)
         good[good] = shapely.contains_xy(task.sampling_area, *tried[good].T)
-        points[rows[good]] = tried[good]
-        rows = rows[~good]
+        first = good.reshape(-1, tries).argmax(axis=1) + np.arange(len(rows)) * tries
+        found = good[first]
+        points[rows[found]] = tried[first[found]]
+        rows, done = rows[~found], done + tries
     return points

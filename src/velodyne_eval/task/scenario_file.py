@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, List, Mapping, Sequence, Tuple
 
 import numpy as np
-import shapely
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from velodyne_eval.errors import InputError
@@ -89,16 +89,16 @@ def _checked(entries: list[_Entry], task: Task, refuse: Callable[[int, str], Inp
     forbid(np.abs(values).max(axis=1) > MAX_COORDINATE, f"has a value beyond {MAX_COORDINATE:,}")
     forbid(np.abs(starts[:, 2]) > 2 * np.pi + 0.01, "has a yaw of more than a full turn; it is in radians, not degrees")
     body_m = min(task.profile.robot_radius_m, task.profile.robot_front_m, task.profile.robot_rear_m)
-    forbid(_buried(task, starts, boxes, body_m), "starts with the robot inside an obstacle")
-    forbid(_buried(task, goals, boxes, 0.0), "has its goal inside an obstacle")
+    forbid(task.buried(starts, boxes, body_m), "starts with the robot inside an obstacle")
+    forbid(task.buried(goals, boxes, 0.0), "has its goal inside an obstacle")
     lengths = task.shortest_paths(starts, goals, boxes)
     forbid(np.isinf(lengths), "has a goal that the robot cannot reach from its start")
     return tuple(replace(each, shortest_path_m=length) for each, length in zip(scenarios, lengths.tolist()))
 
 
-def _buried(task: Task, points: np.ndarray, box_poses: np.ndarray, radius_m: float) -> np.ndarray:
-    buried = shapely.distance(task.fixed_outline, shapely.points(points[:, :2])) <= radius_m
-    for outline, (x, y, yaw) in zip(task.box_outlines, box_poses.transpose(1, 2, 0)):
-        local = (points[:, 0] - x + 1j * (points[:, 1] - y)) * np.exp(-1j * yaw)
-        buried |= shapely.distance(outline, shapely.points(local.real, local.imag)) <= radius_m
-    return np.asarray(buried)
+def scenario_text(scenarios: Sequence[Scenario], heading: str) -> str:
+    """A scenario file with one entry a line. It is JSON, and so also YAML, unless it has a heading."""
+    entries = [json.dumps({"start": each.start, "goal": each.goal, "boxes": each.boxes}) for each in scenarios]
+    if not heading:
+        return '{"scenarios": [\n  ' + ",\n  ".join(entries) + "\n]}\n"
+    return f"# {heading}\nscenarios:\n" + "".join("  - " + entry.replace('"', "") + "\n" for entry in entries)

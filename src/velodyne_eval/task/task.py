@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Sequence
 
 import numpy as np
+import shapely
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.floor_plan import Geometry, footprint, map_bounds, overhang, sampling_area
+from velodyne_eval.task.floor_plan import FLOOR_M, Geometry, footprint, map_bounds, overhang, sampling_area
 from velodyne_eval.task.paths import PathFinder
 from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
 from velodyne_eval.task.suite import load_world
-from velodyne_eval.task.world import World
+from velodyne_eval.task.world import Shape, World, about_model, heights, raised
 
 
 class Task:
     def __init__(self, profile: Profile, world: World) -> None:
         self.profile = profile
-        self.world = world
+        # A world that was saved while running holds the robot itself, which is no obstacle and needs no modelling.
+        robot = about_model(profile.robot_model)
+        self.world = replace(world, unmodelled=tuple(part for part in world.unmodelled if not part.startswith(robot)))
         self.box_models = tuple(name for name in profile.box_models if name in world.models)
         self.missing_boxes = tuple(name for name in profile.box_models if name not in world.models)
         if self.missing_boxes and profile.box_models != REFERENCE.box_models:
@@ -28,10 +32,9 @@ class Task:
                 f"The profile's box_models names {', '.join(self.missing_boxes)}, which {world.name} lacks. "
                 f"Its models are: {', '.join(world.models) or 'none'}."
             )
-        # A world that was saved while running holds the robot itself, which is no obstacle.
         moving = {*self.box_models, profile.robot_model}
         self.fixed_shapes = tuple(shape for shape in world.shapes if shape.model not in moving)
-        self.box_shapes = tuple(world.local_shapes(name) for name in self.box_models)
+        self.box_shapes = tuple(_on_the_floor(world.local_shapes(name)) for name in self.box_models)
 
     @staticmethod
     def load(world: Path | str | None = None, profile: Path | str | None = None) -> Task:
@@ -60,6 +63,11 @@ class Task:
         return tuple(footprint(shapes, self.profile) for shapes in self.box_shapes)
 
     @cached_property
+    def box_reach_m(self) -> float:
+        """How far any box reaches from its own origin."""
+        return float(np.hypot(*shapely.get_coordinates(self.box_outlines).T).max(initial=0))
+
+    @cached_property
     def sampling_area(self) -> Geometry:
         return sampling_area(self.world, self.fixed_outline, self.profile)
 
@@ -72,12 +80,34 @@ class Task:
     def _path_finder(self) -> PathFinder:
         return PathFinder(self.fixed_outline, self.box_outlines, self.profile.robot_radius_m)
 
+    @cached_property
+    def _wide_path_finder(self) -> PathFinder:
+        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.passing_radius_m)
+
     def box_poses(self, scenarios: Sequence[Scenario]) -> np.ndarray:
         """x, y and yaw of every box in every scenario. A box that is not listed stays as the world declares it."""
         declared = [(x, y, yaw) for x, y, _, yaw in map(self.world.models.__getitem__, self.box_models)]
         poses = [[(x, y, 0.0) for x, y in each.boxes] + declared[len(each.boxes) :] for each in scenarios]
         return np.array(poses, dtype=np.float64).reshape(len(scenarios), len(declared), 3)
 
+    def buried(self, points: np.ndarray, box_poses: np.ndarray, radius_m: float, fixed: bool = True) -> np.ndarray:
+        """Whether each point is within `radius_m` of one of its own row of boxes or, with `fixed`, of any obstacle."""
+        buried = shapely.distance(self.fixed_outline if fixed else None, shapely.points(points[:, :2])) <= radius_m
+        for outline, (x, y, yaw) in zip(self.box_outlines, box_poses.transpose(1, 2, 0)):
+            local = (points[:, 0] - x + 1j * (points[:, 1] - y)) * np.exp(-1j * yaw)
+            buried |= shapely.distance(outline, shapely.points(local.real, local.imag)) <= radius_m
+        return np.asarray(buried)
+
     def shortest_paths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Metres from each start to the edge of its goal circle; infinite if it cannot be reached."""
         return self._path_finder.lengths(starts, goals, box_poses, self.profile.goal_distance_m)
+
+    def passable(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
+        """Whether each goal has a way to it so wide that the robot need not sense a collision."""
+        return np.asarray(np.isfinite(self._wide_path_finder.lengths(starts, goals, box_poses, 0.0)))
+
+
+def _on_the_floor(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
+    """A box that the world stacks on something else falls when a scenario moves it."""
+    low_m = min((heights(shape)[0] for shape in shapes), default=0.0)
+    return tuple(raised(shape, -low_m) for shape in shapes) if low_m > FLOOR_M else shapes

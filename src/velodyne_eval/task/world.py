@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Mapping, Union
 
 import numpy as np
@@ -54,7 +54,7 @@ class World:
     sampling_rectangles: tuple[tuple[float, float, float, float], ...] = field(default=())
 
     def to_json(self) -> str:
-        shapes = [{"shape": type(shape).__name__.lower(), **asdict(shape)} for shape in self.shapes]
+        shapes = [{"shape": type(shape).__name__.lower(), **vars(shape)} for shape in self.shapes]
         return json.dumps({**vars(self), "shapes": shapes}, default=np.ndarray.tolist)
 
     @staticmethod
@@ -78,6 +78,11 @@ class World:
         return tuple(moved(moved(shape, -x, -y, 0), 0, 0, -yaw) for shape in self.shapes if shape.model == model)
 
 
+def about_model(name: str) -> str:
+    """How a sentence of `World.unmodelled` begins if it is about one model."""
+    return f"Model {name}: "
+
+
 def _shape(shape: str, **values: Any) -> Shape:
     if shape == "mesh":
         return Mesh(values["model"], np.array(values["triangles"]))
@@ -94,6 +99,12 @@ def moved(shape: Shape, x: float, y: float, yaw: float) -> Shape:
     if isinstance(shape, Box):
         return replace(shape, centre=centre, yaw=shape.yaw + yaw)
     return replace(shape, centre=centre)
+
+
+def raised(shape: Shape, by_m: float) -> Shape:
+    if isinstance(shape, Mesh):
+        return replace(shape, triangles=np.add(shape.triangles, (0, 0, by_m)))
+    return replace(shape, centre=(*shape.centre[:2], shape.centre[2] + by_m))
 
 
 def heights(shape: Shape) -> tuple[float, float]:

@@ -1,0 +1,110 @@
+"""`velodyne-eval scenarios`: write the scenarios that a run would draw, and a map of them."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
+
+from velodyne_eval.cli.common import add_json_flag, add_setting_flags, given_settings, print_json
+from velodyne_eval.errors import InputError
+from velodyne_eval.workflow.settings import parse_settings
+
+if TYPE_CHECKING:
+    from velodyne_eval.task.contract import Scenario
+    from velodyne_eval.task.task import Task
+
+DEFAULT_COUNT = 100
+_MAP_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Entry i is the scenario of episode i in a run with the same world, profile and seed."
+    parser.add_argument("--episodes", "--count", metavar="N", help=f"How many (default: {DEFAULT_COUNT})")
+    add_setting_flags(parser, ("seed", "world", "profile", "accept_unmodelled"))
+    parser.add_argument("--output", default="scenarios.yaml", metavar="FILE", help="YAML, or .json (%(default)s)")
+    parser.add_argument("--map", metavar="FILE", help=f"{', '.join(_MAP_SUFFIXES)} (default: the output's name, .png)")
+    parser.add_argument("--force", action="store_true", help="Replace files that exist")
+    add_json_flag(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from velodyne_eval.results.table import printable
+    from velodyne_eval.task.sampling import sample_scenarios
+    from velodyne_eval.task.scenario_file import MAX_SCENARIOS, ScenarioSource, scenario_text
+    from velodyne_eval.task.task import Task
+
+    settings = parse_settings(given_settings(arguments))
+    count = settings.episodes or DEFAULT_COUNT
+    if count > MAX_SCENARIOS:
+        raise InputError(f"{count:,} scenarios were asked for; a file holds at most {MAX_SCENARIOS:,}.")
+    output, picture = _targets(settings.output, arguments.map, arguments.force)
+    task = Task.load(settings.world, settings.profile)
+    task.require_modelled(settings.accept_unmodelled)
+    scenarios = sample_scenarios(task, settings.seed, range(count))
+    title = printable(f"{count:,} scenarios in {task.world.name}, seed {settings.seed}")
+    text = scenario_text(scenarios, "" if output.suffix.lower() == ".json" else f"{title}. Metres and radians.")
+    _write({output: text.encode(), picture: _map(task, scenarios, title, picture.suffix[1:].lower())}, arguments.force)
+    result = {
+        "ok": True,
+        "exit_code": 0,
+        "output": str(output),
+        "map": str(picture),
+        "scenarios": count,
+        "seed": settings.seed,
+        "sha256": ScenarioSource(settings.seed, tuple(scenarios)).digest(),
+        "world": task.world.name,
+        "free_area_m2": round(task.sampling_area.area, 2),
+        "missing_boxes": list(task.missing_boxes),
+        "unmodelled": list(task.world.unmodelled),
+    }
+    lines = [
+        f"{title}, on {task.sampling_area.area:.1f} m2 of free floor",
+        *(f"Not modelled: {part}" for part in task.world.unmodelled),
+        *[f"The world lacks {', '.join(task.missing_boxes)}."] * bool(task.missing_boxes),
+        f"File  {output}",
+        f"Map   {picture}",
+    ]
+    if arguments.json:
+        print_json(result)
+    else:
+        print("\n".join(map(printable, lines)))
+    return 0
+
+
+def _targets(output: str | None, picture: str | None, force: bool) -> tuple[Path, Path]:
+    if output is None or os.path.isdir(output):
+        raise InputError(f"--output is {output or 'empty'}, expected a file such as scenarios.yaml.")
+    paths = Path(output), Path(os.path.abspath(os.path.expanduser(picture or Path(output).with_suffix(".png"))))
+    if paths[1].suffix.lower() not in _MAP_SUFFIXES or paths[0] == paths[1]:
+        raise InputError(f"The map would be {paths[1]}. Give --map a file of its own: {', '.join(_MAP_SUFFIXES)}.")
+    for path in paths:
+        if os.path.lexists(path) and not force:
+            raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
+    return paths
+
+
+def _write(contents: dict[Path, bytes], force: bool) -> None:
+    for path, content in contents.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb" if force else "xb") as file:
+                file.write(content)
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _map(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    from velodyne_eval.results.drawing import draw_scenarios
+
+    figure = Figure(figsize=(7, 7.4), dpi=130, constrained_layout=True)
+    ax = figure.subplots()
+    draw_scenarios(ax, task, scenarios)
+    ax.set_title(title.replace("$", r"\$"))
+    picture = io.BytesIO()
+    figure.savefig(picture, format=file_format)
+    return picture.getvalue()
