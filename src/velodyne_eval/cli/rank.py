@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.rollout.stop import Stop
 
 if TYPE_CHECKING:
-    from velodyne_eval.workflow.ranking import Ranking, Runner
+    from velodyne_eval.workflow.ranking import Ranking
 
 _TASK = ("max_steps", "seed", "scenarios", "world", "profile", "config_dir", "accept_unmodelled")
 _RUNNING = ("device", "ready_timeout", "stall_timeout", "workers", "scheduler")
@@ -32,16 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def open_ranking(arguments: argparse.Namespace, stop: Stop) -> Ranking:
-    from velodyne_eval.workflow.fast import run_builtin
     from velodyne_eval.workflow.ranking import Ranking
 
-    runner: Runner = partial(run_builtin, quiet=True)
-    if arguments.simulator == "gazebo":
-        from velodyne_eval.ros.direct import run_live
-
-        runner = run_live
     for_test = {"episodes": arguments.test_episodes, "scenarios": arguments.test_scenarios}
-    return Ranking(given_settings(arguments), for_test, runner, stop)
+    return Ranking(given_settings(arguments), for_test, stop)
 
 
 def execute(arguments: argparse.Namespace) -> int:

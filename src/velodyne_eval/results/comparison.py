@@ -30,13 +30,13 @@ class Conditions:
     max_steps: int
     seed: int
     scenario_file: str | None
-    places: Sequence[tuple[float, ...]]  # Of all the scenarios, or of the first so many.
+    places: np.ndarray  # Of all the scenarios, or of the first so many.
 
     @staticmethod
     def of(run: Episodes) -> Conditions:
         header, world, bounds = run.header, run.header["world"], run.header["bounds"]
         task = header["contract"]["profile"], world["name"], world["sha256"], bounds["episodes"], bounds["max_steps"]
-        return Conditions(*task, header["seed"], header["scenarios"]["path"], run.places.tolist())
+        return Conditions(*task, header["seed"], header["scenarios"]["path"], run.places)
 
     def differences(self, other: Conditions) -> list[str]:
         found = [
@@ -52,10 +52,11 @@ class Conditions:
             for key in ("episodes", "max_steps")
             if getattr(self, key) != getattr(other, key)
         ]
-        first = next((i for i, (ours, theirs) in enumerate(zip(self.places, other.places)) if ours != theirs), None)
-        if first is not None:
+        rows, columns = np.minimum(self.places.shape, other.places.shape)
+        unlike = np.flatnonzero((self.places[:rows, :columns] != other.places[:rows, :columns]).any(axis=1))
+        if len(unlike):
             sources = (each.scenario_file or f"seed {each.seed}" for each in (self, other))
-            found.append(f"the scenarios, from episode {first} on ({' and '.join(sources)})")
+            found.append(f"the scenarios, first in episode {unlike[0]} ({' and '.join(sources)})")
         return found
 
 
@@ -96,10 +97,14 @@ class Pair:
     def evidence(self) -> str:
         low, high = (100 * end for end in self.interval)
         size = f"{100 * self.difference:+.1f} points of success (95% interval {low:+.1f} to {high:+.1f})"
-        return f"{size}, {'Holm-adjusted ' * (self.tests > 1)}p = {self.adjusted_p:.2g}"
+        return f"{size}, {'Holm-adjusted ' * (self.tests > 1)}p {'= ' * bool(self.adjusted_p)}{p_text(self.adjusted_p)}"
 
     def record(self) -> dict[str, Any]:
         return {**vars(self), **{key: getattr(self, key) for key in ("better", "verdict", "episodes_to_tell")}}
+
+
+def p_text(p: float) -> str:
+    return f"{p:.2g}" if p else "below 1e-300"
 
 
 def pair_up(first: str, second: str, ours: np.ndarray, theirs: np.ndarray, scored: np.ndarray | None = None) -> Pair:
@@ -113,9 +118,11 @@ def pair_up(first: str, second: str, ours: np.ndarray, theirs: np.ndarray, score
     return Pair(first, second, total, len(ours) - total, won, lost, (len(won) - len(lost)) / total, interval, p, p)
 
 
-def corrected(pairs: Sequence[Pair]) -> list[Pair]:
-    adjusted = statistics.holm([pair.p for pair in pairs])
-    return [replace(pair, adjusted_p=p, tests=len(pairs)) for pair, p in zip(pairs, adjusted)]
+def corrected(pairs: Sequence[Pair], runs: int) -> list[Pair]:
+    """Adjust for every pair of so many runs, even if only some were tested: those were picked by their results."""
+    tests = runs * (runs - 1) // 2
+    adjusted = statistics.holm([pair.p for pair in pairs] + [1.0] * (tests - len(pairs)))
+    return [replace(pair, adjusted_p=p, tests=tests) for pair, p in zip(pairs, adjusted)]
 
 
 def require_same_conditions(first: str, second: str, ours: Conditions, theirs: Conditions) -> None:
@@ -141,9 +148,8 @@ def compare(runs: Mapping[str, Episodes], across_simulators: bool = False) -> li
                 f"Cannot compare {first_name} with {name}: they differ in the simulator, {simulators}. "
                 "To see how two simulators agree, give --across-simulators."
             )
-    return corrected(
-        [
-            pair_up(a, b, runs[a].reached, runs[b].reached, runs[a].scored & runs[b].scored)
-            for a, b in combinations(runs, 2)
-        ]
-    )
+    pairs = [
+        pair_up(a, b, runs[a].reached, runs[b].reached, runs[a].scored & runs[b].scored)
+        for a, b in combinations(runs, 2)
+    ]
+    return corrected(pairs, len(runs))

@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from velodyne_eval.results.comparison import TOO_CLOSE, Pair, compare
+from velodyne_eval.results.comparison import TOO_CLOSE, Pair, compare, p_text
 from velodyne_eval.results.document import Cell, Document, Number, Section, Table, interval_cells, number
 from velodyne_eval.results.episodes import Episodes
 from velodyne_eval.results.metrics import rate
@@ -106,7 +106,7 @@ def _pairs(pairs: Sequence[Pair]) -> Table:
     rows = []
     for pair in pairs:
         points = [Number(100 * value, f"{100 * value:+.1f}") for value in (pair.difference, *pair.interval)]
-        tests = number(pair.p, ".2g"), number(pair.adjusted_p, ".2g")
+        tests = (Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p))
         rows.append([f"{pair.first} less {pair.second}", number(pair.episodes), *points, *tests])
     note = "Bonett-Price intervals, each for its own pair. McNemar's exact test, with Holm's adjustment over the pairs."
     columns = ("Pair", "Episodes", "Points", "95% low", "95% high", "p", "Adjusted p")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Episodes:
         self.header, self.folder = self.run.header, self.run.folder
         lines = islice((episode for episode, _ in read_episodes(self.folder)), limit)
         try:
-            chunks = [_columns(chunk) for chunk in iter(lambda: list(islice(lines, _CHUNK)), [])] or [_columns([])]
+            boxes = len(self.header["contract"]["profile"]["box_models"])
+            chunks = [_columns(chunk, boxes) for chunk in chain([[]], iter(lambda: list(islice(lines, _CHUNK)), []))]
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{self.folder / EPISODES} is damaged: {error!r}.") from error
         self.outcomes, self.failures, self.places, numbers = (np.concatenate(part) for part in zip(*chunks))
@@ -59,7 +60,7 @@ class Episodes:
         return Task(self.run.profile, self.run.world)
 
     def scenario(self, index: int) -> Scenario:
-        x, y, yaw, goal_x, goal_y, *boxes = self.places[index]
+        x, y, yaw, goal_x, goal_y, *boxes = self.places[index][np.isfinite(self.places[index])].tolist()
         return Scenario((x, y, yaw), (goal_x, goal_y), tuple(zip(boxes[::2], boxes[1::2])))
 
     @cached_property
@@ -82,17 +83,20 @@ class Episodes:
             raise InputError(f"{self.folder} is damaged: run.json counts {stated}, but {EPISODES} holds {found}.")
 
 
-def place(scenario: Scenario) -> tuple[float, ...]:
-    """A scenario as one flat tuple, as `Episodes.places` holds it."""
-    return (*scenario.start, *scenario.goal, *(value for box in scenario.boxes for value in box))
+def places_of(scenarios: Sequence[Mapping[str, Any]], boxes: int) -> np.ndarray:
+    """A row for each scenario: start, goal, then x and y of so many boxes, infinite for one that it does not list."""
+    unlisted = [(np.inf, np.inf)] * boxes
+    rows = [
+        [*chain(each["start"], each["goal"], *each["boxes"], *unlisted[len(each["boxes"]) :])] for each in scenarios
+    ]
+    return np.array(rows, np.float64).reshape(len(rows), 5 + 2 * boxes)
 
 
-def _columns(chunk: list[dict[str, Any]]) -> tuple[np.ndarray, ...]:
-    outcomes, failures, places = (np.empty(len(chunk), object) for _ in range(3))
+def _columns(chunk: Sequence[Mapping[str, Any]], boxes: int) -> tuple[np.ndarray, ...]:
+    outcomes, failures = np.empty((2, len(chunk)), object)
     words: dict[str, str] = {}  # One string for each distinct word, however many episodes there are.
     for i, episode in enumerate(chunk):
         outcome, failure = episode["outcome"], episode.get("failure") or ""
         outcomes[i], failures[i] = words.setdefault(outcome, outcome), words.setdefault(failure, failure)
-        places[i] = tuple(sum(episode["boxes"], episode["start"] + episode["goal"]))
     numbers = np.array([list(map(episode.get, NUMBERS)) for episode in chunk], np.float64)
-    return outcomes, failures, places, numbers.reshape(len(chunk), len(NUMBERS))
+    return outcomes, failures, places_of(chunk, boxes), numbers.reshape(len(chunk), len(NUMBERS))

@@ -77,7 +77,7 @@ def terminal_text(document: Document) -> str:
         grid = Grid(box=box.ASCII2, show_header=bool(table.columns), show_edge=False, pad_edge=False)
         for i, numeric in enumerate(table.numeric):
             heading = Text(printable(table.columns[i]) if table.columns else "")
-            grid.add_column(heading, justify="right" if numeric else "left", max_width=60, overflow="fold")
+            grid.add_column(heading, justify="right" if numeric else "left", max_width=70, overflow="fold")
         for row in table.rows:
             grid.add_row(*(Text(text_of(cell)) for cell in row))
         console.print(Text(f"\n{table.title}"), grid)
@@ -96,7 +96,7 @@ def csv_cell(cell: Cell) -> Any:
 def latex(cell: Cell) -> str:
     if isinstance(cell, Number):
         return cell.text.replace("%", r"\%").replace("-", "$-$")
-    return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(mark) or _typeset(mark) for mark in text_of(cell)))
+    return re.sub("-(?=-)|(?<=-)-", r"\\mbox{-}", "".join(_LATEX.get(mark) or _typeset(mark) for mark in text_of(cell)))
 
 
 def markdown(cell: Cell) -> str:

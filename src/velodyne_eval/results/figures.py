@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from velodyne_eval.policy.gate import ACTOR_SUFFIX
 from velodyne_eval.results.document import Picture
 from velodyne_eval.results.drawing import GOAL_COLOUR, ROBOT_COLOUR, draw_world
 from velodyne_eval.results.episodes import Episodes
@@ -26,9 +27,17 @@ _MOST_PATHS, _MOST_POINTS, _MOST_NAMES = 120, 2000, 25
 _WIDTH_IN = 9.0
 
 
-def stamped_figure(stamp: str, height_in: float, width_in: float = _WIDTH_IN) -> Figure:
-    figure = Figure((width_in, height_in), layout="constrained")
-    figure.supxlabel(textwrap.fill(printable(stamp), int(width_in * 15)), fontsize=8, color="#566072")
+def stamped_figure(
+    stamp: str, height_in: float, width_in: float = _WIDTH_IN, below_in: float = 0.5, above_in: float = 0.3
+) -> Figure:
+    """Room for axes of this height, with margins for their labels. A layout engine would double the drawing time."""
+    lines = textwrap.wrap(printable(stamp), int(width_in * 15))
+    below_in += 0.05 + 0.14 * len(lines)
+    total_in = below_in + height_in + above_in
+    figure = Figure((width_in, total_in))
+    margins = {"left": 0.75 / width_in, "right": 0.98, "bottom": below_in / total_in, "top": 1 - above_in / total_in}
+    figure.subplots_adjust(**margins, wspace=0.25, hspace=0.33)
+    figure.text(0.5, 0.04 / total_in, "\n".join(lines), ha="center", va="bottom", fontsize=8, color="#566072")
     return figure
 
 
@@ -49,24 +58,26 @@ def run_pictures(episodes: Episodes, measured: Mapping[str, Any], stamp: str) ->
 
 
 def learning_curve(entries: Sequence[Mapping[str, Any]], best: int | None, stamp: str) -> Picture:
-    """`entries` are in the order of training, each with `name` and `success`, which is None without a score."""
+    """`entries` are in order of name, each with `name` and `success`, which is None without a score."""
     places = [i for i, entry in enumerate(entries) if entry["success"]]
     named = len(entries) <= _MOST_NAMES
     with plain_figures():
-        figure = stamped_figure(stamp, 4.4 if named else 3.4)
+        figure = stamped_figure(stamp, 2.8, below_in=1.6 if named else 0.5)
         ax = figure.subplots()
         _plot_rates(ax, [i + 1 for i in places], [entries[i]["success"] for i in places], ROBOT_COLOUR, "o-")
         if best is not None:
             ax.plot(best + 1, entries[best]["success"]["rate"], "*", color="#d55e00", markersize=15, zorder=3)
         if named:
-            names = [printable(entry["name"]) for entry in entries]
-            names = ["..." + name[-27:] if len(name) > 30 else name for name in names]
-            ax.set_xticks(range(1, len(entries) + 1), names, rotation=30, ha="right", fontsize=8)
+            names = [printable(entry["name"]).replace(ACTOR_SUFFIX, "") for entry in entries]
+            names = [f"{name[:8]}...{name[-17:]}" if len(name) > 28 else name for name in names]
+            ax.set_xticks(
+                range(1, len(entries) + 1), names, rotation=55, ha="right", rotation_mode="anchor", fontsize=7
+            )
         else:
             ax.set_xlabel("Checkpoint number")
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set(title="Learning curve", ylabel="Success on the validation scenarios")
-    return Picture("learning_curve", "Success in order of training, with 95% intervals. A star marks the best.", figure)
+        ax.set(title="Learning curve", xlim=(0.2, len(entries) + 0.5), ylabel="Success on the validation scenarios")
+    return Picture("learning_curve", "Success in order of name, with 95% intervals. A star marks the best.", figure)
 
 
 def _plot_rates(ax: Axes, places: Sequence[float], rates: Sequence[Mapping[str, Any]], colour: str, line: str) -> None:
@@ -79,7 +90,7 @@ def _plot_rates(ax: Axes, places: Sequence[float], rates: Sequence[Mapping[str, 
 
 
 def _rates(measured: Mapping[str, Any], stamp: str) -> Picture:
-    figure = stamped_figure(stamp, 2.8)
+    figure = stamped_figure(stamp, 2.0)
     left, right = figure.subplots(1, 2, gridspec_kw={"width_ratios": (2, 3)})
     for place, (outcome, colour) in enumerate(_COLOURS.items()):
         _plot_rates(left, [place], [measured["rates"][outcome]], colour, "o")
@@ -105,7 +116,7 @@ def _include(ax: Axes, points: np.ndarray) -> None:
 
 
 def _trajectories(episodes: Episodes, stamp: str) -> Picture:
-    figure = stamped_figure(stamp, 3.5)
+    figure = stamped_figure(stamp, 2.35)
     for ax, (outcome, colour) in zip(figure.subplots(1, len(_COLOURS)), _COLOURS.items()):
         shown = np.flatnonzero((episodes.outcomes == outcome) & episodes.traced)[:_MOST_PATHS]
         draw_world(ax, episodes.task)
@@ -121,7 +132,7 @@ def _part(shown: int, total: int) -> str:
 
 
 def _collisions(episodes: Episodes, stamp: str) -> Picture:
-    figure = stamped_figure(stamp, 4.0)
+    figure = stamped_figure(stamp, 3.0, below_in=0.75)
     left, right = figure.subplots(1, 2)
     collided = np.flatnonzero((episodes.outcomes == "collision") & episodes.traced)
     ends, shown = episodes.last_rows(collided)[:, [X, Y]], collided[:_MOST_POINTS]
@@ -133,7 +144,15 @@ def _collisions(episodes: Episodes, stamp: str) -> Picture:
         if len(points):
             left.plot(*points.T, marker, color=colour, markersize=5, alpha=0.8, label=FAILURE_TITLES[label])
     if left.lines:
-        left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncol=3, frameon=False, fontsize=8)
+        left.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.15),
+            ncol=3,
+            columnspacing=0.6,
+            handletextpad=0,
+            frameon=False,
+            fontsize=8,
+        )
     left.set_title(f"Collisions: {_part(len(shown), episodes.counts['collision'])}")
     extent = (*right.get_xlim(), *right.get_ylim())
     cells = right.hexbin(*ends.T, gridsize=24, extent=extent, mincnt=1, vmin=0, cmap="YlOrRd", linewidths=0, zorder=0.9)
@@ -144,7 +163,7 @@ def _collisions(episodes: Episodes, stamp: str) -> Picture:
 
 def _worst(episodes: Episodes, worst: Sequence[Mapping[str, Any]], stamp: str) -> Picture:
     task, rows = episodes.task, -(-len(worst) // 3)
-    figure = stamped_figure(stamp, 0.3 + 3.1 * rows)
+    figure = stamped_figure(stamp, 3.1 * rows - 0.75)
     for place, each in enumerate(worst, start=1):
         ax = figure.add_subplot(rows, min(len(worst), 3), place)
         scenario, trace = episodes.scenario(each["episode"]), episodes.trace(each["episode"])
@@ -154,8 +173,9 @@ def _worst(episodes: Episodes, worst: Sequence[Mapping[str, Any]], stamp: str) -
         _show_paths(ax, [trace[:, [X, Y]]], color=colour, linewidth=1.4)
         _include(ax, np.array([scenario.goal]))
         ax.plot(*scenario.start[:2], "o", color="black", markerfacecolor="none", markersize=6)
+        ax.plot(*trace[-1, [X, Y]], "o", color=colour, markersize=4)
         heading = np.cos(trace[-1, YAW]), np.sin(trace[-1, YAW])
-        ax.quiver(*trace[-1, [X, Y]], *heading, color=colour, scale=12, width=0.012, zorder=3)
+        ax.quiver(*trace[-1, [X, Y]], *heading, color=colour, scale=14, width=0.008, zorder=3)
         ax.set_title(f"Episode {each['episode']}: {FAILURE_TITLES.get(each['failure'], 'failed').lower()}", fontsize=9)
-    caption = "The worst episodes: a ring at the start, a green disc at the goal, and an arrow for the last heading."
+    caption = "The worst episodes: a ring at the start, a green disc at the goal, a dot and an arrow for the last pose."
     return Picture("worst_episodes", caption, figure)

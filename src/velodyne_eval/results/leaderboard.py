@@ -48,7 +48,7 @@ class Entry:
 class Leaderboard:
     """It says `incomplete` until the winner has been tested."""
 
-    entries: list[Entry] = field(default_factory=list)  # In the order of training.
+    entries: list[Entry] = field(default_factory=list)  # In order of name.
     test: Entry | None = None
     reason: str = "It has not finished: it is still going, or it was killed."
     exit_code: ExitCode = ExitCode.INCOMPLETE
@@ -118,7 +118,7 @@ class Leaderboard:
 
 def _standings(ranked: Sequence[Entry]) -> list[dict[str, Any]]:
     goals = [entry.reached for entry in ranked if entry.reached is not None]
-    pairs = corrected([pair_up("best", "other", goals[0], other) for other in goals[1:]])
+    pairs = corrected([pair_up("best", "other", goals[0], other) for other in goals[1:]], len(goals))
     verdicts = [("best", None), *(("worse" if pair.better else TOO_CLOSE, pair.adjusted_p) for pair in pairs)]
     return [
         {"rank": rank, **entry.record(), "against_best": verdict, "adjusted_p": p}

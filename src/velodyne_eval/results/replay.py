@@ -18,8 +18,9 @@ from velodyne_eval.results.wording import FAILURE_TITLES, OUTCOME_TITLES, policy
 from velodyne_eval.rollout.loop import ANGULAR, FIRST_BIN, LINEAR, TIME, X, Y
 
 _KINDS = {".gif": "GIF", ".png": "PNG", ".webp": "WEBP"}
-_MOST_FRAMES = 125
+_MOST_FRAMES = 100
 _LAST_FRAME_MS = 1500
+_FAST_OCTREE: Any = 2  # Its name differs between versions of Pillow.
 
 
 def replay(folder: Path, index: int, path: Path) -> dict[str, Any]:
@@ -56,7 +57,8 @@ def bins_seen(episodes: Episodes, index: int) -> np.ndarray:
 def _frames(episodes: Episodes, index: int, steps: list[int]) -> Iterator[Image.Image]:
     header, task, profile = episodes.header, episodes.task, episodes.task.profile
     trace, scenario, bins_m = episodes.trace(index), episodes.scenario(index), bins_seen(episodes, index)
-    figure = stamped_figure(f"{policy_name(header)}. {setting_stamp(header)}; the run is {header['status']}", 4.6, 8.0)
+    stamp = f"{policy_name(header)}. {setting_stamp(header)}; the run is {header['status']}"
+    figure = stamped_figure(stamp, 3.5, width_in=8.0, above_in=0.8)
     canvas = FigureCanvasAgg(figure)
     plan, chart = figure.subplots(1, 2, gridspec_kw={"width_ratios": (4, 3)})
     ending = FAILURE_TITLES.get(episodes.failures[index]) or OUTCOME_TITLES[episodes.outcomes[index]]
@@ -74,9 +76,6 @@ def _frames(episodes: Episodes, index: int, steps: list[int]) -> Iterator[Image.
         return sorted([*plan.patches, *plan.lines], key=lambda artist: artist.get_zorder())
 
     # Axes and their labels take most of the drawing time, so they are drawn once, without the parts that move.
-    title.set_text(heading + " ")
-    canvas.draw()
-    figure.set_layout_engine("none")
     for artist in (*scenery(), bars, limit, title):
         artist.set_visible(False)
     canvas.draw()
@@ -94,4 +93,4 @@ def _frames(episodes: Episodes, index: int, steps: list[int]) -> Iterator[Image.
         for artist in (*scenery(), bars, limit, title):
             artist.set_visible(True)
             figure.draw_artist(artist)
-        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(method=_FAST_OCTREE)

@@ -16,7 +16,7 @@ from velodyne_eval.results.run_folder import Status
 from velodyne_eval.results.table import gate_line, provenance_rows
 from velodyne_eval.results.wording import FAILURE_TITLES, OUTCOME_TITLES, policy_name, run_stamp
 
-RATE_COLUMNS = ("Count", "Of", "Rate", "95% low", "95% high")
+RATE_COLUMNS = ("Goals", "Of", "Success", "95% low", "95% high")
 _FEW_EPISODES = 100  # Below this, bootstrap intervals of these lopsided metrics are too narrow.
 
 
@@ -69,7 +69,7 @@ def write_episode_table(episodes: Episodes, path: Path) -> None:
         writer.writerow(("episode", "outcome", "failure", *NUMBERS, *places, "policy", "simulator", "run_status"))
         for i, (outcome, failure, place, numbers) in enumerate(zip(*columns)):
             values = ("" if math.isnan(value) else f"{value:.12g}" for value in numbers)
-            writer.writerow((i, outcome, failure, *values, *place[: len(places)], *source))
+            writer.writerow((i, outcome, failure, *values, *place[: len(places)].tolist(), *source))
 
 
 def _verdict(header: Mapping[str, Any], measured: Mapping[str, Any]) -> list[str]:
@@ -91,7 +91,7 @@ def _outcomes(measured: Mapping[str, Any]) -> Table:
         for key, title in OUTCOME_TITLES.items()
     ]
     note = "Wilson intervals. Invalid and interrupted episodes are in no rate."
-    return Table("Outcomes", ("Outcome", *RATE_COLUMNS), rows, note)
+    return Table("Outcomes", ("Outcome", "Count", "Of", "Rate", *RATE_COLUMNS[-2:]), rows, note)
 
 
 def _distances(measured: Mapping[str, Any]) -> Table:
@@ -103,12 +103,12 @@ def _metrics(measured: Mapping[str, Any]) -> Table:
     rows = []
     for key, (title, decimals) in METRICS.items():
         metric, style = measured["metrics"][key], f".{decimals}f"
-        spread = [number(metric[name], style) for name in ("mean", "sd", "median")]
-        rows.append([title, number(metric["episodes"]), *spread, *interval_cells(metric["interval"], style)])
+        mean, *spread = (number(metric[name], style) for name in ("mean", "sd", "median"))
+        rows.append([title, number(metric["episodes"]), mean, *interval_cells(metric["interval"], style), *spread])
     note = "Seeded bootstrap intervals of the mean. Time to goal is over the episodes that reached it."
     if measured["counts"]["scored"] < _FEW_EPISODES:
         note += f" With fewer than {_FEW_EPISODES} episodes these intervals tend to be too narrow."
-    return Table("Metrics", ("Metric", "Episodes", "Mean", "SD", "Median", "95% low", "95% high"), rows, note)
+    return Table("Metrics", ("Metric", "Episodes", "Mean", "95% low", "95% high", "SD", "Median"), rows, note)
 
 
 def _failures(measured: Mapping[str, Any]) -> Table:

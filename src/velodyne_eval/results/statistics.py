@@ -36,7 +36,7 @@ def bootstrap_interval(values: np.ndarray) -> tuple[float, float] | None:
     low, high = bootstrap(
         (values,),
         np.mean,
-        n_resamples=min(max(10_000_000 // len(values), 999), 9999),
+        n_resamples=2000 if len(values) <= 10_000 else 1000,
         batch=max(1, 200_000 // len(values)),
         confidence_level=CONFIDENCE,
         method="percentile",

@@ -27,14 +27,17 @@ FAILURE_TITLES = {
 
 
 def policy_name(header: Mapping[str, Any]) -> str:
-    named = header["policy"] == "checkpoint" and header["checkpoint"]
-    return str(header["checkpoint"]["name"]) if named else policy_label(header)
+    """Nearly every actor has the same name, so the start of its hash goes with it."""
+    checkpoint = header["policy"] == "checkpoint" and header["checkpoint"]
+    return f"{checkpoint['name']} ({checkpoint['sha256'][:8]})" if checkpoint else policy_label(header)
 
 
 def setting_stamp(header: Mapping[str, Any]) -> str:
     """The simulator, and whatever sets the task apart from the reference."""
     parts = [f"Simulator: {SIMULATOR_LABELS[header['simulator']]}", f"world {header['world']['name']}"]
     parts += ["only partly modelled"] * bool(header["world"]["unmodelled"] and header["simulator"] == "builtin")
+    cap = header["bounds"]["max_steps"]
+    parts += [f"at most {cap} steps"] * (cap != header["contract"]["profile"]["max_steps"])
     return "; ".join(parts + ["NOT the reference profile"] * bool(header["contract"]["overrides"]))
 
 

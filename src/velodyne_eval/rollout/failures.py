@@ -30,6 +30,7 @@ MAP_SLACK_M = 0.25  # How far beyond the collision distance a mapped obstacle ma
 SHORTEST_S, RECENT_S, CIRCLING_S = 2.0, 10.0, 30.0
 DRIVING_M_S, TURNING_RAD_S, STUCK_SHARE = 0.05, 0.1, 0.25
 DITHER_REVERSALS, DITHER_M_S = 3, 0.1
+PUSHING_M_S = 0.2  # Below this, a command that keeps reversing can stall the wheels' ramp on open floor.
 STANDING_M_S = 0.02
 
 
@@ -54,13 +55,14 @@ def _why_it_took_so_long(trace: np.ndarray) -> Failure:
     if trace[-1, TIME] < SHORTEST_S:
         return Failure.STILL_DRIVING
     asked_m_s, asked_rad_s, path_m_s, net_m_s, net_rad_s, reversals, long_turn_rad = _motion(trace)
-    cannot_drive = asked_m_s >= DRIVING_M_S and path_m_s < STUCK_SHARE * asked_m_s
+    wavers = reversals >= DITHER_REVERSALS
+    cannot_drive = asked_m_s >= (PUSHING_M_S if wavers else DRIVING_M_S) and path_m_s < STUCK_SHARE * asked_m_s
     cannot_turn = asked_rad_s >= TURNING_RAD_S and net_rad_s < STUCK_SHARE * asked_rad_s and path_m_s < STANDING_M_S
     if cannot_drive or (cannot_turn and not reversals):
         return Failure.STUCK
-    if long_turn_rad >= 2 * math.pi and net_rad_s >= TURNING_RAD_S:
+    if long_turn_rad >= 2 * math.pi and asked_rad_s >= TURNING_RAD_S:
         return Failure.CIRCLING
-    if reversals >= DITHER_REVERSALS and net_m_s < DITHER_M_S:
+    if wavers and net_m_s < DITHER_M_S:
         return Failure.DITHERING
     return Failure.STANDING_STILL if path_m_s < STANDING_M_S else Failure.STILL_DRIVING
 

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.results.comparison import Conditions, pair_up, require_same_conditions
-from velodyne_eval.results.episodes import Episodes, place
+from velodyne_eval.results.episodes import Episodes, places_of
 from velodyne_eval.results.run_folder import Status
 from velodyne_eval.results.table import SIMULATOR_LABELS
 from velodyne_eval.workflow.plan import Plan
@@ -21,8 +21,9 @@ def check_baseline(plan: Plan) -> None:
     """Raise `InputError` now for a baseline that the finished run could not be compared with."""
     settings, task = plan.settings, plan.task
     scenarios = plan.scenarios.take(task, range(min(plan.episodes, _CHECKED_BEFORE)))
+    places = places_of([vars(each) for each in scenarios], len(task.profile.box_models))
     setting = task.profile.model_dump(mode="json"), task.world.name, task.world.digest(), plan.episodes, plan.max_steps
-    planned = Conditions(*setting, settings.seed, settings.scenarios, [place(each) for each in scenarios])
+    planned = Conditions(*setting, settings.seed, settings.scenarios, places)
     simulator = "gazebo" if settings.scenario_launch else settings.simulator
     _baseline(str(settings.baseline), planned, simulator)
 

@@ -7,32 +7,32 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, Iterable, Tuple
+from typing import Any, Iterable
 
 from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted
 from velodyne_eval.policy.gate import CRITIC_SUFFIX
 from velodyne_eval.results.document import Document
-from velodyne_eval.results.episodes import Episodes, place
+from velodyne_eval.results.episodes import Episodes
 from velodyne_eval.results.exports import FORMATS, export
 from velodyne_eval.results.leaderboard import Entry, Leaderboard
 from velodyne_eval.results.run_folder import Status
 from velodyne_eval.results.table import printable
 from velodyne_eval.results.writer import require_unused
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.workflow.apart import run_apart
+from velodyne_eval.workflow.fast import run_builtin
 from velodyne_eval.workflow.plan import Plan, make_plan, new_output_folder
 from velodyne_eval.workflow.settings import parse_settings
 
 DEFAULT_EPISODES = 500
 STEM = "ranking"
 
-Runner = Callable[[Plan, Stop], Tuple[Any, Path]]
-
 
 class Ranking:
     """`given` holds the settings of the validation runs, and `for_test` those in which the test run differs."""
 
-    def __init__(self, given: dict[str, Any], for_test: dict[str, Any], runner: Runner, stop: Stop) -> None:
-        self._runner, self._stop = runner, stop
+    def __init__(self, given: dict[str, Any], for_test: dict[str, Any], stop: Stop) -> None:
+        self._stop = stop
         self._validation = _plan(given)
         settings = self._validation.settings
         inherited = {**settings.model_dump(exclude_defaults=True), "scenarios": None}
@@ -89,7 +89,9 @@ class Ranking:
     def _evaluate(self, plan: Plan, name: str, path: Path, subfolder: str) -> Entry:
         self._stop.check()
         chosen = {"load_path": str(path), "output": str(self.folder / subfolder), "no_report": plan is not self._test}
-        header, folder = self._runner(replace(plan, settings=plan.settings.model_copy(update=chosen)), self._stop)
+        plan = replace(plan, settings=plan.settings.model_copy(update={**chosen, "episodes": plan.episodes}))
+        live = plan.settings.simulator == "gazebo"
+        header, folder = run_apart(plan, self._stop) if live else run_builtin(plan, self._stop, quiet=True)
         self._stop.start_clock(math.inf)  # The deadline was that run's alone.
         reached = Episodes(folder).reached if header["status"] == Status.COMPLETE else None
         reason = header["reason"].replace(f"{path}: ", "")
@@ -139,7 +141,10 @@ def _plan(given: dict[str, Any]) -> Plan:
 def _require_separate(validation: Plan, test: Plan) -> None:
     if not (validation.scenarios.listed or test.scenarios.listed):
         return  # They are sampled with different seeds.
-    seen, fresh = (set(map(place, plan.scenarios.take(plan.task, range(plan.episodes)))) for plan in (validation, test))
+    seen, fresh = (
+        {(each.start, each.goal, each.boxes) for each in plan.scenarios.take(plan.task, range(plan.episodes))}
+        for plan in (validation, test)
+    )
     if seen & fresh:
         raise InputError(
             f"{len(seen & fresh)} test scenarios are also validation scenarios, expected none. "
