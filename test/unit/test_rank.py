@@ -13,7 +13,7 @@ from support import read_run, save_constant_actor
 from velodyne_eval.results.exports import FORMATS
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.profile import REFERENCE
-from velodyne_eval.workflow import ranking
+from velodyne_eval.workflow import ranking, watching
 from velodyne_eval.workflow.apart import run_apart
 from velodyne_eval.workflow.plan import make_plan
 from velodyne_eval.workflow.ranking import Ranking, checkpoint_files
@@ -27,7 +27,7 @@ SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
 def lean(monkeypatch):
     """Pages and figures take seconds, and other tests look at them."""
     monkeypatch.setattr(Ranking, "save", lambda self, formats, save=Ranking.save: save(self, ["json"]))
-    monkeypatch.setattr("velodyne_eval.workflow.closing._write_page", lambda folder: None)
+    monkeypatch.setattr("velodyne_eval.workflow.closing._write_page", lambda folder, hurried: None)
 
 
 def after_each_entry(monkeypatch, action):
@@ -173,9 +173,12 @@ def test_watch_can_end_by_itself(cli, tmp_path, lean, ending):
     assert result.code == 0 and "Best: " in result.out
 
 
-def test_only_a_second_signal_or_the_deadline_stops_the_evaluations():
+def test_only_a_second_signal_or_the_deadline_stops_the_evaluations(monkeypatch):
     stop, late = WatchStop(), WatchStop()
+    monkeypatch.setattr(watching, "_MOMENT_S", 1e6)
     stop.request("first")
+    stop.request("its echo")
+    monkeypatch.setattr(watching, "_MOMENT_S", 0)
     assert (stop.watching, stop.reason) == (False, None)
     stop.request("second")
     late.start_clock(0)

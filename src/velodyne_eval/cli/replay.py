@@ -12,7 +12,7 @@ from velodyne_eval.results.table import SIMULATOR_LABELS, printable
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="A run folder")
     parser.add_argument("--episode", type=int, required=True, metavar="I", help="Counted from 0")
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="A .gif, .png or .webp file")
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="A .gif file")
     add_json_flag(parser)
 
 

@@ -103,7 +103,7 @@ def _runs(described: Mapping[str, Mapping[str, Any]]) -> Table:
 
 
 def _pairs(pairs: Sequence[Pair]) -> Table:
-    rows = []
+    rows: list[Sequence[Cell]] = []
     for pair in pairs:
         points = [Number(100 * value, f"{100 * value:+.1f}") for value in (pair.difference, *pair.interval)]
         tests = (Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p))

@@ -16,13 +16,14 @@ _MOST_BANDS = 8
 _WORST = 6
 
 
-def measure(episodes: Episodes) -> dict[str, Any]:
+def measure(episodes: Episodes, bootstrap: bool = True) -> dict[str, Any]:
     scored = int(episodes.scored.sum())
+    resampled = _WITH_INTERVAL if bootstrap else ()
     labels = episodes.failures[episodes.scored & ~episodes.reached]
     return {
         "counts": {**episodes.counts, "scored": scored, "planned": episodes.header["bounds"]["episodes"]},
         "rates": {outcome.value: rate(episodes.counts[outcome.value], scored) for outcome in SCORED},
-        "metrics": {key: _spread(episodes.numbers[key][episodes.scored], key in _WITH_INTERVAL) for key in METRICS},
+        "metrics": {key: _spread(episodes.numbers[key][episodes.scored], key in resampled) for key in METRICS},
         "failures": {failure.value: int((labels == failure.value).sum()) for failure in Failure},
         "success_by_distance": _by_distance(episodes),
         "worst_episodes": [_describe(episodes, index) for index in _worst(episodes)],

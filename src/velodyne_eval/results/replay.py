@@ -17,7 +17,6 @@ from velodyne_eval.results.figures import stamped_figure
 from velodyne_eval.results.wording import FAILURE_TITLES, OUTCOME_TITLES, policy_name, setting_stamp
 from velodyne_eval.rollout.loop import ANGULAR, FIRST_BIN, LINEAR, TIME, X, Y
 
-_KINDS = {".gif": "GIF", ".png": "PNG", ".webp": "WEBP"}
 _MOST_FRAMES = 100
 _LAST_FRAME_MS = 1500
 _FAST_OCTREE: Any = 2  # Its name differs between versions of Pillow.
@@ -25,8 +24,8 @@ _FAST_OCTREE: Any = 2  # Its name differs between versions of Pillow.
 
 def replay(folder: Path, index: int, path: Path) -> dict[str, Any]:
     """Write the animation, which plays in simulated time, and describe it."""
-    if path.suffix.lower() not in _KINDS:
-        raise InputError(f"{path} does not end in {', '.join(_KINDS)}. Name the animation with one of these.")
+    if path.suffix.lower() != ".gif":
+        raise InputError(f"The animation is a GIF, but {path} is not named as one. End its name in .gif.")
     episodes = Episodes(folder, limit=index + 1 if index >= 0 else None)
     if not 0 <= index < len(episodes):
         held = f"episodes 0 to {len(episodes) - 1}" if len(episodes) else "no episode"
@@ -38,7 +37,7 @@ def replay(folder: Path, index: int, path: Path) -> dict[str, Any]:
     durations_ms = [max(20, round(1000 * gap_s)) for gap_s in np.diff(trace[steps, TIME]).tolist()] + [_LAST_FRAME_MS]
     with plain_figures(), replacing(path) as file:
         first, *rest = _frames(episodes, index, steps)
-        first.save(file, _KINDS[path.suffix.lower()], save_all=True, append_images=rest, duration=durations_ms, loop=0)
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=durations_ms, loop=0)
     facts = {"output": str(path.absolute()), "episode": index, "outcome": episodes.outcomes[index]}
     return {**facts, "frames": len(steps), **{key: episodes.header[key] for key in ("simulator", "status")}}
 

@@ -30,11 +30,12 @@ def rate_text(rate: Mapping[str, Any]) -> str:
     return f"{rate['count']:,} of {rate['of']:,} = {rate['rate']:.1%} (95% interval {low:.1%} to {high:.1%})"
 
 
-def run_report(episodes: Episodes, with_figures: bool = True) -> Document:
-    header, measured = episodes.header, measure(episodes)
+def run_report(episodes: Episodes, with_figures: bool = True, hurried: bool = False) -> Document:
+    """A `hurried` report leaves out what takes seconds: the figures and the bootstrap."""
+    header, measured = episodes.header, measure(episodes, bootstrap=not hurried)
     title, stamp = f"Evaluation of {policy_name(header)}", run_stamp(header, measured["counts"]["scored"])
     pictures: dict[str, Picture] = {}
-    if with_figures and episodes.scored.any():
+    if with_figures and not hurried and episodes.scored.any():
         from velodyne_eval.results.figures import run_pictures
 
         pictures = run_pictures(episodes, measured, f"{title}. {stamp}")
@@ -51,6 +52,8 @@ def run_report(episodes: Episodes, with_figures: bool = True) -> Document:
         sections.append(Section("Why it fails", tables, shown("collisions", "worst_episodes")))
     sections.append(Section("Where it came from", [_provenance(header)]))
     notices = list(header["notices"])
+    if hurried and episodes.scored.any():
+        notices.append("The run had to end promptly. `velodyne-eval report` adds the figures and bootstrap intervals.")
     if not episodes.traced.all():
         notices.append(f"The folder lacks the trajectories of {(~episodes.traced).sum():,} episodes; no map has them.")
     tone = "bad" if header["exit_code"] else "good" if header["gates"] else "plain"
@@ -100,7 +103,7 @@ def _distances(measured: Mapping[str, Any]) -> Table:
 
 
 def _metrics(measured: Mapping[str, Any]) -> Table:
-    rows = []
+    rows: list[Sequence[Cell]] = []
     for key, (title, decimals) in METRICS.items():
         metric, style = measured["metrics"][key], f".{decimals}f"
         mean, *spread = (number(metric[name], style) for name in ("mean", "sd", "median"))

@@ -15,7 +15,7 @@ from velodyne_eval.workflow import diagnosis, gates
 from velodyne_eval.workflow.plan import Plan
 from velodyne_eval.workflow.recording import Recording
 
-_HURRIED_EPISODES = 20_000  # A stopped run has only seconds left, and a page of more than this would take them all.
+_HURRIED_EPISODES = 50_000  # A stopped run has only seconds left, and reading back more than this would use them up.
 
 
 def check_gates_can_run(plan: Plan) -> None:
@@ -55,7 +55,7 @@ def conclude(recording: Recording, error: EvalError | None) -> dict[str, Any]:
         troubles.append(f"To end promptly, no {REPORT} was written. `velodyne-eval report` makes it.")
     elif not settings.no_report:
         with _optional(f"Writing {REPORT}", troubles):
-            _write_page(writer.folder)
+            _write_page(writer.folder, hurried=error is not None)
     return {**writer.header, "notices": notices + troubles}
 
 
@@ -68,11 +68,11 @@ def _optional(what: str, troubles: list[str]) -> Iterator[None]:
         troubles.append(f"{what} failed, which does not change the verdict. {type(error).__name__}: {error}")
 
 
-def _write_page(folder: Path) -> None:
+def _write_page(folder: Path, hurried: bool) -> None:
     from velodyne_eval.results.exports import export
     from velodyne_eval.results.report import run_report
 
-    export(run_report(Episodes(folder)), folder, Path(REPORT).stem, ["html"])
+    export(run_report(Episodes(folder), hurried=hurried), folder, Path(REPORT).stem, ["html"])
 
 
 def _claim_junit(path: Path, output: Path | None) -> None:

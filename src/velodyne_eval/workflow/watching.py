@@ -33,10 +33,14 @@ class WatchStop(Stop):
     def __init__(self) -> None:
         super().__init__()
         self.watching = True
+        self._first_at = -math.inf
 
     def request(self, reason: str) -> None:
-        if not self.watching or time.monotonic() >= self._ends_at:
+        now = time.monotonic()
+        if now >= self._ends_at or (not self.watching and now - self._first_at >= _MOMENT_S):
             super().request(reason)
+        if self.watching:
+            self._first_at = now  # `timeout` sends one signal twice: to the process, then to its group.
         self.watching = False
 
 
