@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from velodyne_eval.results.table import printable
     from velodyne_eval.task.sampling import sample_scenarios
-    from velodyne_eval.task.scenario_file import MAX_SCENARIOS, ScenarioSource, scenario_text
+    from velodyne_eval.task.scenario_file import MAX_FILE_BYTES, MAX_SCENARIOS, ScenarioSource, scenario_text
     from velodyne_eval.task.task import Task
 
     settings = parse_settings(given_settings(arguments))
@@ -46,6 +46,8 @@ def execute(arguments: argparse.Namespace) -> int:
     scenarios = sample_scenarios(task, settings.seed, range(count))
     title = printable(f"{count:,} scenarios in {task.world.name}, seed {settings.seed}")
     text = scenario_text(scenarios, "" if output.suffix.lower() == ".json" else f"{title}. Metres and radians.")
+    if len(text.encode()) > MAX_FILE_BYTES:
+        raise InputError(f"{title} need more than the {MAX_FILE_BYTES:,} bytes that a file may have. Ask for fewer.")
     _write({output: text.encode(), picture: _map(task, scenarios, title, picture.suffix[1:].lower())}, arguments.force)
     result = {
         "ok": True,
@@ -101,10 +103,10 @@ def _map(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str
 
     from velodyne_eval.results.drawing import draw_scenarios
 
-    figure = Figure(figsize=(7, 7.4), dpi=130, constrained_layout=True)
+    figure = Figure(figsize=(8, 8), dpi=130)
     ax = figure.subplots()
     draw_scenarios(ax, task, scenarios)
     ax.set_title(title.replace("$", r"\$"))
     picture = io.BytesIO()
-    figure.savefig(picture, format=file_format)
+    figure.savefig(picture, format=file_format, bbox_inches="tight")
     return picture.getvalue()

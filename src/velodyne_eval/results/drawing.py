@@ -37,8 +37,8 @@ def draw_world(ax: Axes, task: Task, box_poses: np.ndarray | None = None) -> Non
 
 
 def draw_scenarios(ax: Axes, task: Task, scenarios: Sequence[Scenario]) -> None:
-    """The free floor and every start and goal. The first scenarios are joined by lines; scenario 0 has its boxes."""
-    draw_world(ax, task, task.box_poses(scenarios[:1])[0])
+    """The free floor and every start and goal. Those of the first scenarios are joined by lines."""
+    draw_world(ax, task)
     _fill(ax, _path(task.sampling_area), facecolor=GOAL_COLOUR, alpha=0.12, linewidth=0, zorder=0.5)
     ends = np.array([(each.start[:2], each.goal) for each in scenarios])
     ax.add_collection(LineCollection(list(ends[:_MOST_LINES]), colors="grey", linewidths=0.5, alpha=0.6), autolim=False)
@@ -46,9 +46,7 @@ def draw_scenarios(ax: Axes, task: Task, scenarios: Sequence[Scenario]) -> None:
     ax.plot(*ends[:, 0].T, marker="o", color=ROBOT_COLOUR, label="Start", **style)
     ax.plot(*ends[:, 1].T, marker="x", color=GOAL_COLOUR, label="Goal", **style)
     ax.plot([], [], "s", color=GOAL_COLOUR, alpha=0.2, label="Free floor")
-    if task.box_models:
-        ax.plot([], [], "s", color=BOX_COLOUR, label="Boxes of scenario 0")
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.09), ncol=4, frameon=False)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.09), ncol=3, frameon=False)
 
 
 def draw_frame(

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from velodyne_eval.errors import InputError
 
 MAX_DEPTH = 16
+MAX_ENTRIES = 100_000
 MAX_VALUES = 5_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -49,12 +50,16 @@ def explain(error: ValidationError, keys: Iterable[str]) -> tuple[tuple[Any, ...
         return place, f"unknown key {name}. {suggestion(str(place[-1]), keys)}"
     if problem["type"] == "missing":
         return place, f"{name} is missing."
-    wanted = problem["msg"].replace("Value error, ", "").replace("Tuple", "The list")
+    wanted = problem["msg"].replace("Value error, ", "").replace("Tuple", "The list").replace("tuple", "list")
     if problem["type"] == "model_type":
         wanted = "Expected `key: value` entries, with a space after each colon"
     if not name and problem["type"] == "value_error":
         return place, f"{wanted}."
     return place, f"{name or 'the content'} is {str(problem['input'])[:60]!r}. {wanted}."
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 @dataclass
@@ -78,9 +83,10 @@ class Document:
             self.content = self._build(yaml.parse(self.data, Loader=_Loader))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            tab = b"\t" in b"".join(self.data.splitlines()[line : line + 1])
-            cause = f"{error.problem} {error.context or ''}".strip()
-            raise self._error(line + 1, f"{cause}.{' YAML is indented with spaces, not tabs.' * tab}") from error
+            text = b"".join(self.data.splitlines()[line : line + 1]).decode(errors="replace")[:80]
+            cause = f"{error.problem} {error.context or ''}".strip() + f", at {text!r}." * bool(text)
+            hint = " YAML is indented with spaces, not tabs." * ("\t" in text)
+            raise self._error(line + 1, cause + hint) from error
         except yaml.reader.ReaderError as error:
             line = self.data[: error.position].count(b"\n") + 1
             raise self._error(line, f"{error.reason}. Save the file as UTF-8 text.") from error
@@ -117,22 +123,25 @@ class Document:
             elif isinstance(event, yaml.CollectionStartEvent):
                 stack.append(_Open(event, values))
                 if len(stack) > MAX_DEPTH:
-                    raise self._error(stack[-1].start.start_mark.line + 1, f"nested more than {MAX_DEPTH} deep.")
+                    raise self._error(_line(event), f"nested more than {MAX_DEPTH} deep.")
                 continue
             elif isinstance(event, yaml.CollectionEndEvent):
                 done = stack.pop()
                 event, value = done.start, self._close(done)
                 size, values = values - done.values_before + 1, done.values_before
             elif isinstance(event, yaml.AliasEvent):
-                value, size = anchors.get(event.anchor or "", (f"*{event.anchor}", 1))
+                if event.anchor not in anchors:
+                    raise self._error(_line(event), f"*{event.anchor} refers to no anchor before it.")
+                value, size = anchors[event.anchor]
             else:
                 continue
-            source: Any = event
-            line, values = source.start_mark.line + 1, values + size
+            line, values = _line(event), values + size
             if values > MAX_VALUES:
                 raise self._error(line, f"more than {MAX_VALUES:,} values.")
-            if source.anchor:
-                anchors[source.anchor] = value, size
+            if len(stack[-1].items) >= MAX_ENTRIES:
+                raise self._error(line, f"more than {MAX_ENTRIES:,} entries in one list.")
+            if event.anchor:
+                anchors[event.anchor] = value, size
             if len(stack) > 1 or value:
                 stack[-1].items.append(value)
                 stack[-1].lines.append(line)

@@ -66,6 +66,12 @@ def edges(outline: Geometry) -> np.ndarray:
     return np.vstack([np.empty((0, 4))] + [np.hstack([ring, np.roll(ring, -1, axis=0)]) for ring in rings(outline)])
 
 
+def upward_areas_m2(triangles: np.ndarray) -> np.ndarray:
+    """The area of each triangle's shadow, negative if it faces down."""
+    sides = triangles[:, 1:, :2] - triangles[:, :1, :2]
+    return np.asarray(sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0]) / 2
+
+
 def _slab_outline(triangles: np.ndarray, low_m: float, high_m: float) -> Geometry:
     """The shadow of the parts of the triangles that lie between two heights."""
     z = triangles[..., 2]
@@ -93,8 +99,7 @@ def _solid_holes(outline: Geometry, triangles: np.ndarray, height_m: float) -> l
     _, holes = _floors(outline.envelope.buffer(1), outline)
     if not holes:
         return []
-    sides = triangles[:, 1:, :2] - triangles[:, :1, :2]
-    upward = sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0]
+    upward = upward_areas_m2(triangles)
     faces, upward = triangles[np.abs(upward) > 1e-10], np.sign(upward[np.abs(upward) > 1e-10])
     # The small shift keeps a point off the seams between faces.
     points = shapely.transform(shapely.point_on_surface(holes), lambda xy: np.add(xy, (1.3e-5, 0.7e-5)))

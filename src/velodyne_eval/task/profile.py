@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any, Literal, Tuple
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from velodyne_eval.task.documents import Document
 
@@ -124,6 +124,22 @@ class Profile(BaseModel):
         if len(set(names)) < len(names):
             raise ValueError("Each model may be named only once")
         return names
+
+    @field_validator("robot_model", "box_models")
+    @classmethod
+    def _check_model_names(cls, names: Any) -> Any:
+        for name in [names] if isinstance(names, str) else names:
+            if not name or not name.isprintable():
+                raise ValueError("A model's name may not be empty, or hold an unseen character")
+        return names
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Profile:
+        if self.robot_model in self.box_models:
+            raise ValueError(f"{self.robot_model} is both the robot_model and one of the box_models")
+        if self.collision_distance_m >= self.max_range_m:
+            raise ValueError("collision_distance_m must be below max_range_m, or every step would be a collision")
+        return self
 
     @property
     def state_size(self) -> int:

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any, Callable, List, Mapping, Sequence, Tuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+import shapely
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.documents import Document, explain
+from velodyne_eval.task.documents import MAX_ENTRIES, Document, explain
 from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
 
-MAX_FILE_BYTES = 32 << 20
-MAX_SCENARIOS = 100_000
+MAX_FILE_BYTES = 24 << 20
+MAX_SCENARIOS = MAX_ENTRIES
 MAX_COORDINATE = 10_000
 _KEYS = ("scenarios", "start", "goal", "boxes")
 
@@ -29,6 +30,14 @@ class _Entry(BaseModel):
     goal: Tuple[float, float]
     boxes: Tuple[Tuple[float, float], ...] = ()
 
+    @field_validator("start", "goal", mode="before")
+    @classmethod
+    def _check_length(cls, values: Any, info: ValidationInfo) -> Any:
+        parts = ("x", "y", "yaw")[: 3 if info.field_name == "start" else 2]
+        if not hasattr(values, "__len__") or isinstance(values, (str, dict)) or len(values) != len(parts):
+            raise ValueError(f"Expected [{', '.join(parts)}]")
+        return values
+
     @field_validator("boxes", mode="before")
     @classmethod
     def _read_nothing_as_no_boxes(cls, boxes: Any) -> Any:
@@ -37,7 +46,7 @@ class _Entry(BaseModel):
 
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    scenarios: List[_Entry] = Field(min_length=1, max_length=MAX_SCENARIOS)
+    scenarios: List[_Entry] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,15 @@ def _checked(entries: list[_Entry], task: Task, refuse: Callable[[int, str], Inp
     forbid(np.abs(values).max(axis=1) > MAX_COORDINATE, f"has a value beyond {MAX_COORDINATE:,}")
     forbid(np.abs(starts[:, 2]) > 2 * np.pi + 0.01, "has a yaw of more than a full turn; it is in radians, not degrees")
     body_m = min(task.profile.robot_radius_m, task.profile.robot_front_m, task.profile.robot_rear_m)
-    forbid(task.buried(starts, boxes, body_m), "starts with the robot inside an obstacle")
+    touching = task.buried(starts, boxes, body_m)
+    if task.world.sampling_rectangles:  # The reference project's own area comes within 7 cm of its bookshelf.
+        drawable = shapely.contains_xy(task.sampling_area, starts[:, 0], starts[:, 1])
+        touching &= ~drawable | task.buried(starts, boxes, body_m, fixed=False)
+    forbid(touching, "starts with the robot inside an obstacle")
     forbid(task.buried(goals, boxes, 0.0), "has its goal inside an obstacle")
+    listed = np.arange(movable) < np.array([[len(each.boxes)] for each in scenarios])
+    walled = shapely.contains_xy(task.fixed_outline, boxes[..., 0], boxes[..., 1])
+    forbid((walled & listed).any(axis=1), "puts a box inside an obstacle")
     lengths = task.shortest_paths(starts, goals, boxes)
     forbid(np.isinf(lengths), "has a goal that the robot cannot reach from its start")
     return tuple(replace(each, shortest_path_m=length) for each, length in zip(scenarios, lengths.tolist()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,16 +14,17 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.task.documents import read_bytes
 
 MAX_FILE_BYTES = 64 << 20
-MAX_TAGS = 1_000_000
+MAX_TAGS = 500_000
 MAX_DEPTH = 64
 MAX_NUMBER = 1e6
 
-_ATTRIBUTE = r"""([\w:.-]+)(\s*=\s*)("[^"]*"|'[^']*'|[^\s"'<>/]+(?=[\s/>]))"""
+_ATTRIBUTE = r"""([\w:.-]+)(\s*=\s*)("[^"]*"|'[^']*'|[^\s"'<>/]+(?![^\s/>]))"""
+_SOUND_TAG = r"""</?\w+(?:\s+(?!xmlns)\w+=(?:"[^"<]*"|'[^'<]*'))*\s*/?>"""
 _MARKUP = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)"
     r"|(?P<comment><!--.*?(?:-->|\Z))"
     r"|(?P<aside><[!?][^>]*>?)"
-    rf"|(?P<tag></?[\w:.-]+)(?![\w:.-])(?P<attributes>(?:\s*{_ATTRIBUTE})*)",
+    rf"|(?=<)(?!{_SOUND_TAG})(?P<tag></?[\w:.-]+)(?![\w:.-])(?P<attributes>(?:\s*{_ATTRIBUTE})*)",
     re.DOTALL,
 )
 _STRAY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);)|[\x01-\x08\x0b\x0c\x0e-\x1f]")
@@ -103,22 +103,21 @@ def read_xml(path: Path) -> Node:
     if text.count("<") > MAX_TAGS:
         raise InputError(f"{path} has more than {MAX_TAGS:,} tags.")
     strict = _MARKUP.sub(lambda match: _strict(match, path), _STRAY.sub("", re.sub("\r\n?", "\n", text)))
-    events = etree.iterparse(
-        io.BytesIO(strict.encode()), ("start", "end"), resolve_entities=False, no_network=True, huge_tree=True
-    )
-    opened = []
+    parser = etree.XMLPullParser(("end",), resolve_entities=False, no_network=True, huge_tree=True)
     try:
-        for event, element in events:
-            if event == "start":
-                opened.append(element)
-            elif opened.pop() is element and not opened:
-                return Node(element, path)  # Whatever follows the root is no concern of Gazebo's.
-            if len(opened) > MAX_DEPTH:
-                raise InputError(f"{Node(element, path).place}: nested more than {MAX_DEPTH} deep.")
+        parser.feed(strict.encode())
+        root = parser.close()
     except etree.XMLSyntaxError as error:
-        cause = re.sub(r", line \d+, column \d+$", "", error.msg)
-        raise InputError(f"{path}, line {max(error.lineno, 1)}: broken XML: {cause}.") from error
-    raise InputError(f"{path} holds no XML.")
+        ended = [element for _, element in parser.read_events()]
+        # Whatever follows the root is no concern of Gazebo's.
+        if error.code != etree.ErrorTypes.ERR_DOCUMENT_END or not ended or ended[-1].getparent() is not None:
+            cause = re.sub(r", line \d+, column \d+$", "", error.msg)
+            raise InputError(f"{path}, line {max(error.lineno, 1)}: broken XML: {cause}.") from error
+        root = ended[-1]
+    too_deep = root.xpath("/*" * (MAX_DEPTH + 1))
+    if too_deep:
+        raise InputError(f"{Node(too_deep[0], path).place}: nested more than {MAX_DEPTH} deep.")
+    return Node(root, path)
 
 
 def _strict(match: re.Match[str], path: Path) -> str:

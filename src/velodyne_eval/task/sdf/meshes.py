@@ -74,6 +74,8 @@ def _read_obj(path: Path) -> list[tuple[str, np.ndarray]]:
             groups.append((" ".join(words), [], []))
         elif kind == "f":
             numbers = [int(word.partition("/")[0]) for word in words]
+            if 0 in numbers or min(numbers, default=0) < -len(vertices):
+                raise ValueError(f"the face {line[:60]!r} names a vertex that does not exist")
             groups[-1][1].extend(number - 1 if number > 0 else len(vertices) + number for number in numbers)
             groups[-1][2].append(len(numbers))
     points = np.array(vertices, np.float64).reshape(len(vertices), 3)

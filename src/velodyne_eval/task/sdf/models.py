@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterator
@@ -17,9 +17,8 @@ from velodyne_eval.task.sdf.plugins import require_harmless
 from velodyne_eval.task.sdf.poses import Frames
 from velodyne_eval.task.world import about_model
 
-MAX_PARTS = 20_000  # Models, links and collisions together.
+MAX_PARTS = 20_000  # Models, links, joints, frames and collisions together.
 MAX_NESTING = 16
-_FRAME_TAGS = ("link", "joint", "frame", "model")
 _GROUND_PLANE = """<model name="ground_plane"><static>true</static>
 <link name="link"><collision name="collision"><geometry><plane/></geometry></collision></link></model>"""
 
@@ -48,7 +47,8 @@ class ModelReader:
 
     def __init__(self) -> None:
         self.unmodelled: list[str] = []
-        self._files: dict[Path, Node] = {}
+        self._files: dict[tuple[str, Path], Node] = {}
+        self._sizes: dict[Node, int] = {}
         self._parts = 0
 
     @contextmanager
@@ -61,29 +61,43 @@ class ModelReader:
     def count(self, parts: int, at: Node) -> None:
         self._parts += parts
         if self._parts > MAX_PARTS:
-            raise InputError(f"{at.place}: the world has more than {MAX_PARTS:,} models, links and collisions.")
+            raise InputError(f"{at.place}: the world has more than {MAX_PARTS:,} models and parts of models.")
 
-    def top_level(self, entries: list[Node], frames: Frames) -> list[Model]:
+    def size(self, source: Node, depth: int = 0) -> int:
+        """How many parts a model has. Includes multiply, so this is worked out before any is built."""
+        if depth > MAX_NESTING:
+            raise InputError(
+                f"{source.place}: models are nested more than {MAX_NESTING} deep. Does one include itself?"
+            )
+        if source not in self._sizes:
+            parts = int(source.element.xpath("count(. | link | joint | frame | include | link/collision)"))
+            for entry in source.children("model", "include") if parts <= MAX_PARTS else []:
+                with suppress(Unreadable):
+                    inner = self._open(entry)
+                    parts += self.size(inner, depth + 1) if inner else 0
+            self._sizes[source] = parts
+        return self._sizes[source]
+
+    def top_level(self, world: Node, entries: list[Node]) -> list[Model]:
         """The models of the world's <model> and <include> elements. Gazebo keeps the first of each name."""
+        self.count(len(entries), world)
         opened: dict[str, tuple[Node, Node]] = {}
+        frames = Frames(world.children("frame"))
         for entry in entries:
-            self.count(1, entry)
             with self.noting(_name_if_unread(entry)):
                 source = self._open(entry)
                 if source is not None:
+                    self.count(self.size(source) - 1, entry)
                     opened.setdefault(_declare(entry, source, frames), (entry, source))
         models = []
         for name, (entry, source) in opened.items():
             with self.noting(name):
-                models.append(self.read(name, frames.named(name), entry, source, name))
+                models.append(self.read(name, frames.of_model(name), entry, source, name))
         return models
 
-    def read(self, name: str, pose: np.ndarray, entry: Node, source: Node, top: str, depth: int = 0) -> Model:
+    def read(self, name: str, pose: np.ndarray, entry: Node, source: Node, top: str) -> Model:
         """`entry` is the model `source` itself, or the <include> that brings it in. `top` is the top-level model."""
-        if depth > MAX_NESTING:
-            raise InputError(f"{entry.place}: models are nested more than {MAX_NESTING} deep. Does one include itself?")
-        self.count(len(source.children("link", "model", "include")), entry)
-        model, frames = Model(name, pose), Frames(source.children(*_FRAME_TAGS))
+        model, frames = Model(name, pose), Frames(source.children("link", "joint", "frame", "model"))
         for plugin in source.children("plugin") + (entry.children("plugin") if entry != source else []):
             with self.noting(top):
                 require_harmless(plugin)
@@ -101,10 +115,10 @@ class ModelReader:
             elif child.tag == "joint":
                 model.joints.append((child.text("parent"), child.text("child")))
             elif child.tag == "model":
-                model.nested.append(self.read(child.name, frames.named(child.name), child, child, top, depth + 1))
+                model.nested.append(self.read(child.name, frames.of_model(child.name), child, child, top))
             elif child in included:
                 inner_name, inner = included[child]
-                _merge(self.read(inner_name, frames.named(inner_name), child, inner, top, depth + 1), model)
+                _merge(self.read(inner_name, frames.of_model(inner_name), child, inner, top), model)
         if entry != source and entry.find("static"):
             model.static = entry.flag("static")
         model.links.sort(key=lambda link: link.name != source.get("canonical_link"))
@@ -112,9 +126,7 @@ class ModelReader:
 
     def _link(self, link: Node, frames: Frames) -> Link:
         collisions = link.children("collision")
-        self.count(len(collisions), link)
-        # Gazebo looks poses up by name, so a repeated name takes the pose of the first.
-        first_link = frames.owner(link.name) if frames.owner(link.name).tag == "link" else link
+        first_link = frames.first("link", link.name)
         first = {each.name: each for each in reversed([*first_link.children("collision"), *collisions])}
         pose = frames.resolve(first_link)
         inverse = np.linalg.inv(pose)
@@ -125,10 +137,10 @@ class ModelReader:
         """The <model> that an entry is or includes; None for a light."""
         if entry.tag == "model":
             return entry
+        key = entry.text("uri"), entry.path
         try:
-            path = model_file(entry)
-            if path not in self._files:
-                self._files[path] = read_xml(path)
+            if key not in self._files:
+                self._files[key] = read_xml(model_file(entry))
         except Unreadable:
             built_in = built_in_name(entry.text("uri"))
             if built_in is None:
@@ -136,10 +148,10 @@ class ModelReader:
             return Node(etree.fromstring(_GROUND_PLANE), entry.path) if built_in == "ground_plane" else None
         except InputError as error:
             raise entry.fault(f"{entry.text('uri')} cannot be read: {str(error).rstrip('.')}") from error
-        root = self._files[path]
+        root = self._files[key]
         if root.find("model") or root.find("light"):
             return root.find("model")
-        raise entry.fault(f"{path} holds {'an actor, which moves' if root.find('actor') else 'no SDF <model>'}")
+        raise entry.fault(f"{root.path} holds {'an actor, which moves' if root.find('actor') else 'no SDF <model>'}")
 
 
 def _name_if_unread(entry: Node) -> str:
@@ -149,7 +161,7 @@ def _name_if_unread(entry: Node) -> str:
 def _declare(entry: Node, source: Node, frames: Frames) -> str:
     """The name of a model, for which an include's own name and pose replace the file's."""
     name = (entry.tag == "include" and entry.text("name")) or source.name
-    frames.declare(name, entry if entry.find("pose") else source)
+    frames.declare("model", name, entry if entry.find("pose") else source)
     return name
 
 

@@ -17,13 +17,13 @@ def populate(population: Node, reader: ModelReader) -> list[Model]:
         raise population.fault("the population has no <model>")
     if kind == "grid":
         rows, columns = (max(int(population.number(f"distribution/{tag}", 1)), 0) for tag in ("rows", "cols"))
-        reader.count(rows * columns, population)
-        cells = [(column, row, 0) for row in range(rows) for column in range(columns)]
+        reader.count(rows * columns * reader.size(source), population)
+        cells = [(index % columns, index // columns, 0) for index in range(rows * columns)]
         step = population.numbers("distribution/step", [0.5, 0.5, 0])
         offsets, size = np.reshape(cells, (-1, 3)) * step, step * (columns - 1, rows - 1, 0)
     elif kind in _ROWS and population.find("box"):
         count, size = max(int(population.number("model_count", 1)), 0), population.numbers("box/size", [1, 1, 1])
-        reader.count(count, population)
+        reader.count(count * reader.size(source), population)
         offsets = np.tile(size / 2, (count, 1))
         offsets[:, _ROWS.index(kind)] = np.linspace(0, size[_ROWS.index(kind)], count, endpoint=False)
     else:

@@ -53,31 +53,33 @@ class Frames:
 
     def __init__(self, children: list[Node]) -> None:
         self._written: dict[str, tuple[Node, str]] = {}
-        for child in children:
-            self.declare(child.name, child, child.get("attached_to") or child.text("child"))
+        self._first: dict[tuple[str, str], Node] = {}
+        for child in sorted(children, key=lambda each: each.tag != "link"):  # A joint may share its link's name.
+            self.declare(child.tag, child.name, child, child.get("attached_to") or child.text("child"))
 
-    def declare(self, name: str, owner: Node, default_base: str = "") -> None:
-        """A name's first pose stands, also for later parts of that name, as it does in Gazebo."""
+    def declare(self, kind: str, name: str, owner: Node, default_base: str = "") -> None:
         self._written.setdefault(name, (owner, default_base))
+        self._first.setdefault((kind, name), owner)
 
-    def owner(self, name: str) -> Node:
-        return self._written[name][0]
+    def first(self, kind: str, name: str) -> Node:
+        """Gazebo looks poses up by name, so a repeated name takes the pose of the first."""
+        return self._first[kind, name]
 
-    def named(self, name: str) -> np.ndarray:
-        return self.resolve(self.owner(name))
+    def of_model(self, name: str) -> np.ndarray:
+        return self.resolve(self.first("model", name))
 
-    def resolve(self, owner: Node, default_base: str = "") -> np.ndarray:
-        """The pose within `owner`, in the frame of the whole."""
-        pose, link, base, seen = np.eye(4), owner, default_base, set()
+    def resolve(self, owner: Node, link_name: str = "") -> np.ndarray:
+        """The pose within `owner`, in the frame of the whole. A collision gives the name of its link."""
+        pose, link, base, seen = np.eye(4), owner, link_name, set()
         while link not in seen:
             seen.add(link)
             pose = pose_of(link) @ pose
             written = link.find("pose")
             base = (written and (written.get("relative_to") or written.get("frame"))) or base
-            if base in ("", "__model__") or (base == "world" and not default_base):
+            if base in ("", "__model__") or (base == "world" and not link_name):
                 return pose
             if len(seen) > MAX_FRAME_CHAIN or ("::" in base and base not in self._written):
                 raise link.fault(f"the frame {base} is within another model, or ends a chain of {MAX_FRAME_CHAIN}")
             link, base = self._written.get(base, (link, base))
         # Gazebo passes over a frame that it does not know, or that leads in a circle.
-        return self.named(default_base) @ pose_of(owner) if default_base in self._written else pose_of(owner)
+        return self.resolve(self.first("link", link_name)) @ pose_of(owner) if link_name else pose_of(owner)

@@ -14,7 +14,7 @@ from velodyne_eval.task.sdf.meshes import MeshFiles
 from velodyne_eval.task.sdf.models import Link, Model, ModelReader, scoped
 from velodyne_eval.task.sdf.plugins import require_harmless
 from velodyne_eval.task.sdf.population import populate
-from velodyne_eval.task.sdf.poses import Frames, pose_of, yaw_of
+from velodyne_eval.task.sdf.poses import pose_of, yaw_of
 from velodyne_eval.task.sdf.resting import Body, floor_height_m, settle
 from velodyne_eval.task.sdf.state import apply_state
 from velodyne_eval.task.world import World, about_model
@@ -74,7 +74,7 @@ def _models(world: Node, reader: ModelReader) -> list[Model]:
     inserted, deleted = (state and state.find(tag) for tag in ("insertions", "deletions"))
     entries = world.children("model", "include") + (inserted.children("model") if inserted else [])
     gone = {name.text() for name in deleted.children("name")} if deleted else set()
-    models = [each for each in reader.top_level(entries, Frames(world.children("frame"))) if each.name not in gone]
+    models = [each for each in reader.top_level(world, entries) if each.name not in gone]
     saved = {each.name: each for each in state.children("model")} if state else {}
     for model in models:
         if model.name in saved:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
+from velodyne_eval.task.floor_plan import upward_areas_m2
 from velodyne_eval.task.sdf.geometry import Solid
 
 _CONTACT_M = 0.02  # Whatever is this near to a body's lowest point bears it.
@@ -45,9 +46,10 @@ def floor_height_m(bodies: list[Body], ground_m: float | None) -> float:
     z = triangles[..., 2]
     lowest_m = -_HIGHEST_FLOOR_M if ground_m is None else ground_m
     low = (z[:, 0] >= lowest_m) & (z[:, 0] <= max(lowest_m, 0) + _HIGHEST_FLOOR_M)
+    low &= z[:, 0] < z.max(initial=0) - _HIGHEST_FLOOR_M  # With nothing taller about, it is only a low obstacle.
     level = triangles[low & (np.ptp(z, axis=1) < 1e-3)]
     faces, heights_m = shapely.polygons(level[..., :2]), level[:, 0, 2].round(3)
-    areas_m2 = shapely.area(faces)
+    areas_m2 = upward_areas_m2(level)
     for height_m in np.unique(heights_m)[::-1]:
         chosen = (heights_m == height_m) & (areas_m2 > 1e-6)
         if areas_m2[chosen].sum() >= _LEAST_FLOOR_M2:
