@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 WIDTH = 16
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
+_WORDS = ir.VectorType(ir.IntType(16), 2 * WIDTH)
 _INDICES = ir.VectorType(ir.IntType(32), WIDTH)
 
 
@@ -99,22 +100,65 @@ def sqrt(_: Any, values: Any) -> Any:
 
 
 @intrinsic
+def magnitude(_: Any, values: Any) -> Any:
+    return _lanewise(LANES, lambda builder, value: _call(builder, "llvm.fabs.v16f32", _FLOATS, value), values)
+
+
+@intrinsic
 def count_from(_: Any, first: Any) -> Any:
     """first, first + 1, ... first + 15."""
     return _lanewise(LANES, lambda builder, value: builder.fadd(value, _FLOATS(list(map(float, range(WIDTH))))), first)
 
 
-@intrinsic
-def least(_: Any, values: Any) -> Any:
-    """The smallest lane, as a number."""
-
+def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for distance in (8, 4, 2, 1):
             swapped = builder.shuffle_vector(value, value, _INDICES([lane ^ distance for lane in range(WIDTH)]))
-            value = _lesser(builder, value, swapped)
+            value = combine(builder, value, swapped)
         return builder.extract_element(value, ir.IntType(32)(0))
 
-    return _lanewise(types.float32, emit, values)
+    return intrinsic(lambda _, values: _lanewise(types.float32, emit, values))
+
+
+least, total = _reduction(_lesser), _reduction(ir.IRBuilder.fadd)
+
+# The next three read the same 512 bits as 32 signed 16-bit words, two to a lane.
+
+
+@intrinsic
+def raise_low_bytes(_: Any, words: Any) -> Any:
+    """Each word shifted left by 8 bits."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        return builder.bitcast(builder.shl(builder.bitcast(value, _WORDS), _WORDS([8] * 2 * WIDTH)), _FLOATS)
+
+    return _lanewise(LANES, emit, words)
+
+
+@intrinsic
+def add_word_products(_: Any, sums: Any, words: Any, factors: Any) -> Any:
+    """sums + floor(words * factors / 65536), word by word."""
+
+    def emit(builder: Any, *values: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), 2 * WIDTH)
+        sums, words, factors = (builder.bitcast(value, _WORDS) for value in values)
+        high = builder.lshr(builder.mul(builder.sext(words, wide), builder.sext(factors, wide)), wide([16] * 2 * WIDTH))
+        return builder.bitcast(builder.add(sums, builder.trunc(high, _WORDS)), _FLOATS)
+
+    return _lanewise(LANES, emit, sums, words, factors)
+
+
+@intrinsic
+def split_words(_: Any, words: Any) -> Any:
+    """Each lane's low word and its high word, as numbers."""
+    pair = types.UniTuple(LANES, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        high, half = builder.bitcast(values[0], _INDICES), _INDICES([16] * WIDTH)
+        halves = [builder.sitofp(builder.ashr(each, half), _FLOATS) for each in (builder.shl(high, half), high)]
+        return context.make_tuple(builder, pair, halves)
+
+    return pair(words), generate
 
 
 def _at(array: Any, result: Any, emit: Callable[..., Any], *kinds: Any) -> Any:

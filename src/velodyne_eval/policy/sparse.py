@@ -1,99 +1,224 @@
 """The actor's forward pass, compiled. It skips the zeros that ReLU leaves, which are most of a trained actor.
 
-Each output is summed over its inputs in rising order, whatever else is in the batch. So an action depends on its
-state alone, which a matrix library does not promise.
+The middle layer is nearly all of the work, and fetching its weights is nearly all of that. So it is done twice. A
+screen, with one byte per weight and only the active inputs, gives an upper bound for each unit. Only the few units
+whose bound is positive are then summed in full precision; the others are exactly zero.
+
+Every sum runs in a fixed order, whatever else is in the batch. So an action depends on its state alone, which a
+matrix library does not promise.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, kernel, lanes
+from velodyne_eval.kernels import inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
 
-_TILE = 5 * WIDTH  # Outputs summed at once: as many as fit the vector registers of a common processor.
-_BLOCK = 128  # States that take turns at one tile of weights while it is in the cache.
+_TILE = 5 * WIDTH  # First-layer units summed at once: as many as fit the vector registers of a common processor.
+_SCREEN_TILE = 8 * WIDTH  # Likewise for the screen, whose sums are 16-bit words.
+_BLOCK = 48  # States that take turns at the same weights while those are in the cache.
 
 
 class SparseNetwork:
     def __init__(self, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         """`layers` holds the three (weight, bias) pairs, in torch's layout."""
-        self._hidden = _tiled(*layers[0]), _tiled(*layers[1])
-        self._output = np.ascontiguousarray(layers[2][0].T, np.float32), np.array(layers[2][1], np.float32)
+        (weight_1, bias_1), (weight_2, bias_2), (weight_3, bias_3) = layers
+        spare_1, spare_2 = -len(bias_1) % _TILE, -len(bias_2) % _SCREEN_TILE
+        first = np.pad(np.column_stack([weight_1, bias_1]), ((0, spare_1), (0, 0)))
+        second = np.pad(weight_2, ((0, spare_2), (0, spare_1)))
+        self._arrays = tuple(
+            map(
+                _aligned,
+                (
+                    first.reshape(-1, _TILE, first.shape[1]).transpose(0, 2, 1),  # (tile, input or bias, unit)
+                    *_screen(second),
+                    second,
+                    np.pad(bias_2, (0, spare_2), constant_values=-1),
+                    np.pad(weight_3, ((0, 0), (0, spare_2))),
+                    bias_3,
+                ),
+            )
+        )
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return np.asarray(_forward(np.ascontiguousarray(states, np.float32), *self._hidden, *self._output))
+        return np.asarray(_forward(np.ascontiguousarray(states, np.float32), *self._arrays))
 
 
-def _tiled(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """(tile, input, output within the tile), with the bias as a last input, starting on a cache line."""
-    padded = np.pad(np.column_stack([weight, bias]), ((0, -len(bias) % _TILE), (0, 0)))
-    tiles = padded.reshape(-1, _TILE, padded.shape[1]).transpose(0, 2, 1)
-    memory = np.empty(tiles.size + WIDTH, np.float32)
-    aligned = memory[-memory.ctypes.data % 64 // 4 :][: tiles.size].reshape(tiles.shape)
-    aligned[:] = tiles
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A float32 copy that starts on a cache line."""
+    memory = np.empty(array.size + WIDTH, np.float32)
+    aligned = memory[-memory.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
+    aligned[:] = array
     return aligned
+
+
+def _screen(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights as bytes, by (tile, input, lane), and each unit's scale.
+
+    A 16-bit word serves two units: one reads it whole, and the other its low byte shifted up. Either way it is
+    rounded up, so that word x scale is never below the true weight.
+    """
+    scale = np.maximum(np.abs(weight).max(axis=1) / (126 * 256), np.float32(1e-30)).astype(np.float32)
+    exact = (weight / scale[:, None].astype(np.float64)).reshape(-1, 2, 2, 2, WIDTH, weight.shape[1])
+    low = np.ceil(exact[:, :, 1] / 256).astype(np.int64) % 256
+    words = np.ceil((exact[:, :, 0] - low) / 256) * 256 + low  # (tile, vector, word of the lane, lane, input)
+    packed = np.ascontiguousarray(words.transpose(0, 4, 1, 3, 2), np.int16)
+    return packed.view(np.float32).reshape(len(packed), weight.shape[1], 2 * WIDTH), scale
 
 
 @kernel
 def _forward(
-    states: np.ndarray, first: np.ndarray, second: np.ndarray, weight: np.ndarray, bias: np.ndarray
+    states: np.ndarray,
+    first: np.ndarray,
+    screen: np.ndarray,
+    scale: np.ndarray,
+    second: np.ndarray,
+    bias_2: np.ndarray,
+    third: np.ndarray,
+    bias_3: np.ndarray,
 ) -> np.ndarray:
     actions = np.empty((len(states), 2), np.float32)
-    block = min(_BLOCK, len(states))
-    inputs = _sparse_rows(block, states.shape[1])
-    hidden_1, hidden_2 = _sparse_rows(block, len(first) * _TILE), _sparse_rows(block, len(second) * _TILE)
+    width = second.shape[1]
+    memory = np.empty(_BLOCK * width + WIDTH, np.float32)
+    hidden = memory[(64 - np.int64(memory.ctypes.data) % 64) % 64 // 4 :]
+    units = np.empty(max(width, len(second)), np.float32)
+    places, factors = np.empty(width, np.int64), np.empty(width, np.uint32)
+    factor_bits = factors.view(np.float32)
+    queues, lengths = np.empty((len(second), _BLOCK), np.uint8), np.zeros(len(second), np.uint8)
+    sums = np.empty((_BLOCK, 2))
     for start in range(0, len(states), _BLOCK):
         rows = min(_BLOCK, len(states) - start)
+        _first_layer(states, start, rows, first, hidden)
         for row in range(rows):
-            for unit in range(states.shape[1]):
-                inputs[0][row, unit], inputs[1][row, unit] = states[start + row, unit], unit * _TILE
-            inputs[2][row] = states.shape[1]
-        _layer(first, rows, inputs, hidden_1)
-        _layer(second, rows, hidden_1, hidden_2)
-        values, places, counts = hidden_2
+            count, per_word = _active_inputs(hidden, row * width, width, units, places, factors)
+            sums[row, 0] = sums[row, 1] = per_word * 0.0  # NaN if the first layer has overflowed.
+            for i in range(_candidates(screen, scale, bias_2, places, factor_bits, count, per_word, units)):
+                unit = int(units[i])
+                queues[unit, lengths[unit]] = row
+                lengths[unit] += 1
+        _last_layers(hidden, second, bias_2, third, queues, lengths, sums)
         for row in range(rows):
             for output in range(2):
-                total = np.float64(bias[output])
-                for i in range(counts[row]):
-                    unit = int(places[row, i]) // _TILE
-                    if unit < len(weight):
-                        total += np.float64(values[row, i]) * weight[unit, output]
-                actions[start + row, output] = math.tanh(total)
+                actions[start + row, output] = math.tanh(sums[row, output] + bias_3[output])
     return actions
 
 
-@inline
-def _sparse_rows(rows: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The non-zero values, where each one's weights start within a tile, and how many each row has."""
-    return np.empty((rows, width), np.float32), np.empty((rows, width), np.float32), np.empty(rows, np.int64)
-
-
-@kernel
-def _layer(tiles: np.ndarray, rows: int, inputs: tuple[np.ndarray, ...], outputs: tuple[np.ndarray, ...]) -> None:
-    values, places, counts = inputs
-    kept, kept_places, kept_counts = outputs
-    kept_counts[:rows] = 0
+@inner_kernel
+def _first_layer(states: np.ndarray, start: int, rows: int, tiles: np.ndarray, hidden: np.ndarray) -> None:
+    inputs = states.shape[1]
     for tile in range(len(tiles)):
-        base = tile * tiles.shape[1] * _TILE
+        base = tile * (inputs + 1) * _TILE
         for row in range(rows):
-            at = base + (tiles.shape[1] - 1) * _TILE
-            a, b, c = lanes.load(tiles, at), lanes.load(tiles, at + WIDTH), lanes.load(tiles, at + 2 * WIDTH)
-            d, e = lanes.load(tiles, at + 3 * WIDTH), lanes.load(tiles, at + 4 * WIDTH)
-            for i in range(counts[row]):
-                value, at = values[row, i], base + int(places[row, i])
-                a = lanes.multiply_add(value, lanes.load(tiles, at), a)
-                b = lanes.multiply_add(value, lanes.load(tiles, at + WIDTH), b)
-                c = lanes.multiply_add(value, lanes.load(tiles, at + 2 * WIDTH), c)
-                d = lanes.multiply_add(value, lanes.load(tiles, at + 3 * WIDTH), d)
-                e = lanes.multiply_add(value, lanes.load(tiles, at + 4 * WIDTH), e)
-            at, unit = row * kept.shape[1] + kept_counts[row], tile * _TILE
-            for sums in (a, b, c, d, e):
-                active = lanes.exceeds(sums, 0.0)
-                lanes.store_chosen(kept, at, sums, active)
-                at += lanes.store_chosen(kept_places, at, lanes.count_from(unit) * _TILE, active)
-                unit += WIDTH
-            kept_counts[row] = at - row * kept.shape[1]
+            a, b, c, d, e = _load_tile(tiles, base + inputs * _TILE)
+            for i in range(inputs):
+                value, weights = states[start + row, i], _load_tile(tiles, base + i * _TILE)
+                a, b = lanes.multiply_add(value, weights[0], a), lanes.multiply_add(value, weights[1], b)
+                c, d = lanes.multiply_add(value, weights[2], c), lanes.multiply_add(value, weights[3], d)
+                e = lanes.multiply_add(value, weights[4], e)
+            at = (row * len(tiles) + tile) * _TILE
+            lanes.store(hidden, at, lanes.greater(0.0, a))  # With zero first, a NaN survives.
+            lanes.store(hidden, at + WIDTH, lanes.greater(0.0, b))
+            lanes.store(hidden, at + 2 * WIDTH, lanes.greater(0.0, c))
+            lanes.store(hidden, at + 3 * WIDTH, lanes.greater(0.0, d))
+            lanes.store(hidden, at + 4 * WIDTH, lanes.greater(0.0, e))
+
+
+@inner_kernel
+def _active_inputs(
+    hidden: np.ndarray, at: int, width: int, units: np.ndarray, places: np.ndarray, factors: np.ndarray
+) -> tuple[int, float]:
+    """List the active inputs as words, scaled so that no sum can overflow. Return their count and a word's worth."""
+    count, unit = 0, lanes.count_from(0)
+    total = most = unit * 0.0
+    for i in range(0, width, WIDTH):
+        values = lanes.load(hidden, at + i)
+        count += lanes.store_chosen(units, count, unit, lanes.exceeds(values, 0.0))
+        total, most, unit = total + values, lanes.greater(most, values), unit + WIDTH
+    per_word = max(lanes.total(total) / 58_000, -lanes.least(0.0 - most) / 32_000, 1e-300)
+    if not math.isfinite(lanes.total(total)):
+        return 0, math.nan
+    words_per_unit = 1 / per_word
+    for i in range(count):
+        index = np.uint64(np.int32(units[i]))
+        places[i] = index * np.uint64(2 * WIDTH)
+        factors[i] = np.int32(hidden[np.uint64(at) + index] * words_per_unit + 0.5) * 0x10001  # Once in each word.
+    return count, per_word
+
+
+@inner_kernel
+def _candidates(
+    screen: np.ndarray,
+    scale: np.ndarray,
+    bias: np.ndarray,
+    places: np.ndarray,
+    factors: np.ndarray,
+    count: int,
+    per_word: float,
+    units: np.ndarray,
+) -> int:
+    """List the units that the screen cannot show to be zero, and return their count."""
+    found = 0
+    # Each product is rounded down by less than 1, and its rounded factor moves it by at most a quarter.
+    bound = np.float32(1.25 * count + 2), np.float32(65536 * per_word)
+    for tile in range(len(screen)):
+        base, unit = tile * screen.shape[1] * 2 * WIDTH, tile * _SCREEN_TILE
+        a = b = c = d = lanes.count_from(0) * 0.0
+        for i in range(count):
+            left, right = lanes.load(screen, base + places[i]), lanes.load(screen, base + places[i] + WIDTH)
+            a, c = lanes.add_word_products(a, left, factors[i]), lanes.add_word_products(c, right, factors[i])
+            b = lanes.add_word_products(b, lanes.raise_low_bytes(left), factors[i])
+            d = lanes.add_word_products(d, lanes.raise_low_bytes(right), factors[i])
+        found = _keep_possible(a, unit, bound, scale, bias, units, found)
+        found = _keep_possible(b, unit + 2 * WIDTH, bound, scale, bias, units, found)
+        found = _keep_possible(c, unit + 4 * WIDTH, bound, scale, bias, units, found)
+        found = _keep_possible(d, unit + 6 * WIDTH, bound, scale, bias, units, found)
+    return found
+
+
+@inline
+def _keep_possible(
+    sums: Any, unit: int, bound: tuple[float, float], scale: np.ndarray, bias: np.ndarray, units: np.ndarray, found: int
+) -> int:
+    low, high = lanes.split_words(sums)
+    low = (low + bound[0]) * bound[1] * lanes.load(scale, unit) + lanes.load(bias, unit)
+    high = (high + bound[0]) * bound[1] * lanes.load(scale, unit + WIDTH) + lanes.load(bias, unit + WIDTH)
+    found += lanes.store_chosen(units, found, lanes.count_from(unit), lanes.exceeds(low, 0.0))
+    return int(found + lanes.store_chosen(units, found, lanes.count_from(unit + WIDTH), lanes.exceeds(high, 0.0)))
+
+
+@inner_kernel
+def _last_layers(
+    hidden: np.ndarray,
+    second: np.ndarray,
+    bias: np.ndarray,
+    third: np.ndarray,
+    queues: np.ndarray,
+    lengths: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Work out each unit for the states that queue for it, add it to their outputs, and empty the queues."""
+    width = second.shape[1]
+    for unit in range(len(second)):
+        for turn in range(lengths[unit]):
+            row = queues[unit, turn]
+            a = b = c = d = e = lanes.count_from(0) * 0.0
+            for i in range(0, width, _TILE):
+                values, weights = _load_tile(hidden, row * width + i), _load_tile(second, unit * width + i)
+                a, b = lanes.multiply_add(values[0], weights[0], a), lanes.multiply_add(values[1], weights[1], b)
+                c, d = lanes.multiply_add(values[2], weights[2], c), lanes.multiply_add(values[3], weights[3], d)
+                e = lanes.multiply_add(values[4], weights[4], e)
+            value = np.float64(lanes.total(a + b + c + d + e) + bias[unit])
+            value = 0.0 if value <= 0 else value
+            sums[row, 0] += value * third[0, unit]
+            sums[row, 1] += value * third[1, unit]
+        lengths[unit] = 0
+
+
+@inline
+def _load_tile(array: np.ndarray, at: int) -> tuple[Any, ...]:
+    a, b, c = lanes.load(array, at), lanes.load(array, at + WIDTH), lanes.load(array, at + 2 * WIDTH)
+    return a, b, c, lanes.load(array, at + 3 * WIDTH), lanes.load(array, at + 4 * WIDTH)

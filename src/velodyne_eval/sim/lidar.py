@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Tuple
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from velodyne_eval.sim import rays
 from velodyne_eval.task.contract import bin_of
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
-from velodyne_eval.task.world import Box, Cylinder, heights
+from velodyne_eval.task.world import Box, Cylinder, Mesh, Shape, heights
+
+Span = Tuple[float, float, float, float, float, float, int]  # A row of `rays.Scene.spans`.
 
 CLOUD_RANGE_M = 130.0
 _VELODYNE_ELEVATIONS_RAD = np.radians(np.arange(-15, 16, 2))
@@ -29,53 +32,88 @@ class Lidar:
         half_fan_rad = math.floor(profile.field_of_view_rad * 50) / 100  # The reference's is 1.57, not pi / 2.
         self.azimuths_rad = np.linspace(-half_fan_rad, half_fan_rad, profile.lidar_beams)
         self.elevations_rad = np.zeros(1) if self._planar else _VELODYNE_ELEVATIONS_RAD
-        padded = np.pad(self.azimuths_rad, (0, -profile.lidar_beams % WIDTH), mode="edge")
-        self._fan = np.array([np.cos(padded), np.sin(padded)], np.float32)
-        self._geometry = (profile.lidar_forward_m, half_fan_rad, (profile.lidar_beams - 1) / (2 * half_fan_rad))
-        self._solids, self._triangles = _pack(task)
+        self._padded = profile.lidar_beams + -profile.lidar_beams % WIDTH
         with np.errstate(divide="ignore"):
-            self._ground_m = profile.lidar_height_m / np.maximum(-np.sin(self.elevations_rad), 0)
-        self._ground_m = np.abs(self._ground_m)
+            self._ground_m = profile.lidar_height_m / np.abs(np.minimum(np.sin(self.elevations_rad), 0))
 
         floor_m = -math.inf if self._planar else profile.min_height_m
-        self._scan_rings = self._rings(max(CLOUD_RANGE_M, profile.max_range_m), -math.inf, len(padded))
-        self._bin_rings = self._rings(profile.max_range_m + 5 * profile.lidar_noise_m, floor_m, 0)
+        self._scan_scene = self._scene(task, max(CLOUD_RANGE_M, profile.max_range_m), -math.inf, nearest_only=False)
+        self._bin_scene = self._scene(task, profile.max_range_m + 5 * profile.lidar_noise_m, floor_m, nearest_only=True)
         self._empty_m = float(self._ground_m.min()) if floor_m < -profile.lidar_height_m else math.inf
         self._bin_starts = np.searchsorted(bin_of(profile, self.azimuths_rad), np.arange(profile.bins + 1))
         self._noise = self._noise_table(floor_m)
 
     def scan(self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int) -> np.ndarray:
         """The range of every ray, by ring and azimuth; infinite for a miss."""
-        ranges = np.repeat(self._ground_m[:, None], self._fan.shape[1], axis=1).astype(np.float32)
-        scene = self._solids, self._triangles, self._scan_rings, self._fan, self._geometry
-        rays.cast(pose, box_poses, *scene, False, ranges.reshape(-1), np.empty((len(ranges), 3)))
+        ranges = np.repeat(self._ground_m[:, None], self._padded, axis=1).astype(np.float32)
+        rays.cast_scan(pose, box_poses, self._scan_scene, ranges.reshape(-1))
         seen = ranges[:, : len(self.azimuths_rad)]
         noise = np.random.default_rng(noise_key).standard_normal(seen.shape, np.float32)
         return np.asarray(seen + noise * np.float32(self._profile.lidar_noise_m))
 
     def bins(self, episodes: np.ndarray, poses: np.ndarray, box_poses: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """What `scan` would reduce to, for many poses. Pose i sees `box_poses[episodes[i]]`, with noise key i."""
-        scene = self._solids, self._triangles, self._bin_rings, self._fan, self._geometry
         reduction = self._bin_starts, self._noise, self._empty_m, self._profile.max_range_m
-        return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, scene, *reduction))
+        return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, *reduction))
 
-    def _rings(self, range_m: float, floor_m: float, row_length: int) -> np.ndarray:
-        rows = []
+    def _scene(self, task: Task, range_m: float, floor_m: float, nearest_only: bool) -> rays.Scene:
+        """With `nearest_only` all rings share one row of ranges, and most need not be cast at all."""
+        height_m = self._profile.lidar_height_m
+        owned = [(owner, shape) for owner, shapes in enumerate(task.box_shapes) for shape in shapes]
+        frames, shapes, spans, meshes, triangles = [], [], [], [np.empty((0, 3, 3))], 0
+        for owner, shape in [*owned, *((-1, shape) for shape in task.fixed_shapes)]:
+            kind, frame = _frame(shape)
+            first_triangle, first_span = triangles, len(spans)
+            if isinstance(shape, Mesh):
+                meshes.append(shape.triangles - (*frame[:2], height_m))
+                triangles += len(shape.triangles)
+            low_m, high_m = heights(shape)
+            needed, spare = self._spans(low_m - height_m, high_m - height_m, range_m, floor_m, nearest_only)
+            spans += needed + spare
+            last_far_span = len(spans) - (0 if kind == rays.MESH else len(spare))
+            frames.append(frame)
+            shapes.append((kind, owner, first_triangle, triangles, first_span, last_far_span, len(spans)))
+        azimuths = np.pad(self.azimuths_rad, (0, self._padded - len(self.azimuths_rad)), mode="edge")
+        return rays.Scene(
+            np.pad(np.reshape(frames, (-1, 6)), ((0, -len(frames) % WIDTH), (0, 0))).T.astype(np.float32, order="C"),
+            np.array(shapes, np.int64).reshape(-1, 7),
+            np.array(spans, np.float32).reshape(-1, 7),
+            np.concatenate(meshes),
+            np.array([np.cos(azimuths), np.sin(azimuths)], np.float32),
+            float(self._profile.lidar_forward_m),
+            float(self._profile.lidar_blind_m),
+            float(azimuths[-1]),
+            float(1 / (azimuths[1] - azimuths[0])),
+        )
+
+    def _spans(
+        self, low_m: float, high_m: float, range_m: float, floor_m: float, nearest_only: bool
+    ) -> tuple[list[Span], list[Span]]:
+        """The rings that pass between two heights, flattest first. The second list holds those that can be the
+        nearest only within the blind range, because a flatter ring covers every distance that they do."""
+        needed: list[Span] = []
+        spare: list[Span] = []
         for row in np.argsort(np.abs(self.elevations_rad).round(6), kind="stable"):
             elevation = self.elevations_rad[row]
             slope, cos = math.tan(elevation) or 1e-12, math.cos(elevation)
+            enters, leaves = sorted((low_m / slope, high_m / slope))
             # The height filter cuts a falling ring off, and holds a rising one back if it is above the lidar.
-            reach_m = min(range_m * cos, floor_m / slope if slope < 0 else math.inf)
-            blind_m = max(self._profile.lidar_blind_m * cos, floor_m / slope if slope > 0 else 0.0)
-            rows.append((slope, 1 / slope, 1 / cos, blind_m, reach_m, row * row_length, reach_m == range_m * cos))
-        return np.array(rows)
+            reach = min(range_m * cos, floor_m / slope if slope < 0 else math.inf)
+            blind = max(self._profile.lidar_blind_m * cos, floor_m / slope if slope > 0 else 0.0)
+            if max(enters, blind) <= min(leaves, reach):
+                covered = floor_m < 0 and any(
+                    other[0] <= max(enters, 0) and min(leaves, reach) <= min(other[1], other[3]) for other in needed
+                )
+                span = enters, leaves, blind, reach, 1 / cos, slope, 0 if nearest_only else row * self._padded
+                (spare if covered and nearest_only else needed).append(span)
+        return needed, spare
 
     def _noise_table(self, floor_m: float) -> np.ndarray:
         """For each band of distance, samples of how far an azimuth's nearest noisy ring is from its true least range.
 
         A near wall is met by many rings at almost one range, so their minimum reads shorter than a far wall's.
         """
-        samples = rays.NOISE_SAMPLES + self._fan.shape[1] + WIDTH
+        samples = rays.NOISE_SAMPLES + self._padded + WIDTH
         noise = np.random.RandomState(0).normal(0, self._profile.lidar_noise_m, (len(self.elevations_rad), samples))
         table = np.empty((rays.NOISE_BANDS, samples), np.float32)
         secants = 1 / np.cos(self.elevations_rad)
@@ -86,22 +124,11 @@ class Lidar:
         return table
 
 
-def _pack(task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """The shapes as `rays` wants them, with heights measured from the lidar."""
-    solids, meshes, first = [], [np.empty((0, 3, 3))], 0
-    for owner, shapes in enumerate((task.fixed_shapes, *task.box_shapes), start=-1):
-        for shape in shapes:
-            low, high = (z - task.profile.lidar_height_m for z in heights(shape))
-            if isinstance(shape, Box):
-                turn, halves = (math.cos(shape.yaw), math.sin(shape.yaw)), (shape.size[0] / 2, shape.size[1] / 2)
-                solids.append((rays.BOX, owner, *shape.centre[:2], *turn, *halves, low, high, 0, 0))
-            elif isinstance(shape, Cylinder):
-                halves = shape.radius, shape.radius
-                solids.append((rays.CYLINDER, owner, *shape.centre[:2], 1, 0, *halves, low, high, 0, 0))
-            else:
-                x, y, _ = (shape.triangles.min(axis=(0, 1)) + shape.triangles.max(axis=(0, 1))) / 2
-                meshes.append(shape.triangles - (x, y, task.profile.lidar_height_m))
-                radius, last = np.hypot(meshes[-1][..., 0], meshes[-1][..., 1]).max(), first + len(meshes[-1])
-                solids.append((rays.MESH, owner, x, y, 1, 0, radius, radius, low, high, first, last))
-                first = last
-    return np.array(solids, np.float64).reshape(-1, 12), np.concatenate(meshes)
+def _frame(shape: Shape) -> tuple[int, tuple[float, ...]]:
+    """The shape's kind, and the rectangle around it."""
+    if isinstance(shape, Box):
+        return rays.BOX, (*shape.centre[:2], math.cos(shape.yaw), math.sin(shape.yaw), *np.divide(shape.size[:2], 2))
+    if isinstance(shape, Cylinder):
+        return rays.CYLINDER, (*shape.centre[:2], 1, 0, shape.radius, shape.radius)
+    low, high = shape.triangles.min(axis=(0, 1))[:2], shape.triangles.max(axis=(0, 1))[:2]
+    return rays.MESH, (*(low + high) / 2, 1, 0, *(high - low) / 2 + 1e-4)
