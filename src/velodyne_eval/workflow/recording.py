@@ -112,7 +112,7 @@ def _header(plan: Plan, live: bool, launch: bool) -> dict[str, Any]:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
     return {
-        "simulator": None if settings.simulator == "auto" else settings.simulator,
+        "simulator": None if live else "builtin",  # A live one is named only once it has identified itself.
         "through": "ros" if live else "in_process",
         "policy": settings.policy or ("checkpoint" if settings.model_dir or settings.load_path else "demo"),
         "checkpoint": None,

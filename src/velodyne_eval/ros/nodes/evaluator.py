@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
+import signal
 import threading
 import time
 from contextlib import closing, suppress
@@ -23,6 +25,7 @@ from velodyne_eval.workflow.plan import Plan
 from velodyne_eval.workflow.progress import Progress
 
 _HEARTBEAT_WALL_S = 0.5
+_FAREWELL_WALL_S = 12.0
 
 
 def main(stop: Stop) -> int:
@@ -42,6 +45,7 @@ class Evaluator:
         self._episodes = rospy.Publisher(launch.EPISODE_TOPIC, msg.EpisodeResult, queue_size=100, tcp_nodelay=True)
         self._readiness = launch.Latest(launch.READINESS_TOPIC, msg.Readiness)
         self._caller = graph.Caller()
+        self._recorder_process = 0
         self._recorded = rospy.ServiceProxy(launch.RECORDED_SERVICE, srv.Recorded, persistent=True)
         serve_abort(stop)
         threading.Thread(target=self._beat, daemon=True).start()
@@ -52,9 +56,16 @@ class Evaluator:
             self._report(state=(Status.INVALID if self._status.invalid else Status.COMPLETE).value)
         except EvalError as error:
             self._report(state=Status.of(error.exit_code).value, reason=str(error), exit_code=error.exit_code)
-        # Messages still queued at shutdown are lost, so stay until the recorder has closed the run and gone.
-        ends_at = time.monotonic() + 10
-        while time.monotonic() < ends_at and graph.node_is_up("/recorder"):
+        self._see_recorder_off()
+
+    def _see_recorder_off(self) -> None:
+        """Messages still queued at shutdown are lost, so stay until the recorder has taken the last and let go."""
+        ends_at = time.monotonic() + _FAREWELL_WALL_S
+        while graph.provider(launch.RECORDED_SERVICE):
+            if time.monotonic() > ends_at:
+                if self._recorder_process:  # It is frozen, and the launch ends only when it does.
+                    os.kill(self._recorder_process, signal.SIGKILL)
+                return
             time.sleep(graph.POLL_WALL_S)
 
     def _await_verdict(self) -> msg.Readiness:
@@ -95,6 +106,7 @@ class Evaluator:
             answer = self._caller.call("The recorder", lambda: self._recorded(count), timeout_wall_s, self._stop)
         except SimulatorFault as error:
             raise Interrupted(str(error)) from error
+        self._recorder_process = answer.process_id
         if answer.failure:
             raise Interrupted(answer.failure)
         counts = {name: getattr(answer, name) for name in launch.COUNTED}

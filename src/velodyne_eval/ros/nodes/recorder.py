@@ -82,7 +82,7 @@ class Recorder:
         self._readiness = launch.Latest(launch.READINESS_TOPIC, msg.Readiness)
         self._status = launch.Latest(launch.STATUS_TOPIC, msg.RunStatus)
         self._episodes = rospy.Subscriber(launch.EPISODE_TOPIC, msg.EpisodeResult, self._arrivals.put, tcp_nodelay=True)
-        rospy.Service(launch.RECORDED_SERVICE, srv.Recorded, self._answer)
+        service = rospy.Service(launch.RECORDED_SERVICE, srv.Recorded, self._answer)
         graph.ask_master("setParam", start.LAUNCH_FAILURE_PARAMETER, "")
         graph.ask_master("setParam", start.OWNER_PARAMETER, start.run_token())
         try:
@@ -93,6 +93,7 @@ class Recorder:
         finally:
             self._take_verdict()
             self._store_arrivals(0.2)
+            service.shutdown()
         if self._failure or self._status.message.reason:
             raise self._failure or launch.error_of(self._status.message)
 
@@ -144,7 +145,9 @@ class Recorder:
             while not can_answer() and not rospy.is_shutdown():
                 self._progress.wait(graph.POLL_WALL_S)
             counts = {name: tally.counts[name] for name in launch.COUNTED}
-        return {"failure": str(self._failure or ""), "keeps_scans": self._recording.keeps_scans, **counts}
+        answer = srv.RecordedResponse(failure=str(self._failure or ""), **counts)
+        answer.keeps_scans, answer.process_id = self._recording.keeps_scans, os.getpid()
+        return answer
 
     def _watch_peers(self) -> None:
         """Every other node has bounds of its own. These hold when a node is killed or frozen, and so cannot report."""

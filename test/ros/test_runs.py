@@ -1,0 +1,166 @@
+"""Whole runs that go well, or that the user ends."""
+
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+import rospy
+from conftest import LAUNCHER, until
+from std_srvs.srv import Trigger
+from support import read_run, save_constant_actor
+from visualization_msgs.msg import MarkerArray
+
+from velodyne_eval import msg
+from velodyne_eval.results.run_folder import Run
+from velodyne_eval.rollout.loop import FIRST_BIN, LINEAR, X
+from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.task.sampling import sample_scenarios
+from velodyne_eval.task.task import Task
+
+
+@pytest.fixture
+def listen():
+    subscribers = []
+
+    def to(topic, kind):
+        heard = []
+        subscribers.append(rospy.Subscriber(topic, kind, heard.append))
+        return heard
+
+    yield to
+    for subscriber in subscribers:
+        subscriber.unregister()
+
+
+def test_plain_roslaunch_completes_and_publishes(rig, listen):
+    results, statuses = listen("/eval/episode", msg.EpisodeResult), listen("/eval/status", msg.RunStatus)
+    verdicts, markers = listen("/eval/readiness", msg.Readiness), listen("/eval/markers", MarkerArray)
+    run = rig.evaluate(command=["roslaunch", "velodyne_eval", "evaluate.launch"], episodes=10, sed=3)
+    header, episodes = run.expect("complete", 0)
+
+    assert (header["simulator"], header["policy"], len(episodes)) == ("builtin", "demo", 10)
+    assert header["summary"]["goal"] >= 7
+    for words in ("DEMO actor", "built-in simulator (not Gazebo)", "95% interval", "remaining", "sed is not an"):
+        assert words in run.text
+    assert (run.folder / "report.html").exists()
+    assert [(each.episode, each.outcome, each.steps, each.simulator) for each in results] == [
+        (each["episode"], each["outcome"], each["steps"], "builtin") for each in episodes
+    ]
+    assert (statuses[-1].state, statuses[-1].goal) == ("complete", header["summary"]["goal"])
+    assert verdicts[-1].ready
+    assert verdicts[-1].checks[0].name == "artifact"
+    assert all(check.passed and check.remedy for check in verdicts[-1].checks)
+    assert {marker.ns for marker in markers[-1].markers} == {"goal", "path", "linear", "angular"}
+
+
+def test_a_killed_run_resumes_to_the_same_episodes(rig):
+    settings = {"policy": "reactive", "episodes": 8, "max_steps": 60, "seed": "010", "no_report": "true"}
+    whole = rig.evaluate("whole", **settings)
+    assert whole.expect("complete", 0)[0]["seed"] == 10
+
+    killed = rig.evaluate("killed", **settings)
+    killed.wait_for_episodes(2)
+    killed.kill()
+    assert read_run(killed.folder)[0]["status"] == "incomplete"
+    with (killed.folder / "episodes.jsonl").open("a") as lines:
+        lines.write('{"episode":')
+    rig.evaluate("killed", resume="true").expect("complete", 0)
+    for name in ("episodes.jsonl", "trajectories.f32"):
+        assert (killed.folder / name).read_bytes() == (whole.folder / name).read_bytes()
+
+
+def test_without_noise_the_nodes_see_the_fast_paths_bins(rig):
+    (rig.folder / "quiet.yaml").write_text("lidar_noise_m: 0\n")
+    rig.simulator().kill()  # Leaves dead names on the master, which must not pass for a simulator.
+    run = rig.evaluate(policy="reactive", episodes=5, max_steps=80, profile="quiet.yaml", no_report="true")
+    _, episodes = run.expect("complete", 0)
+    task = Task.load(profile=rig.folder / "quiet.yaml")
+    traces = np.split(Run(run.folder).traces, np.cumsum([each["steps"] + 1 for each in episodes]))
+    for scenario, trace in zip(sample_scenarios(task, 0, range(5)), traces):
+        expected = BuiltinBackend(task, 0).bins_along(scenario, trace[:, X:LINEAR])
+        assert np.abs(expected - trace[:, FIRST_BIN:]).max() < 1e-3
+
+
+def test_another_robot_with_a_laser_scan_by_profile_alone(rig):
+    (rig.folder / "my robot.yaml").write_text(
+        "robot_model: burger\nscan_topic: /base_scan\nscan_type: LaserScan\nodom_topic: /wheels/odom\n"
+        "cmd_vel_topic: /wheels/cmd\nreset_service: /sim/reset\nsteering_sign: 1\n"
+    )
+    rig.run("roslaunch", "velodyne_eval", "simulator.launch", "profile:=my robot.yaml", "real_time_factor:=0")
+    topics = until(lambda: "/base_scan" in (found := dict(rospy.get_published_topics())) and found, "the scan")
+    assert topics["/base_scan"] == "sensor_msgs/LaserScan"
+    run = rig.drive(episodes=3, profile="my robot.yaml")
+    header, _ = run.expect("complete", 0)
+    assert header["summary"]["goal"] == 3
+    assert header["contract"]["overrides"]["scan_type"] == "LaserScan"
+    assert "NOT the reference profile" in run.text
+
+
+def test_a_missed_threshold_exits_1(rig):
+    save_constant_actor(rig.folder / "models" / "idle_actor.pth", -1, 0)
+    run = rig.evaluate(
+        model_dir="models", model_name="idle", episodes=2, max_steps=5, min_success=0.5, no_report="true"
+    )
+    header, episodes = run.expect("complete", 1)
+    assert [(each["outcome"], each["steps"]) for each in episodes] == [("time_limit", 5)] * 2
+    assert header["checkpoint"]["path"] == str(rig.folder / "models" / "idle_actor.pth")
+
+
+def test_the_deadline(rig):
+    simulator = rig.simulator(factor=2)
+    rig.drive(deadline=5).expect_cut_short("deadline of 5 s", kept=1)
+    simulator.assert_at_rest()
+
+
+def test_rosservice_call_abort_brakes_the_robot(rig):
+    simulator = rig.simulator(factor=1)
+    run = rig.drive()
+    run.wait_for_episodes(1)
+    subprocess.run(["rosservice", "call", "/eval/abort"], check=True, timeout=30)
+    _, episodes = run.expect_cut_short("/eval/abort", kept=1)
+    assert episodes[-1]["outcome"] == "interrupted"
+    simulator.assert_at_rest()
+
+
+def test_abort_while_the_clock_is_frozen(rig):
+    simulator = rig.simulator()
+    run = rig.drive(stall_timeout=600)
+    run.wait_for_episodes()
+    simulator.begin_fault("frozen_clock")
+    until(lambda: simulator.state()["faults"], "the clock to freeze")
+    time.sleep(0.3)
+    assert rospy.ServiceProxy("/eval/abort", Trigger)().success
+    run.expect_cut_short("/eval/abort")
+    assert simulator.state()["command"] == [0, 0]
+
+
+def test_the_command_line_starts_a_launch_file_and_stops_it(rig):
+    assets = rig.folder / "assets"
+    assets.mkdir()
+    (assets / "mine.launch").write_text(
+        '<launch><node pkg="velodyne_eval" type="faulty_simulator.py" name="mine" args="0 anonymous"/></launch>'
+    )
+    words = "--scenario-launch", "mine.launch", "--assets-dir", "assets", "--episodes", 2, "--no-report"
+    header, episodes = rig.cli(*words).expect("complete", 0)
+    assert (header["simulator"], len(episodes)) == ("gazebo", 2)
+
+    run = rig.drive("by_nodes", scenario_launch="assets/mine.launch")
+    run.wait_for_episodes()
+    run.send(signal.SIGINT)
+    assert run.expect_cut_short("")[0]["simulator"] == "gazebo"
+
+
+@pytest.mark.parametrize("word", ["episode:=3", "episodes=3", "episodes:=0", "max_steps:=501", "model_dir:="])
+def test_bad_arguments_exit_2_and_write_nothing(rig, word):
+    assert rig.run(*LAUNCHER, word).wait() == 2
+    assert not (rig.folder / "runs").exists()
+
+
+def test_an_output_folder_in_use_is_left_alone(rig):
+    (rig.folder / "run").mkdir()
+    (rig.folder / "run" / "run.json").write_text("mine")
+    assert rig.evaluate().wait() == 2
+    rig.evaluate(command=["roslaunch", "velodyne_eval", "evaluate.launch"]).wait()
+    assert [(path.name, path.read_text()) for path in (rig.folder / "run").iterdir()] == [("run.json", "mine")]

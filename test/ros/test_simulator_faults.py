@@ -1,0 +1,69 @@
+"""A simulator that fails in the middle of a run is never charged to the policy."""
+
+import signal
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("silent_lidar", "No scan came"),
+        ("silent_odometry", "No odometry came"),
+        ("hang:/gazebo/pause_physics", "pause_physics did not answer"),
+        ("no_robot", "cannot place the model r1"),
+        ("rewind", "clock ran backwards"),
+        ("nan_odometry", "Odometry has a NaN"),
+        ("malformed_cloud", "cloud is malformed"),
+        ("nan_cloud", "is NaN"),
+    ],
+)
+def test_a_fault_interrupts_the_run_and_the_robot_is_stopped(rig, fault, reason):
+    simulator = rig.simulator()
+    run = rig.drive()
+    run.wait_for_episodes()
+    simulator.begin_fault(fault)
+    _, episodes = run.expect_cut_short(reason)
+    assert episodes[-1]["outcome"] == "interrupted"
+    simulator.assert_at_rest()
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "killed"])
+def test_the_embedded_simulator_is_lost(rig, number):
+    run = rig.drive()
+    run.wait_for_episodes()
+    run.node("simulator").send_signal(number)
+    assert run.expect_cut_short("")[1][-1]["outcome"] == "interrupted"
+
+
+def test_the_simulator_comes_back_without_its_robot(rig):
+    simulator = rig.simulator(factor=2)
+    run = rig.drive(stall_timeout=10)
+    run.wait_for_episodes()
+    simulator.kill()
+    rig.simulator("no_robot", "silent_lidar", "silent_odometry", factor=2)
+    run.expect_cut_short("")
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("flip", "flipped"), ("bad_reset", "from the start")])
+def test_a_spoiled_episode_is_retried_twice_and_then_invalid(rig, fault, cause):
+    simulator = rig.simulator()
+    run = rig.drive(episodes=40)
+    run.wait_for_episodes()
+    simulator.begin_fault(f"{fault}*6")
+    header, episodes = run.expect("invalid", 5)
+    spoiled = [episode for episode in episodes if episode["outcome"] != "goal"]
+    assert {(each["outcome"], each["retries"], cause in each["note"]) for each in spoiled} == {("invalid", 2, True)}
+    assert len(episodes) == 40
+    assert episodes[-1]["outcome"] == "goal"
+    assert header["summary"]["success_rate"] == 1
+
+
+def test_one_flip_costs_only_a_retry(rig):
+    simulator = rig.simulator()
+    run = rig.drive(episodes=30)
+    run.wait_for_episodes()
+    simulator.begin_fault("flip*1")
+    header, episodes = run.expect("complete", 0)
+    assert header["summary"]["goal"] == 30
+    assert sum(episode.get("retries", 0) for episode in episodes) == 1
