@@ -1,0 +1,65 @@
+"""`velodyne-eval doctor`."""
+
+from __future__ import annotations
+
+import argparse
+
+from velodyne_eval.cli.common import add_json_flag, add_setting_flags, print_json
+from velodyne_eval.errors import ExitCode, SimulatorFault
+from velodyne_eval.results.table import printable
+from velodyne_eval.task.profile import Profile, load_profile
+from velodyne_eval.workflow import installation
+from velodyne_eval.workflow.checks import Check
+
+_TITLES = {
+    "builtin": "The built-in simulator",
+    "ros": "ROS, for roslaunch and for Gazebo",
+    "gazebo": "Starting Gazebo here",
+    "running": "Attaching to a running Gazebo",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--simulator",
+        choices=("builtin", "gazebo"),
+        default="builtin",
+        help="Exit with 4 unless a run on this one can start (default: builtin)",
+    )
+    add_setting_flags(parser, ["profile"])
+    add_json_flag(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    groups = {
+        "builtin": list(installation.builtin_checks()),
+        "ros": list(installation.ros_checks()),
+        "gazebo": list(installation.gazebo_checks()),
+        "running": _running(load_profile(arguments.profile)),
+    }
+    ready = {name: all(check.passed for check in checks) for name, checks in groups.items()}
+    gazebo_ready = ready["ros"] and (ready["gazebo"] or ready["running"])
+    ok = ready["builtin"] and (arguments.simulator == "builtin" or gazebo_ready)
+    code = ExitCode.OK if ok else ExitCode.BLOCKED
+    if arguments.json:
+        checks = [{"group": name, **check.record()} for name, group in groups.items() for check in group]
+        print_json({"ok": ok, "exit_code": int(code), "ready": ready, "checks": checks})
+        return code
+    for name, group in groups.items():
+        print(f"{_TITLES[name]}: {'ready' if ready[name] else 'NOT READY'}")
+        for check in group:
+            print(f"  {'ok' if check.passed else 'MISSING':<8}{check.name:<30}{printable(check.observed)}")
+        for remedy in dict.fromkeys(check.remedy for check in group if not check.passed):
+            print(f"  To mend: {remedy}")
+    return code
+
+
+def _running(profile: Profile) -> list[Check]:
+    try:
+        from velodyne_eval.ros.diagnosis import running_checks
+
+        return list(running_checks(profile))
+    except ImportError:
+        return [Check("master", False, "cannot be asked without ROS", "a master", "Mend ROS first.")]
+    except SimulatorFault as error:
+        return [Check("master", False, str(error), "answers", "Restart what does not answer.")]
