@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    values = _numbers(arguments.values + (arguments.named or []))
+    values = _numbers(arguments.values + (arguments.named or []), arguments.work is _points)
     result = arguments.work(load_profile(arguments.profile), values, arguments)
     if arguments.json:
         print_json({"ok": True, **result})
@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _numbers(words: list[str]) -> np.ndarray:
+def _numbers(words: list[str], are_points: bool) -> np.ndarray:
     text = " ".join(words)
     if text == "-":
         text = sys.stdin.buffer.read(MAX_INPUT_BYTES).decode("utf-8-sig", "replace")
@@ -60,8 +60,8 @@ def _numbers(words: list[str]) -> np.ndarray:
     elif not words:
         raise InputError(f"Give {_VALUES}.")
     rows = re.findall(r"\[([^][]*)\]", text) or text.strip().splitlines()
-    if len({len(row.replace(",", " ").split()) for row in rows if row.strip()}) > 1:
-        raise InputError("The rows differ in length; expected x, y and z for every point.")
+    if are_points and len(rows) > 1 and any(len(row.replace(",", " ").split()) not in (0, 3) for row in rows):
+        raise InputError("A row does not have 3 numbers; expected x, y and z for every point.")
     try:
         return np.array([float(word) for word in re.sub(r"[][(),]", " ", text).split()])
     except ValueError as error:
