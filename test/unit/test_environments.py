@@ -104,6 +104,16 @@ def test_the_profile_sets_the_spaces_and_the_rules(tmp_path):
     assert (len(state), reward, state[-2]) == (12, 7, pytest.approx(0.6))
 
 
+def test_a_world_that_is_partly_modelled_must_be_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mesh = "<geometry><mesh><uri>model://absent/shape.dae</uri></mesh></geometry>"
+    model = f"<model name='statue'><link name='link'><collision name='c'>{mesh}</collision></link></model>"
+    (tmp_path / "odd.world").write_text(f"<sdf version='1.6'><world name='odd'>{model}</world></sdf>")
+    with pytest.raises(InputError, match="statue"):
+        gymnasium.make(ENV_ID, world="odd.world")
+    assert gymnasium.make(ENV_ID, world="odd.world", accept_unmodelled=True).reset(seed=0)[0][:20].min() == 10
+
+
 def test_unseeded_environments_differ_and_a_constructor_seed_holds():
     assert not np.array_equal(NavigationEnv().reset()[0], NavigationEnv().reset()[0])
     assert np.array_equal(NavigationEnv(seed=3).reset()[0], NavigationEnv().reset(seed=3)[0])
@@ -145,11 +155,15 @@ def test_step_needs_a_reset_first():
 
 
 def test_make_vec_gives_the_native_vector():
-    options = {"vectorization_mode": "custom"} if gymnasium.__version__.startswith("0.") else {}
+    options = {"profile": Profile(bins=8)}
+    if gymnasium.__version__.startswith("0."):
+        with pytest.raises(InputError, match="did not pass on profile"):
+            gymnasium.make_vec(ENV_ID, vectorization_mode="custom", **options)
+        options = {"vectorization_mode": "custom", "vector_kwargs": options}
     envs = gymnasium.make_vec(ENV_ID, num_envs=3, **options)
     assert isinstance(envs.unwrapped, NavigationVectorEnv)
     assert envs.reset(seed=0)[0] in envs.observation_space
-    assert envs.step(envs.action_space.sample())[0].shape == (3, 24)
+    assert envs.step(envs.action_space.sample())[0].shape == (3, 12)
     envs.close()
 
 

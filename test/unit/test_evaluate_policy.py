@@ -215,6 +215,11 @@ def test_the_native_vector_plays_the_single_environments_episodes(planner, expec
     assert episodes(planner, NavigationVectorEnv(3, autoreset_mode=mode, seed=4, max_steps=60), 6) == expected
 
 
+def test_a_vector_that_gymnasium_builds_gives_the_same_episodes(planner):
+    envs = gymnasium.make_vec("VelodyneNav-v0", 2, "sync", max_steps=60, seed=4)
+    assert episodes(planner, envs, 4) == sorted(2 * episodes(planner, NavigationEnv(seed=4, max_steps=60), 2))
+
+
 def test_our_environment_needs_no_monitor_for_true_returns(planner, expected):
     assert episodes(planner, Tenfold(TimeLimit(NavigationEnv(seed=4), 60)), 6) == expected
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, Dict, NamedTuple, Sequence
 
 import gymnasium
 import numpy as np
@@ -19,7 +19,7 @@ class Step(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    infos: list[dict[str, Any]]  # For an episode that ended, that of its last step.
+    infos: Sequence[dict[str, Any]]  # For an episode that ended, that of its last step.
     fresh: np.ndarray  # The observation is an episode's first.
     idle: np.ndarray  # The environment only reset, so this step belongs to no episode.
 
@@ -83,13 +83,11 @@ class _GymnasiumVector(Adapter):
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         rewards, ended, idle = np.array(rewards, np.float64), terminated | truncated, self._nowhere
-        infos = info if isinstance(info, list) else _split(info, self.count)
+        infos = _Infos(info, self.count)
         if self._mode == autoreset.NEXT_STEP:
             idle, self._ended = self._ended, ended
             return Step(observations, rewards, terminated, truncated, infos, idle, idle)
-        if self._mode == autoreset.SAME_STEP:
-            infos = [{**each, **(each.get("final_info") or {})} for each in infos]
-        elif ended.any():
+        if self._mode == autoreset.DISABLED and ended.any():
             observations = self.env.reset(options={"reset_mask": ended.copy()})[0]
         return Step(observations, rewards, terminated, truncated, infos, ended, idle)
 
@@ -116,23 +114,36 @@ class _SB3Vector(Adapter):
 def adapt(env: Any) -> Adapter:
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise InputError(f"env is a {type(env).__name__}, expected an environment, as from gymnasium.make.")
-    if isinstance(getattr(env, "unwrapped", None), gymnasium.vector.VectorEnv):
+    if hasattr(getattr(env, "unwrapped", None), "single_action_space"):  # Gymnasium 0.29 has two vector classes.
         return _GymnasiumVector(env)
     if isinstance(env, gymnasium.Env) or not hasattr(env, "num_envs"):
         return _Single(env, 1)
     return _SB3Vector(env, env.num_envs)
 
 
-def _split(info: dict[str, Any], count: int) -> list[dict[str, Any]]:
-    """From Gymnasium's dict of arrays and masks to a dict for each environment."""
-    infos: list[dict[str, Any]] = [{} for _ in range(count)]
+class _Infos(Sequence[Dict[str, Any]]):
+    """Gymnasium's dict of arrays and masks, as a dict for each environment, made only when it is read."""
+
+    def __init__(self, info: Any, count: int) -> None:
+        self._info, self._count = info, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        slot = range(self._count)[index]
+        part = self._info[slot] if isinstance(self._info, list) else _part(self._info, slot)
+        return {**part, **(part.get("final_info") or {})}
+
+
+def _part(info: dict[str, Any], slot: int) -> dict[str, Any]:
+    part = {}
     for key, values in info.items():
-        if str(key).startswith("_") and key[1:] in info:
+        is_mask = str(key).startswith("_") and key[1:] in info
+        if is_mask or (f"_{key}" in info and not info[f"_{key}"][slot]):
             continue
         if isinstance(values, dict):
-            values = _split(values, count)
-        elif not isinstance(values, (np.ndarray, list, tuple)):
-            values = [values] * count
-        for slot in np.flatnonzero(info.get(f"_{key}", np.ones(count))).tolist():
-            infos[slot][key] = values[slot]
-    return infos
+            part[key] = _part(values, slot)
+        else:
+            part[key] = values[slot] if isinstance(values, (np.ndarray, list, tuple)) else values
+    return part

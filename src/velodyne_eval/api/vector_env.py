@@ -17,12 +17,21 @@ from velodyne_eval.errors import InputError
 class NavigationVectorEnv(VectorEnv):
     """After `reset(seed=s)`, environment i plays episodes i, i + num_envs, ... of `velodyne-eval run --seed s`.
 
-    `task` is as for `NavigationEnv`.
+    `task` is as for `NavigationEnv`. `max_episode_steps` is Gymnasium's name for `max_steps`.
     """
 
+    # Gymnasium 0.29 sets these in a constructor that later versions lack.
+    is_vector_env, closed, viewer = True, False, None
+
     def __init__(
-        self, num_envs: int = 1, render_mode: str | None = None, autoreset_mode: Any = None, **task: Any
+        self,
+        num_envs: int = 1,
+        render_mode: str | None = None,
+        autoreset_mode: Any = None,
+        max_episode_steps: int | None = None,
+        **task: Any,
     ) -> None:
+        task.setdefault("max_steps", max_episode_steps)
         self._slots = Slots(num_envs, **task)
         self._viewer = Viewer(self._slots, render_mode)
         self._mode = autoreset.mode_name(autoreset_mode)
@@ -36,8 +45,12 @@ class NavigationVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-    # Gymnasium 0.29 sets these in a constructor that later versions lack.
-    is_vector_env, closed, viewer = True, False, None
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Gymnasium 0.29's `make_vec` drops keyword arguments, which would quietly give the wrong world."""
+        dropped = autoreset.BEFORE_1_0 and name == "spec" and value and sorted(value.kwargs)
+        if dropped:
+            raise InputError(f"Gymnasium 0.29 did not pass on {', '.join(dropped)}. Use vector_kwargs={{...}}.")
+        super().__setattr__(name, value)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
