@@ -40,7 +40,8 @@ def time_torch(path: Path, batch: int, seconds: float) -> TorchTiming:
     observations = envs.reset()[0]
     for _ in range(20):
         observations = envs.step(actor.act(observations))[0]
-    network, states, times = TorchActor(actor.weights).network, torch.from_numpy(observations), []
+    network, states = TorchActor(actor.weights).network, torch.from_numpy(observations)
+    times: list[float] = []
     with torch.inference_mode():
         active = tuple(float((network[:depth](states) > 0).float().mean()) for depth in (2, 4))
         while sum(times) < seconds:
@@ -59,7 +60,8 @@ class IrSimTiming(NamedTuple):
 def time_irsim(path: Path, seconds: float) -> IrSimTiming:
     """The actor drives our scenarios in IR-SIM, but only the time inside IR-SIM's `step` is counted."""
     task, actor = Task.load(), load_actor(path)
-    rival, ours, gaps_m = IrSimBackend(task), BuiltinBackend(task, 0), []
+    rival, ours = IrSimBackend(task), BuiltinBackend(task, 0)
+    gaps_m: list[np.ndarray] = []
     loop = Loop(task.profile, rival, actor, task.profile.max_steps, Stop(), keep_scans=True)
     while sum(rival.step_times) < seconds:
         (episode,) = loop.play(len(gaps_m), sample_scenarios(task, 0, [len(gaps_m)]))
