@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Sequence
 
 
 def _seconds(*words: object) -> float:
-    began = time.monotonic()
+    """Processor time, which other work on the machine disturbs less than it does the clock."""
+    before = os.times()
     subprocess.run([sys.executable, "-m", "velodyne_eval", *map(str, words)], check=True, stdout=subprocess.DEVNULL)
-    return time.monotonic() - began
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         page_s = _seconds("report", run, "--format=html")
         all_s = _seconds("report", run)
         page_mb = (run / "report.html").stat().st_size / 1e6
-    print("| Episodes | Run (s) | Page (s) | Page and every export (s) | Page (MB) |\n|---|---|---|---|---|")
+    print("| Episodes | Run (CPU s) | Page (CPU s) | With every export (CPU s) | Page (MB) |\n|---|---|---|---|---|")
     print(f"| {arguments.episodes:,} | {run_s:.0f} | {page_s:.0f} | {all_s:.0f} | {page_mb:.2f} |")
     return 0
 
