@@ -26,7 +26,7 @@ def comparison_report(folders: Sequence[Path], across_simulators: bool = False) 
     pairs = compare(runs, across_simulators)
     described = {name: _describe(run) for name, run in runs.items()}
     records = [{**pair.record(), **_agreement(runs[pair.first], runs[pair.second])} for pair in pairs]
-    verdict = []
+    verdict = [f"{len(runs)} runs, compared in {len(pairs)} pairs:"] * (len(pairs) > 1)
     for pair, record in zip(pairs, records):
         ours, theirs = (described[name] for name in (pair.first, pair.second))
         if ours["simulator"] == theirs["simulator"]:
