@@ -1,9 +1,14 @@
 """Serves both catkin and pip; the name and version come from package.xml."""
 
 import os
+import sys
 
 from catkin_pkg.python_setup import generate_distutils_setup
 from setuptools import find_packages, setup
+
+# catkin passes an option that only Debian's own setuptools knows. This means the same to any.
+if "--install-layout=deb" in sys.argv:
+    sys.argv[sys.argv.index("--install-layout=deb")] = "--install-lib=$base/lib/python3/dist-packages"
 
 setup(
     **generate_distutils_setup(
@@ -17,10 +22,10 @@ setup(
             "gymnasium>=0.29",
             "jinja2>=3.0",
             "lxml>=4.5",
-            "matplotlib>=3.5",
+            "matplotlib>=3.6",
             "numba>=0.58",
             "numpy>=1.22",
-            "pycollada>=0.7",
+            "pillow>=8",
             "pydantic>=2.5",
             "pyyaml>=5.3",
             "rich>=13",
@@ -31,6 +36,7 @@ setup(
             "trimesh>=4.0",
         ],
         extras_require={
+            "benchmark": ['ir-sim; python_version >= "3.10"'],
             "dask": ["dask[distributed]"],
             "train": ["stable-baselines3>=2.0"],
             "test": ["hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],

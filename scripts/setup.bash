@@ -56,7 +56,7 @@ install_python_packages() {
   # Only the dependencies stay: the package itself comes from the workspace, beside its generated messages.
   local torch
   torch=$("$venv/bin/python" -c 'import torch; print("torch==" + torch.__version__.split("+")[0])' 2>/dev/null || true)
-  quietly "${pip[@]}" --editable "$root[dask,train,test]" $torch
+  quietly "${pip[@]}" --editable "$root[benchmark,dask,train,test]" $torch
   quietly "$venv/bin/python" -m pip uninstall --yes velodyne_eval
   rm -rf "$root"/src/*.egg-info
   echo "$stamp" >"$venv/stamp"

@@ -71,7 +71,7 @@ def test_the_cloud_is_a_velodynes(live):
     x, y, z = read_points(cloud).T
     assert set(np.rint(np.degrees(np.arctan2(z, np.hypot(x, y))))) == set(range(-15, 16, 2))
     assert np.abs(np.arctan2(y, x)).max() == pytest.approx(1.57, abs=1e-3)
-    assert np.percentile(z, 10) == pytest.approx(-TASK.profile.lidar_height_m, abs=0.01)
+    assert np.median(z[z / np.hypot(x, y) < -0.26]) == pytest.approx(-TASK.profile.lidar_height_m, abs=0.01)
 
 
 def test_scans_show_the_world(live):

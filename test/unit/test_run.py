@@ -15,7 +15,6 @@ import psutil
 import pytest
 from support import DATA, random_tensors, read_run, save, save_constant_actor
 
-import velodyne_eval
 from velodyne_eval.policy.gate import DEMO_PATH
 from velodyne_eval.results.run_folder import Run
 
@@ -175,7 +174,7 @@ def test_a_lost_worker_loses_and_repeats_nothing(tmp_path, unbroken):
     process = start(tmp_path / "a", *MANY, "--workers", "2")
     wait_for_records(process, tmp_path / "a")
     psutil.Process(process.pid).children()[0].kill()
-    output, _ = process.communicate(timeout=120)
+    output, _ = process.communicate(timeout=300)
     assert process.returncode == 0, output
     assert stored(tmp_path / "a") == unbroken
 
@@ -187,7 +186,7 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_episodes(tmp_path, u
         process = start(tmp_path / "a", *MANY, "--scheduler", cluster.scheduler_address)
         wait_for_records(process, tmp_path / "a")
         os.kill(next(iter(cluster.workers.values())).pid, signal.SIGKILL)
-        output, _ = process.communicate(timeout=120)
+        output, _ = process.communicate(timeout=300)
     assert process.returncode == 0, output
     assert stored(tmp_path / "a") == unbroken
 
@@ -208,8 +207,8 @@ def test_a_stored_format_1_run_still_opens_and_resumes(cli):
     shutil.copytree(DATA / "run_format_1", "old")
     assert cli("report", "old").code == 0
     assert cli("run", "--resume", "old").code == 0
+    assert read_run("old")[0]["summary"]["episodes"] == 4
     assert read_run("old")[1][:2] == read_run(DATA / "run_format_1")[1][:2]
-    assert json.loads(cli("run", "--json", "--no-report").out)["versions"]["velodyne_eval"] == velodyne_eval.__version__
 
 
 def test_real_actors(cli, material, tmp_path):

@@ -13,7 +13,6 @@ from support import DATA, ROOT
 
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.sim.lidar import Lidar
-from velodyne_eval.task import contract
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.sampling import sample_scenarios
@@ -42,13 +41,6 @@ def drive(task, linear, angular, steps, start=(0, 0, 0)):
     return np.array([backend.step(ONE, np.array([[linear, angular]], float)).pose[0] for _ in range(steps)])
 
 
-def cloud_bins(task, lidar, pose, boxes, key=0):
-    ranges = lidar.scan(pose, boxes, key).astype(float)
-    with np.errstate(invalid="ignore"):
-        kept = np.isfinite(ranges) & (ranges * np.sin(lidar.elevations_rad)[:, None] > task.profile.min_height_m)
-    return contract.reduce_rays(task.profile, np.broadcast_to(lidar.azimuths_rad, ranges.shape)[kept], ranges[kept])
-
-
 @pytest.fixture(scope="module")
 def recorded():
     return [json.loads(line) for line in gzip.decompress((DATA / "traces.jsonl.gz").read_bytes()).splitlines()]
@@ -65,6 +57,7 @@ def test_offset_heights_and_blind_range():
     assert ahead(task_of(wall(0.3, depth=0.05), wall(3))) == pytest.approx(2.875, abs=1e-3)  # Within the blind range.
     assert ahead(task_of(wall(0.3))) == pytest.approx(0.375, abs=1e-3)  # The ray starts inside, and reports its exit.
     assert ahead(task_of(Cylinder("post", (3, 0, 0.5), 0.5, 1))) == pytest.approx(2.375, abs=1e-3)
+    assert ahead(task_of(wall(1, high=0.35), wall(2), min_height_m=0.1)) == pytest.approx(1.875 / 0.9962, abs=1e-3)
     assert ahead(task_of(min_height_m=-1)) == pytest.approx(0.2877 / math.sin(math.radians(15)), abs=1e-3)
 
 
@@ -94,14 +87,14 @@ def test_a_scan_matches_plain_ray_marching():
 
 
 @pytest.mark.parametrize(
-    "profile", [{}, {"bins": 7, "field_of_view_rad": 6.283}, {"min_height_m": 0.1}, {"bins": 720, "max_range_m": 4}]
+    "profile", [{}, {"bins": 7, "field_of_view_rad": 6.283}, {"min_height_m": 0}, {"bins": 720, "max_range_m": 4}]
 )
 def test_bins_are_what_the_whole_cloud_reduces_to(task, profile):
     quiet = Task(Profile(lidar_noise_m=0, **profile), task.world)
     lidar, rng = Lidar(quiet), np.random.default_rng(0)
     poses = rng.uniform(-5.2, 5.2, (150, 3))
     boxes = rng.uniform(-4, 4, (150, 4, 3))
-    expected = [cloud_bins(quiet, lidar, *pair) for pair in zip(poses, boxes)]
+    expected = [lidar.reduce(lidar.scan(*pair, 0)) for pair in zip(poses, boxes)]
     found = lidar.bins(np.arange(150), poses, boxes, np.zeros(150, np.uint64))
     assert found == pytest.approx(np.array(expected), abs=1e-3)
 
@@ -110,7 +103,7 @@ def test_bins_are_what_the_whole_cloud_reduces_to(task, profile):
 def test_noisy_bins_have_the_clouds_bias_and_spread(distance_m):
     task = task_of(wall(distance_m, high=3), lidar_noise_m=0.008)
     lidar, count = Lidar(task), 300
-    clouds = np.array([cloud_bins(task, lidar, np.zeros(3), NO_BOXES[0], key)[10] for key in range(count)])
+    clouds = np.array([lidar.reduce(lidar.scan(np.zeros(3), NO_BOXES[0], key))[10] for key in range(count)])
     fast = BuiltinBackend(task, 0).bins_along(Scenario((0, 0, 0), (1, 1)), np.zeros((count, 3)))[:, 10]
     assert clouds.mean() < distance_m - 0.125 - 0.004
     assert (fast.mean(), fast.std()) == pytest.approx((clouds.mean(), clouds.std()), abs=1e-3)

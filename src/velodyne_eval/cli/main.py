@@ -11,6 +11,7 @@ from typing import Sequence
 from velodyne_eval import __version__
 from velodyne_eval.cli.common import print_json
 from velodyne_eval.errors import EvalError, ExitCode
+from velodyne_eval.workflow.process import tune_process
 
 # Each is a module of this package with `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -28,6 +29,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        tune_process()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser("velodyne-eval", description="Evaluate TD3 lidar-navigation policies.")
     parser.add_argument("--version", action="version", version=f"velodyne-eval {__version__}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import pickle
 import re
@@ -90,10 +91,11 @@ def deserialise(data: bytes) -> tuple[Any, str | None]:
     """What an inspected container holds, on the CPU, and the device that it was saved from."""
     import torch
 
-    devices = set()
+    devices, storages = set(), []
 
     def keep_on_cpu(storage: Any, device: str) -> Any:
         devices.add(device)
+        storages.append(storage)
         return storage
 
     try:
@@ -105,6 +107,10 @@ def deserialise(data: bytes) -> tuple[Any, str | None]:
             warnings.simplefilter("ignore")
             content = torch.load(io.BytesIO(data), map_location=keep_on_cpu, **_guard())
     except Exception as error:  # A damaged pickle can raise anything.
+        if not data.startswith(b"PK") and torch.__version__.startswith("1."):
+            # Old torch releases a storage that it fails to read. Releasing it again would corrupt the heap.
+            for storage in storages:
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(storage))
         named = re.search(r"GLOBAL (\S+)", str(error))
         if named:
             raise CheckpointRejected(

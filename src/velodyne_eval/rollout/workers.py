@@ -9,12 +9,13 @@ import signal
 import threading
 import time
 from collections import deque
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import closing
+from multiprocessing import connection
 from typing import Any, Generator, Iterator, Protocol
 
 from velodyne_eval import __version__
-from velodyne_eval.errors import Blocked, InputError, Interrupted
+from velodyne_eval.errors import Blocked, EvalError, InputError, Interrupted
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
@@ -95,12 +96,7 @@ def _in_order(pool: _Pool, waiting: deque[range], stop: Stop) -> Iterator[list[R
             yield records
 
 
-_worker_job: Job
-
-
-def _start_worker(job: Job, parent: int) -> None:
-    global _worker_job
-    _worker_job = job
+def _work(job: Job, pipe: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -110,39 +106,68 @@ def _start_worker(job: Job, parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=die_with_parent, daemon=True).start()
-
-
-def _play_in_worker(share: range) -> list[tuple[Any, ...]]:
-    return [tuple(record) for record in _worker_job.play(share)]  # Plain tuples pickle several times faster.
+    while True:
+        share = pipe.recv()
+        try:
+            pipe.send([tuple(record) for record in job.play(share)])  # Plain tuples pickle several times faster.
+        except EvalError as error:
+            pipe.send(error)
 
 
 class _Processes:
+    """Each worker has a pipe of its own. The standard pools share one, and hang if a worker dies while writing."""
+
     def __init__(self, job: Job, workers: int) -> None:
         job.play(range(1))  # Load the kernels once, before the workers are forked, not once in each.
-        self._job, self._workers = job, workers
-        self._executor = self._start()
-
-    def _start(self) -> ProcessPoolExecutor:
-        context = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
-        return ProcessPoolExecutor(self._workers, context, _start_worker, (self._job, os.getpid()))
-
-    def size(self) -> int:
-        return self._workers
-
-    def submit(self, share: range) -> Any:
-        return self._executor.submit(_play_in_worker, share)
-
-    def collect(self, future: Any) -> list[Record] | None:
-        return list(map(Record._make, future.result())) if wait([future], _POLL_WALL_S).done else None
+        self._job, self._count = job, workers
+        self._workers: dict[Any, Any] = {}
+        self.recover()
 
     def recover(self) -> None:
         self.close()
-        self._executor = self._start()
+        self._queued: deque[range] = deque()
+        self._busy: dict[Any, range] = {}
+        self._done: dict[range, Any] = {}
+        context = multiprocessing.get_context("fork")
+        for _ in range(self._count):
+            ours, theirs = context.Pipe()
+            self._workers[ours] = context.Process(target=_work, args=(self._job, theirs, os.getpid()), daemon=True)
+            self._workers[ours].start()
+            theirs.close()
+
+    def size(self) -> int:
+        return self._count
+
+    def submit(self, share: range) -> Any:
+        self._queued.append(share)
+        return share
+
+    def collect(self, future: Any) -> list[Record] | None:
+        try:
+            self._hand_out()
+            ready: list[Any] = connection.wait(list(self._busy), 0 if future in self._done else _POLL_WALL_S)
+            for pipe in ready:
+                self._done[self._busy.pop(pipe)] = pipe.recv()
+            self._hand_out()
+        except (EOFError, OSError) as error:
+            raise BrokenExecutor("a worker process ended.") from error
+        answer = self._done.pop(future, None)
+        if isinstance(answer, EvalError):
+            raise answer
+        return answer and list(map(Record._make, answer))
+
+    def _hand_out(self) -> None:
+        for pipe in self._workers:
+            if self._queued and pipe not in self._busy:
+                self._busy[pipe] = self._queued.popleft()
+                pipe.send(self._busy[pipe])
 
     def close(self) -> None:
-        for process in list((self._executor._processes or {}).values()):
-            process.kill()  # Shutting down would wait for the shares in hand.
-        self._executor.shutdown(wait=False)
+        while self._workers:
+            pipe, process = self._workers.popitem()
+            process.kill()
+            process.join()
+            pipe.close()
 
 
 def _unpack_job(packed: bytes, version: str) -> Job:
@@ -150,6 +175,13 @@ def _unpack_job(packed: bytes, version: str) -> Job:
         raise Blocked(f"A Dask worker has velodyne_eval {__version__}, expected {version}. Install the same on all.")
     job: Job = pickle.loads(packed)
     return job
+
+
+def _fetch(source: Any, target: Future[Any]) -> None:
+    try:
+        target.set_result(source.result())
+    except BaseException as error:
+        target.set_exception(error)
 
 
 class _Cluster:
@@ -166,6 +198,7 @@ class _Cluster:
             raise Blocked(f"No Dask scheduler answers at {address}: {error}") from error
         self._job = self._client.submit(_unpack_job, pickle.dumps(job), __version__, pure=False)
         self._threads, self._counted_at = 1, -1.0
+        self._fetching: Future[Any] | None = None
 
     def size(self) -> int:
         if time.monotonic() - self._counted_at > 2:  # Workers come and go, as a batch system grants them.
@@ -177,21 +210,25 @@ class _Cluster:
         return self._ask(self._client.submit, Job.play, self._job, share, pure=False)
 
     def collect(self, future: Any) -> list[Record] | None:
-        if future.done():
-            return list(self._ask(future.result))
-        time.sleep(_POLL_WALL_S / 5)
-        return None
+        # Fetching blocks for as long as no worker is left to play a lost share, so it has a thread of its own.
+        if self._fetching is None:
+            self._fetching = Future()
+            threading.Thread(target=_fetch, args=(future, self._fetching), daemon=True).start()
+        if not wait([self._fetching], _POLL_WALL_S).done:
+            return None
+        fetched, self._fetching = self._fetching, None
+        return list(self._ask(fetched.result))
 
     def _ask(self, call: Any, *arguments: Any, **options: Any) -> Any:
         try:
             return call(*arguments, **options)
-        except (Blocked, InputError):
+        except (Blocked, InputError, KeyboardInterrupt):
             raise
         except BaseException as error:  # A cancelled future's error is not an Exception on every Python.
             raise BrokenExecutor(f"{type(error).__name__}: {error}") from error
 
     def recover(self) -> None:
-        """There is nothing to restart from here."""
+        self._fetching = None
 
     def close(self) -> None:
         self._client.close(timeout=5)

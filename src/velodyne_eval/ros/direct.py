@@ -44,6 +44,7 @@ def drive(recording: Recording, checkpoint: Checkpoint | None, stop: Stop) -> No
             simulator = inspection.run()
         finally:
             writer.header["readiness"] = [check.record() for check in inspection.checks]
+            recording.identify(described, inspection.simulator)
         policy = plan.make_policy(checkpoint, in_torch=True)
         recording.identify(described, simulator)
         progress = stack.enter_context(closing(Progress(plan.episodes, writer.tally.finished)))

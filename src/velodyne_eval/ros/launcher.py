@@ -17,6 +17,7 @@ from velodyne_eval.results.run_folder import HEADER, read_header
 from velodyne_eval.task.documents import suggestion
 from velodyne_eval.workflow.fast import preflight
 from velodyne_eval.workflow.plan import make_plan, new_output_folder, with_stored_settings
+from velodyne_eval.workflow.process import tune_process
 from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS
 
 _COMMAND = ["roslaunch", "velodyne_eval", "evaluate.launch"]
@@ -73,4 +74,5 @@ def _identity(folder: Path) -> bytes | None:
 
 
 if __name__ == "__main__":
+    tune_process()
     raise SystemExit(main(sys.argv[1:]))

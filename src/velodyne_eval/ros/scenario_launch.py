@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import rospkg
 
 from velodyne_eval.errors import Blocked
+from velodyne_eval.results.table import printable
 from velodyne_eval.workflow.settings import Settings
 
 _PR_SET_PDEATHSIG = 1
@@ -54,7 +56,8 @@ class ScenarioLaunch:
     def failure(self) -> str | None:
         if self._process.poll() is None:
             return None
-        lines = [line for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
+        text = re.sub(r"\x1b\[\d*m", "", self.log.read_text(errors="replace"))  # roslaunch colours even a file.
+        lines = [printable(line) for line in text.splitlines() if line.strip()]
         telling = [line for line in lines if "Exception" in line or "not found" in line] or lines[-1:]
         return f"roslaunch ended early ({' '.join(telling[:1])[:300]}); see {self.log}"
 

@@ -54,12 +54,12 @@ class SimulatorServer:
         """Topics first, so that a program that waits for the services finds everything."""
         profile = self._task.profile
 
-        def publisher(topic: str, kind: Any) -> Any:
-            return rospy.Publisher(absolute(topic), kind, queue_size=50, tcp_nodelay=True)
+        def publisher(topic: str, kind: Any, queue_size: int = 50) -> Any:
+            return rospy.Publisher(absolute(topic), kind, queue_size=queue_size, tcp_nodelay=True)
 
         self._clock, self._frames = publisher("/clock", Clock), publisher("/tf", TFMessage)
         self._odometry = publisher(profile.odom_topic, Odometry)
-        self._scans = publisher(profile.scan_topic, SCAN_TYPES[profile.scan_type])
+        self._scans = publisher(profile.scan_topic, SCAN_TYPES[profile.scan_type], queue_size=1)
         rospy.Subscriber(absolute(profile.cmd_vel_topic), Twist, self.take_command, tcp_nodelay=True)
         rospy.Subscriber(absolute(profile.placement_service), ModelState, self.place)
         self._serve(IDENTITY_SERVICE, Trigger, lambda _: (True, "builtin"))

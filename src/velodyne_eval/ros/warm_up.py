@@ -7,5 +7,5 @@ from velodyne_eval.workflow.settings import Settings
 
 if __name__ == "__main__":
     plan = make_plan(Settings(policy="untrained"))
-    Job(plan.task, plan.scenarios, plan.make_policy(None), plan.max_steps).play(range(8))
+    Job(plan.task, plan.scenarios, plan.make_policy(None), 40).play(range(50))  # Some collide, and some time out.
     SimulatorServer(plan.task, 0, 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim import rays
-from velodyne_eval.task.contract import bin_of
+from velodyne_eval.task.contract import bin_of, reduce_rays
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
 from velodyne_eval.task.world import Box, Cylinder, Mesh, Shape, heights
@@ -53,14 +53,26 @@ class Lidar:
 
     def bins(self, episodes: np.ndarray, poses: np.ndarray, box_poses: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """What `scan` would reduce to, for many poses. Pose i sees `box_poses[episodes[i]]`, with noise key i."""
+        if not self._planar and self._profile.min_height_m > 0:
+            # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
+            scans = map(self.scan, poses, box_poses[episodes], keys.tolist())
+            return np.array([self.reduce(scan) for scan in scans], np.float32)
         reduction = self._bin_starts, self._noise, self._empty_m, self._profile.max_range_m
         return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, *reduction))
+
+    def reduce(self, ranges: np.ndarray) -> np.ndarray:
+        """The bins of a Velodyne's scan, by way of its cloud."""
+        rings, beams = np.nonzero(np.isfinite(ranges))
+        found_m = ranges[rings, beams].astype(np.float64)
+        counted = found_m * np.sin(self.elevations_rad)[rings] > self._profile.min_height_m
+        return reduce_rays(self._profile, self.azimuths_rad[beams[counted]], found_m[counted])
 
     def _scene(self, task: Task, range_m: float, floor_m: float, nearest_only: bool) -> rays.Scene:
         """With `nearest_only` all rings share one row of ranges, and most need not be cast at all."""
         height_m = self._profile.lidar_height_m
         owned = [(owner, shape) for owner, shapes in enumerate(task.box_shapes) for shape in shapes]
-        frames, shapes, spans, meshes, triangles = [], [], [], [np.empty((0, 3, 3))], 0
+        spans: list[Span] = []
+        frames, shapes, meshes, triangles = [], [], [np.empty((0, 3, 3))], 0
         for owner, shape in [*owned, *((-1, shape) for shape in task.fixed_shapes)]:
             kind, frame = _frame(shape)
             first_triangle, first_span = triangles, len(spans)
@@ -97,11 +109,11 @@ class Lidar:
             elevation = self.elevations_rad[row]
             slope, cos = math.tan(elevation) or 1e-12, math.cos(elevation)
             enters, leaves = sorted((low_m / slope, high_m / slope))
-            # The height filter cuts a falling ring off, and holds a rising one back if it is above the lidar.
+            # The height filter cuts a falling ring off.
             reach = min(range_m * cos, floor_m / slope if slope < 0 else math.inf)
-            blind = max(self._profile.lidar_blind_m * cos, floor_m / slope if slope > 0 else 0.0)
+            blind = self._profile.lidar_blind_m * cos
             if max(enters, blind) <= min(leaves, reach):
-                covered = floor_m < 0 and any(
+                covered = any(
                     other[0] <= max(enters, 0) and min(leaves, reach) <= min(other[1], other[3]) for other in needed
                 )
                 span = enters, leaves, blind, reach, 1 / cos, slope, 0 if nearest_only else row * self._padded

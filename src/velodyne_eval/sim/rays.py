@@ -73,7 +73,7 @@ def cast_bins(
 
 @inner_kernel
 def _reduce(
-    ranges: np.ndarray, starts: np.ndarray, noise: np.ndarray, key: int, max_range_m: float, bins: np.ndarray
+    ranges: np.ndarray, starts: np.ndarray, noise: np.ndarray, key: Any, max_range_m: float, bins: np.ndarray
 ) -> None:
     for index in range(len(bins)):
         least, beams = lanes.count_from(np.inf), lanes.count_from(starts[index] - starts[index + 1] + 1)
@@ -105,7 +105,7 @@ def _cast(
         frames[COS, i], frames[SIN, i] = _turn(scene.frames[COS, i], scene.frames[SIN, i], cos, sin)
 
     for seen in range(_look(pose, scene, frames, view)):
-        i = np.uint64(np.int32(view[_SEEN, seen]))
+        i = _unsigned(view[_SEEN, seen])
         near, far = view[_NEAR, i], view[_FAR, i]
         first, last = int(view[_FIRST_BEAM, i]) & -WIDTH, int(view[_LAST_BEAM, i])
         last_span = shapes[i, LAST_FAR_SPAN] if near >= scene.blind_m else shapes[i, LAST_SPAN]
@@ -136,6 +136,12 @@ def _cast(
                 inward, outward = lanes.greater(inward, enters), lanes.lesser(outward, leaves)
                 # As in Gazebo, a ray that starts inside a shape reports where it comes out.
                 _keep(ranges, beam, limits, lanes.where(limits[0] <= inward, inward, outward), inward <= outward)
+
+
+@inline
+def _unsigned(index: float) -> Any:
+    """Such an index needs no test for counting from the end."""
+    return np.uint64(np.int32(index))
 
 
 @inline

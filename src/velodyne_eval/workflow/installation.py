@@ -14,7 +14,7 @@ from typing import Iterator
 from velodyne_eval.workflow.checks import Check
 
 _LIBRARIES = (
-    *("torch", "numpy", "numba", "scipy", "shapely", "squaternion", "trimesh", "pycollada", "lxml"),
+    *("torch", "numpy", "numba", "scipy", "shapely", "squaternion", "trimesh", "lxml"),
     *("matplotlib", "jinja2", "gymnasium"),
 )
 _SET_UP = "In a clone, scripts/shell installs ROS, builds the workspace and enters it."

@@ -46,8 +46,8 @@ class Recording:
         """Record who drives, and on what. A resumed run must go on with the same."""
         settings = self.plan.settings
         demo = bool(checkpoint and checkpoint["demo"])
-        fields = {"policy": settings.policy or ("demo" if demo else "checkpoint"), "checkpoint": checkpoint}
-        fields["simulator"] = simulator
+        policy = settings.policy or ("demo" if demo else "checkpoint")
+        fields: dict[str, Any] = {"policy": policy, "checkpoint": checkpoint, "simulator": simulator}
         if self._stored and self.writer.tally.finished:
             _require_same(self._stored, fields, ("checkpoint", "policy", *["simulator"] * bool(simulator)))
             fields["simulator"] = self._stored["simulator"]

@@ -34,14 +34,16 @@ def main(stop: Stop) -> int:
         verdict.checkpoint_json = json.dumps(checkpoint.record()) if checkpoint else ""
         publisher.publish(verdict)
         inspection = Inspection(plan, stop, lambda: graph.ask_master("getParam", LAUNCH_FAILURE_PARAMETER))
-        verdict.simulator = inspection.run()
+        inspection.run()
         verdict.verdict, verdict.ready = msg.Readiness.READY, True
     except EvalError as error:
         verdict.verdict, verdict.reason, verdict.exit_code = msg.Readiness.BLOCKED, str(error), error.exit_code
         if isinstance(error, CheckpointRejected):
             verdict.verdict = msg.Readiness.REJECTED
             verdict.checks = [msg.Check(**Check("artifact", False, str(error), *_ARTIFACT).record())]
-    verdict.checks += [msg.Check(**check.record()) for check in (inspection.checks if inspection else ())]
+    if inspection:
+        verdict.simulator = inspection.simulator or ""
+        verdict.checks += [msg.Check(**check.record()) for check in inspection.checks]
     publisher.publish(verdict)
     while linger(stop):  # The verdict stays latched only while this node lives.
         pass

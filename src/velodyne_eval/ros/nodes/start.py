@@ -16,6 +16,7 @@ import rospy
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros import graph
+from velodyne_eval.workflow.process import tune_process
 
 NODE_NAMES = ("/readiness_checker", "/evaluator", "/recorder")
 OWNER_PARAMETER, LAUNCH_FAILURE_PARAMETER = "/eval/owner", "/eval/launch_failure"
@@ -28,6 +29,7 @@ def start(name: str) -> NoReturn:
     """Run `main(stop)` of a node's module. Signals only set a flag, from before the slow imports."""
     stop, code = Stop(), int(ExitCode.INCOMPLETE)
     stop.catch_signals()
+    tune_process()
     threading.Thread(target=_stop_with_parent, args=(stop, os.getppid()), daemon=True).start()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # One state at a time gains nothing from threads that spin.
     try:

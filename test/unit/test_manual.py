@@ -1,0 +1,64 @@
+"""The manual and the launch file agree with the product."""
+
+import re
+import shlex
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from support import ROOT
+
+from velodyne_eval import __version__
+from velodyne_eval.data import DEMO_DIR
+from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS, Settings, flag
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands(page):
+    blocks = re.findall(r"```(?:sh|bash)\n(.*?)```", page.read_text(), re.S)
+    return [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", "").splitlines()]
+
+
+def test_the_launch_file_declares_and_passes_on_every_setting():
+    launch = ElementTree.parse(ROOT / "launch" / "evaluate.launch")
+    declared = {arg.get("name"): arg for arg in launch.findall("arg")}
+    passed = {env.get("name"): env.get("value") for env in launch.iter("env")}
+    assert tuple(declared) == LAUNCH_ARGUMENTS
+    for name, arg in declared.items():
+        assert arg.get("doc").startswith(Settings.model_fields[name].description)
+        assert passed[f"VELODYNE_EVAL_ARG_{name}"] == f"$(arg {name})"
+
+
+def test_the_manual_gives_every_setting_with_its_default():
+    rows = re.findall(r"^\|[^|]*\| `(--\S+)` \|([^|]*)\| (.*) \|$", (ROOT / "docs/command-line.md").read_text(), re.M)
+    assert [row[0] for row in rows] == [flag(name) for name in Settings.model_fields]
+    for (name, field), (_, default, meaning) in zip(Settings.model_fields.items(), rows):
+        assert meaning == field.description
+        assert getattr(Settings(**{name: default.strip() or None}), name) == field.default
+
+
+def test_the_package_and_the_manifest_have_one_version():
+    assert ElementTree.parse(ROOT / "package.xml").findtext("version") == __version__
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_launch_arguments_exist(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    for name in re.findall(r"(\w+):=", page.read_text()):
+        assert name in (*LAUNCH_ARGUMENTS, "real_time_factor", "NAME", "only")
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/command-line.md"])
+def test_the_commands_run(cli, name):
+    shutil.copytree(DEMO_DIR, "pytorch_models")
+    ours = [words[1:] for words in commands(ROOT / name) if words[:1] == ["velodyne-eval"]]
+    assert ours
+    for words in ours:
+        result = cli(*words)
+        assert result.code == 0, (words, result.err)
