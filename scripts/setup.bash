@@ -15,7 +15,7 @@ quietly() {
 }
 
 install_system_packages() {
-  local wanted=(python3-venv g++ make cmake) missing=() as_root=() name
+  local wanted=(python3-venv g++ make cmake git) missing=() as_root=() name
   if [ -d /opt/ros/noetic ]; then
     for name in catkin roslaunch rospy rostest rosbag rosservice message-generation gazebo-msgs nav-msgs \
       sensor-msgs std-srvs tf2-msgs visualization-msgs; do wanted+=("ros-noetic-$name"); done
@@ -25,6 +25,8 @@ install_system_packages() {
     for name in roslaunch rosmaster rospy rostest rosbag rosnode rosparam rosservice rostopic geometry-msgs nav-msgs \
       rosgraph-msgs sensor-msgs std-srvs tf2-msgs visualization-msgs; do wanted+=("python3-$name"); done
   fi
+  if [ -n "${wants_rviz:-}" ] && [ -d /opt/ros/noetic ]; then wanted+=(ros-noetic-rviz)
+  elif [ -n "${wants_rviz:-}" ]; then wanted+=(rviz); fi
   command -v dpkg-query >/dev/null || fail "this needs Debian 12, or Ubuntu 20.04 with Noetic. Without ROS: pip install ."
   local present
   present=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "${wanted[@]}" 2>/dev/null || true)
@@ -48,15 +50,20 @@ install_python_packages() {
   say "installing Python packages into $venv (a few minutes, once)"
   quietly /usr/bin/python3 -m venv --system-site-packages "$venv"
   local pip=(env -u PYTHONPATH "$venv/bin/python" -m pip install)
+  local torch extras=benchmark,dask,test
+  torch=$("$venv/bin/python" -c 'import torch; print(torch.__version__.split("+")[0])' 2>/dev/null || true)
   if "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info >= (3, 10))'; then
     quietly "${pip[@]}" --upgrade pip
-  elif ! "$venv/bin/python" -c 'import torch' 2>/dev/null; then
-    quietly "${pip[@]}" torch==2.13.0
+  elif dpkg --compare-versions "$torch" lt 2.3; then  # None, or one too old for today's numpy.
+    torch=2.13.0
+  fi
+  if dpkg --compare-versions "$torch" lt-nl 1.13; then
+    say "leaving out Stable-Baselines3, which would replace your torch $torch"
+  else
+    extras+=,train
   fi
   # Only the dependencies stay: the package itself comes from the workspace, beside its generated messages.
-  local torch
-  torch=$("$venv/bin/python" -c 'import torch; print("torch==" + torch.__version__.split("+")[0])' 2>/dev/null || true)
-  quietly "${pip[@]}" --editable "$root[benchmark,dask,train,test]" $torch
+  quietly "${pip[@]}" --editable "$root[$extras]" ${torch:+"torch==$torch"}
   quietly "$venv/bin/python" -m pip uninstall --yes velodyne_eval
   rm -rf "$root"/src/*.egg-info
   echo "$stamp" >"$venv/stamp"

@@ -180,3 +180,17 @@ def rig(tmp_path):
     for process in rig.started:
         process.kill()
         print(process.text[-3000:])
+
+
+@pytest.fixture
+def listen():
+    subscribers = []
+
+    def to(topic, kind):
+        heard = []
+        subscribers.append(rospy.Subscriber(topic, kind, heard.append))
+        return heard
+
+    yield to
+    for subscriber in subscribers:
+        subscriber.unregister()

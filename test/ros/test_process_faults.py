@@ -8,19 +8,20 @@ import pytest
 from conftest import until
 from support import read_run
 
+from velodyne_eval import msg
 from velodyne_eval.results.run_folder import Run
 
 
-def test_a_late_recorder_misses_nothing(rig):
+def test_a_late_recorder_is_waited_for_and_misses_nothing(rig, listen):
+    published = listen("/eval/episode", msg.EpisodeResult)
     run = rig.drive(episodes=30, stall_timeout=30)
     recorder = run.node("recorder")
-    recorder.send_signal(signal.SIGSTOP)
-    time.sleep(6)
-    recorder.send_signal(signal.SIGCONT)
-    run.wait_for_episodes()
-    recorder.send_signal(signal.SIGSTOP)
-    time.sleep(2)
-    recorder.send_signal(signal.SIGCONT)
+    for episodes, late_s in ((0, 5), (2, 3)):
+        run.wait_for_episodes(episodes)
+        recorder.send_signal(signal.SIGSTOP)
+        time.sleep(late_s)
+        assert len(published) <= run.recorded() + 1
+        recorder.send_signal(signal.SIGCONT)
     assert run.expect("complete", 0)[0]["summary"]["goal"] == 30
 
 
@@ -29,7 +30,11 @@ def test_a_dead_recorder_leaves_an_incomplete_run(rig, number):
     simulator = rig.simulator(factor=2)
     run = rig.drive()
     run.wait_for_episodes()
-    run.node("recorder").send_signal(number)
+    recorder = run.node("recorder")
+    recorder.send_signal(number)
+    if number == signal.SIGSTOP:  # roslaunch would kill it too, but only 17 s after it is told to end.
+        until(lambda: "killing on exit" in run.text, "the launch to be ended")
+        recorder.kill()
     _, episodes = run.expect("incomplete", 5, "killed")
     assert len(episodes) >= 2
     assert {episode["outcome"] for episode in episodes} == {"goal"}

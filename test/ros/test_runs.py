@@ -20,20 +20,6 @@ from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
 
 
-@pytest.fixture
-def listen():
-    subscribers = []
-
-    def to(topic, kind):
-        heard = []
-        subscribers.append(rospy.Subscriber(topic, kind, heard.append))
-        return heard
-
-    yield to
-    for subscriber in subscribers:
-        subscriber.unregister()
-
-
 def test_plain_roslaunch_completes_and_publishes(rig, listen):
     results, statuses = listen("/eval/episode", msg.EpisodeResult), listen("/eval/status", msg.RunStatus)
     verdicts, markers = listen("/eval/readiness", msg.Readiness), listen("/eval/markers", MarkerArray)
@@ -106,6 +92,12 @@ def test_a_missed_threshold_exits_1(rig):
     header, episodes = run.expect("complete", 1)
     assert [(each["outcome"], each["steps"]) for each in episodes] == [("time_limit", 5)] * 2
     assert header["checkpoint"]["path"] == str(rig.folder / "models" / "idle_actor.pth")
+
+
+def test_a_step_is_one_scan_period_at_a_high_real_time_factor(rig):
+    rig.simulator(factor=100)
+    _, episodes = rig.drive(episodes=5).expect("complete", 0)
+    assert np.median([each["step_time_s"] for each in episodes]) == pytest.approx(0.1, abs=0.01)
 
 
 def test_the_deadline(rig):

@@ -181,7 +181,7 @@ def _candidates(
 
 @inline
 def _keep_possible(
-    sums: Any, unit: int, bound: tuple[float, float], scale: np.ndarray, bias: np.ndarray, units: np.ndarray, found: int
+    sums: Any, unit: int, bound: tuple[Any, Any], scale: np.ndarray, bias: np.ndarray, units: np.ndarray, found: int
 ) -> int:
     low, high = lanes.split_words(sums)
     low = (low + bound[0]) * bound[1] * lanes.load(scale, unit) + lanes.load(bias, unit)
@@ -211,7 +211,7 @@ def _last_layers(
                 a, b = lanes.multiply_add(values[0], weights[0], a), lanes.multiply_add(values[1], weights[1], b)
                 c, d = lanes.multiply_add(values[2], weights[2], c), lanes.multiply_add(values[3], weights[3], d)
                 e = lanes.multiply_add(values[4], weights[4], e)
-            value = np.float64(lanes.total(a + b + c + d + e) + bias[unit])
+            value: float = np.float64(lanes.total(a + b + c + d + e) + bias[unit])
             value = 0.0 if value <= 0 else value
             sums[row, 0] += value * third[0, unit]
             sums[row, 1] += value * third[1, unit]

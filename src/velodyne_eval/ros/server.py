@@ -26,7 +26,7 @@ from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
 
-_COMMAND_WAIT_WALL_S = 1.0
+_COMMAND_WAIT_WALL_S, _PAUSE_WAIT_WALL_S = 1.0, 0.05
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -42,7 +42,7 @@ class SimulatorServer:
         self.robot = np.zeros((1, drive.COLUMNS))
         self.ticks = 0
         self._command, self._command_is_new = np.zeros((1, 2)), False
-        self._running = threading.Event()
+        self._running, self._just_unpaused = threading.Event(), False
         if real_time_factor:
             self._running.set()
         self.reset_world(None)
@@ -80,8 +80,16 @@ class SimulatorServer:
             with self._state:
                 if self._running.is_set():
                     self._advance(1)
+                if self._just_unpaused and self.ticks % self._drive.ticks_per_step == 0:
+                    # At a high factor the next scan would be out before a caller who steps by scans could pause.
+                    self._just_unpaused = False
+                    if self._real_time_factor > 2 and self._state.wait_for(self._was_paused, _PAUSE_WAIT_WALL_S):
+                        continue
             # A machine that cannot keep up runs slower. It never sprints to catch up, or shuts callers out.
             time.sleep(max(began + self._drive.tick_s / self._real_time_factor - time.monotonic(), 5e-4))
+
+    def _was_paused(self) -> bool:
+        return self._just_unpaused or not self._running.is_set()
 
     def take_command(self, twist: Twist) -> None:
         with self._state:
@@ -92,11 +100,13 @@ class SimulatorServer:
     def pause(self, _: Any) -> Any:
         with self._state:
             self._running.clear()
+            self._state.notify_all()
         return ()
 
     def unpause(self, _: Any) -> Any:
         with self._state:
             if self._real_time_factor:
+                self._just_unpaused = True
                 self._running.set()
             else:
                 self._state.wait_for(lambda: self._command_is_new, _COMMAND_WAIT_WALL_S)

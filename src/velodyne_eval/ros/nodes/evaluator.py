@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
-import signal
 import threading
 import time
 from contextlib import closing, suppress
@@ -20,7 +18,7 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros import graph
 from velodyne_eval.ros.live import play_live, serve_abort
 from velodyne_eval.ros.nodes import launch
-from velodyne_eval.ros.nodes.start import linger, register, run_token
+from velodyne_eval.ros.nodes.start import end_launch, linger, register, run_token
 from velodyne_eval.workflow.plan import Plan
 from velodyne_eval.workflow.progress import Progress
 
@@ -45,7 +43,7 @@ class Evaluator:
         self._episodes = rospy.Publisher(launch.EPISODE_TOPIC, msg.EpisodeResult, queue_size=100, tcp_nodelay=True)
         self._readiness = launch.Latest(launch.READINESS_TOPIC, msg.Readiness)
         self._caller = graph.Caller()
-        self._recorder_process = 0
+        self._farewell_wall_s = _FAREWELL_WALL_S
         self._recorded = rospy.ServiceProxy(launch.RECORDED_SERVICE, srv.Recorded, persistent=True)
         serve_abort(stop)
         threading.Thread(target=self._beat, daemon=True).start()
@@ -60,11 +58,10 @@ class Evaluator:
 
     def _see_recorder_off(self) -> None:
         """Messages still queued at shutdown are lost, so stay until the recorder has taken the last and let go."""
-        ends_at = time.monotonic() + _FAREWELL_WALL_S
+        ends_at = time.monotonic() + self._farewell_wall_s
         while graph.provider(launch.RECORDED_SERVICE):
             if time.monotonic() > ends_at:
-                if self._recorder_process:  # It is frozen, and the launch ends only when it does.
-                    os.kill(self._recorder_process, signal.SIGKILL)
+                end_launch(self._status.reason or "The recorder does not answer.")
                 return
             time.sleep(graph.POLL_WALL_S)
 
@@ -105,8 +102,8 @@ class Evaluator:
         try:
             answer = self._caller.call("The recorder", lambda: self._recorded(count), timeout_wall_s, self._stop)
         except SimulatorFault as error:
+            self._farewell_wall_s = 0.0
             raise Interrupted(str(error)) from error
-        self._recorder_process = answer.process_id
         if answer.failure:
             raise Interrupted(answer.failure)
         counts = {name: getattr(answer, name) for name in launch.COUNTED}

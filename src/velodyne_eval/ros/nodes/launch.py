@@ -26,7 +26,7 @@ def plan_once_owned(stop: Stop) -> Plan | None:
         plan = launch_plan()
     except InputError:
         return None
-    return plan if await_ownership(stop) else None
+    return plan if await_ownership(stop, plan.settings.ready_timeout) else None
 
 
 def error_of(message: Any) -> EvalError:

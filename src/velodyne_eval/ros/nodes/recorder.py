@@ -29,7 +29,6 @@ from velodyne_eval.workflow.fast import preflight
 from velodyne_eval.workflow.recording import Recording
 from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS
 
-_START_WALL_S = 60.0  # Allowed to the other nodes, beyond their own bounds, for imports and compilation.
 _WIND_DOWN_WALL_S = 10.0  # For the evaluator to brake and report.
 _LEAST_SILENCE_WALL_S = 5.0
 
@@ -73,7 +72,7 @@ class Recorder:
         self._failure: EvalError | None = None
         self._admitted = False
         self._heard = (0, time.monotonic())
-        self._ends_at = time.monotonic() + self._plan.settings.ready_timeout + _START_WALL_S
+        self._ends_at = time.monotonic() + self._plan.settings.ready_timeout + start.START_WALL_S
         self._stopped_at = math.inf
 
     def run(self) -> None:
@@ -111,7 +110,7 @@ class Recorder:
             self._recording.identify(json.loads(verdict.checkpoint_json or "null"), verdict.simulator or None)
         if verdict.ready:
             _say(f"Ready. Simulator: {SIMULATOR_LABELS[verdict.simulator]}. Policy: {policy_label(header)}.")
-            self._ends_at = time.monotonic() + self._plan.deadline_wall_s + _START_WALL_S
+            self._ends_at = time.monotonic() + self._plan.deadline_wall_s + start.START_WALL_S
             with self._progress:
                 self._admitted = True
                 self._progress.notify_all()
@@ -145,9 +144,7 @@ class Recorder:
             while not can_answer() and not rospy.is_shutdown():
                 self._progress.wait(graph.POLL_WALL_S)
             counts = {name: tally.counts[name] for name in launch.COUNTED}
-        answer = srv.RecordedResponse(failure=str(self._failure or ""), **counts)
-        answer.keeps_scans, answer.process_id = self._recording.keeps_scans, os.getpid()
-        return answer
+        return {"failure": str(self._failure or ""), "keeps_scans": self._recording.keeps_scans, **counts}
 
     def _watch_peers(self) -> None:
         """Every other node has bounds of its own. These hold when a node is killed or frozen, and so cannot report."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -20,6 +21,8 @@ from velodyne_eval.workflow.process import tune_process
 
 NODE_NAMES = ("/readiness_checker", "/evaluator", "/recorder")
 OWNER_PARAMETER, LAUNCH_FAILURE_PARAMETER = "/eval/owner", "/eval/launch_failure"
+START_WALL_S = 60.0  # Allowed to another node, beyond its own bounds, for imports and compilation.
+_ROSLAUNCH = os.getppid()
 # Arguments come through the environment. Parameters would have their types guessed, outlive the launch on a shared
 # master, and be overwritten by a second launch.
 _PREFIX = "VELODYNE_EVAL_ARG_"
@@ -30,7 +33,7 @@ def start(name: str) -> NoReturn:
     stop, code = Stop(), int(ExitCode.INCOMPLETE)
     stop.catch_signals()
     tune_process()
-    threading.Thread(target=_stop_with_parent, args=(stop, os.getppid()), daemon=True).start()
+    threading.Thread(target=_stop_with_parent, args=(stop,), daemon=True).start()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # One state at a time gains nothing from threads that spin.
     try:
         code = importlib.import_module(f"velodyne_eval.ros.nodes.{name}").main(stop)
@@ -47,8 +50,8 @@ def start(name: str) -> NoReturn:
     os._exit(code)
 
 
-def _stop_with_parent(stop: Stop, parent: int) -> None:
-    while os.getppid() == parent:
+def _stop_with_parent(stop: Stop) -> None:
+    while os.getppid() == _ROSLAUNCH:
         time.sleep(0.2)
     stop.request("roslaunch was killed.")
 
@@ -70,9 +73,20 @@ def register(name: str) -> None:
     rospy.init_node(name, disable_signals=True, disable_rostime=True)
 
 
-def await_ownership(stop: Stop) -> bool:
+def end_launch(reason: str) -> None:
+    """A launch ends when its recorder does, so one whose recorder is frozen has to be told."""
+    print(f"Ending the launch. {reason}", file=sys.stderr, flush=True)
+    if os.getppid() == _ROSLAUNCH:
+        os.kill(_ROSLAUNCH, signal.SIGINT)
+
+
+def await_ownership(stop: Stop, ready_wall_s: float) -> bool:
     """Wait until this launch's recorder owns the master. If it never does, it ends the launch, and this node too."""
+    ends_at = time.monotonic() + ready_wall_s + START_WALL_S
     while graph.ask_master("getParam", OWNER_PARAMETER) != run_token():
+        if time.monotonic() > ends_at:
+            end_launch("The recorder did not start.")
+            return False
         if not linger(stop):
             return False
     return True
