@@ -77,7 +77,7 @@ def test_it_runs_from_the_install_space_of_a_users_workspace(repository, tmp_pat
     (tmp_path / "src" / "gazebo_msgs").symlink_to(repository / "scripts" / "gazebo_msgs")
     noetic = Path("/opt/ros/noetic/env.sh")
     underlay = [noetic] if noetic.exists() else []
-    call(*underlay, "catkin_make", "install", f"-DPYTHON_EXECUTABLE={sys.executable}", cwd=tmp_path)
+    call(*underlay, "catkin_make", "-C", tmp_path, "install", f"-DPYTHON_EXECUTABLE={sys.executable}")
     for scaffolding in ("src", "build", "devel"):
         shutil.rmtree(tmp_path / scaffolding)
     environment = {**WITHOUT_ROS, "ROS_IP": "127.0.0.1", "ROS_HOME": str(tmp_path / "ros")}

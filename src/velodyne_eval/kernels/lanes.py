@@ -124,6 +124,17 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 least, total = _reduction(_lesser), _reduction(ir.IRBuilder.fadd)
 
+
+@intrinsic
+def integer_bits(_: Any, values: Any, multiplier: Any) -> Any:
+    """The bits of int32(values) * int32(multiplier), to be stored and read back through an integer view."""
+
+    def emit(builder: Any, *values: Any) -> Any:
+        return builder.bitcast(builder.mul(*(builder.fptosi(value, _INDICES) for value in values)), _FLOATS)
+
+    return _lanewise(LANES, emit, values, multiplier)
+
+
 # The next three read the same 512 bits as 32 signed 16-bit words, two to a lane.
 
 

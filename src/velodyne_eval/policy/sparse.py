@@ -20,7 +20,7 @@ from velodyne_eval.kernels.lanes import WIDTH
 
 _TILE = 5 * WIDTH  # First-layer units summed at once: as many as fit the vector registers of a common processor.
 _SCREEN_TILE = 8 * WIDTH  # Likewise for the screen, whose sums are 16-bit words.
-_BLOCK = 48  # States that take turns at the same weights while those are in the cache.
+_BLOCK = 128  # States that take turns at the same weights while those are in the cache.
 
 
 class SparseNetwork:
@@ -85,18 +85,18 @@ def _forward(
     width = second.shape[1]
     memory = np.empty(_BLOCK * width + WIDTH, np.float32)
     hidden = memory[(64 - np.int64(memory.ctypes.data) % 64) % 64 // 4 :]
-    units = np.empty(max(width, len(second)), np.float32)
-    places, factors = np.empty(width, np.int64), np.empty(width, np.uint32)
-    factor_bits = factors.view(np.float32)
+    units = np.empty(len(second), np.float32)
+    places, factors = np.empty(width + WIDTH, np.int32), np.empty(width + WIDTH, np.float32)
+    place_bits = places.view(np.float32)
     queues, lengths = np.empty((len(second), _BLOCK), np.uint8), np.zeros(len(second), np.uint8)
     sums = np.empty((_BLOCK, 2))
     for start in range(0, len(states), _BLOCK):
         rows = min(_BLOCK, len(states) - start)
         _first_layer(states, start, rows, first, hidden)
         for row in range(rows):
-            count, per_word = _active_inputs(hidden, row * width, width, units, places, factors)
+            count, per_word = _active_inputs(hidden, row * width, width, place_bits, factors)
             sums[row, 0] = sums[row, 1] = per_word * 0.0  # NaN if the first layer has overflowed.
-            for i in range(_candidates(screen, scale, bias_2, places, factor_bits, count, per_word, units)):
+            for i in range(_candidates(screen, scale, bias_2, places, factors, count, per_word, units)):
                 unit = int(units[i])
                 queues[unit, lengths[unit]] = row
                 lengths[unit] += 1
@@ -129,23 +129,28 @@ def _first_layer(states: np.ndarray, start: int, rows: int, tiles: np.ndarray, h
 
 @inner_kernel
 def _active_inputs(
-    hidden: np.ndarray, at: int, width: int, units: np.ndarray, places: np.ndarray, factors: np.ndarray
+    hidden: np.ndarray, at: int, width: int, places: np.ndarray, factors: np.ndarray
 ) -> tuple[int, float]:
     """List the active inputs as words, scaled so that no sum can overflow. Return their count and a word's worth."""
     count, unit = 0, lanes.count_from(0)
-    total = most = unit * 0.0
     for i in range(0, width, WIDTH):
         values = lanes.load(hidden, at + i)
-        count += lanes.store_chosen(units, count, unit, lanes.exceeds(values, 0.0))
-        total, most, unit = total + values, lanes.greater(most, values), unit + WIDTH
-    per_word = max(lanes.total(total) / 58_000, -lanes.least(0.0 - most) / 32_000, 1e-300)
+        active = lanes.exceeds(values, 0.0)
+        lanes.store_chosen(factors, count, values, active)
+        count += lanes.store_chosen(places, count, unit, active)
+        unit = unit + WIDTH
+    total = most = unit * 0.0
+    lanes.store(factors, count, total)
+    lanes.store(places, count, total)
+    for i in range(0, count, WIDTH):
+        total, most = total + lanes.load(factors, i), lanes.greater(most, lanes.load(factors, i))
     if not math.isfinite(lanes.total(total)):
         return 0, math.nan
-    words_per_unit = 1 / per_word
-    for i in range(count):
-        index = np.uint64(np.int32(units[i]))
-        places[i] = index * np.uint64(2 * WIDTH)
-        factors[i] = np.int32(hidden[np.uint64(at) + index] * words_per_unit + 0.5) * 0x10001  # Once in each word.
+    per_word = max(lanes.total(total) / 58_000, -lanes.least(0.0 - most) / 32_000, 1e-30)
+    for i in range(0, count, WIDTH):
+        lanes.store(places, i, lanes.integer_bits(lanes.load(places, i), 2 * WIDTH))
+        words = lanes.load(factors, i) * (1 / per_word) + 0.5
+        lanes.store(factors, i, lanes.integer_bits(words, 0x10001))  # Once in each word of the lane.
     return count, per_word
 
 

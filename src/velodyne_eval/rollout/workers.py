@@ -8,6 +8,7 @@ import pickle
 import signal
 import threading
 import time
+import warnings
 from collections import deque
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import closing
@@ -23,7 +24,7 @@ from velodyne_eval.rollout.stop import Stop
 MAX_LOSSES = 3  # In a row, with no share finished between them.
 CONNECT_WALL_S = 15.0
 _POLL_WALL_S = 0.05
-_SHARE_STEPS = 2_000_000  # Episodes times the step cap: this bounds a share's memory.
+_SHARE_STEPS = 4_100_000  # Episodes times the step cap: this bounds a share's memory.
 
 
 def core_count() -> int:
@@ -37,7 +38,7 @@ def play_all(
 
     Raises `Interrupted` if `stop` ends the run early, and `Blocked` if the cluster cannot be used.
     """
-    most = max(1, min(4096, _SHARE_STEPS // job.max_steps))
+    most = max(1, min(8192, _SHARE_STEPS // job.max_steps))
     if scheduler is None and workers == 1:
         for share in _shares(episodes, 1, most):
             records = job.play(share, stop)
@@ -196,7 +197,9 @@ class _Cluster:
             self._client = distributed.Client(address, timeout=CONNECT_WALL_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Blocked(f"No Dask scheduler answers at {address}: {error}") from error
-        self._job = self._client.submit(_unpack_job, pickle.dumps(job), __version__, pure=False)
+        with warnings.catch_warnings():  # Dask would have it scattered, but scattered data dies with its worker.
+            warnings.filterwarnings("ignore", "Large object")
+            self._job = self._client.submit(_unpack_job, pickle.dumps(job), __version__, pure=False)
         self._threads, self._counted_at = 1, -1.0
         self._fetching: Future[Any] | None = None
 

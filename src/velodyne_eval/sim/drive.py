@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, kernel
+from velodyne_eval.kernels import inline, inner_kernel, kernel, lanes
+from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.task.floor_plan import edges
 from velodyne_eval.task.task import Task
 
@@ -30,8 +31,14 @@ class Drive:
         radius_m = profile.robot_radius_m
         rear, front = sorted((radius_m - profile.robot_rear_m, profile.robot_front_m - radius_m))
         self._body = np.linspace(rear, front, 2 + int(2 * (front - rear) / radius_m)), radius_m
+        # Each outline's segments as x, y, dx and dy, repeated to fill whole blocks of lanes.
         walls = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
-        self._walls = np.ascontiguousarray(np.vstack(walls).T), np.cumsum([0] + [len(part) for part in walls])
+        walls = [np.resize(part, (len(part) + -len(part) % WIDTH, 4)) for part in walls]
+        x, y, end_x, end_y = np.vstack(walls).T
+        self._walls = (
+            np.array([x, y, end_x - x, end_y - y], np.float32, order="C"),
+            np.cumsum([0] + [len(part) for part in walls]),
+        )
 
     def advance(
         self, robots: np.ndarray, rows: np.ndarray, commands: np.ndarray, box_poses: np.ndarray, ticks: int
@@ -96,7 +103,7 @@ def _ramp(robot: np.ndarray, most: float) -> None:
         robot[LEFT], robot[RIGHT] = robot[LEFT_SETPOINT], robot[RIGHT_SETPOINT]
 
 
-@kernel
+@inner_kernel
 def _move_with_care(
     robot: np.ndarray,
     dx: float,
@@ -121,7 +128,7 @@ def _move_with_care(
     robot[SPEED] = robot[YAW_RATE] = 0.0
 
 
-@kernel
+@inner_kernel
 def _room(
     x: float,
     y: float,
@@ -133,17 +140,22 @@ def _room(
     """The gap between the body and the nearest outline."""
     (centres, radius_m), (segments, starts) = body, walls
     cos, sin = math.cos(yaw), math.sin(yaw)
-    nearest = np.inf
-    for centre in centres:
-        for owner in range(len(starts) - 1):
-            px, py = x + centre * cos, y + centre * sin
-            if owner:
-                px, py, turn = px - boxes[owner - 1, 0], py - boxes[owner - 1, 1], boxes[owner - 1, 2]
-                if turn != 0:
-                    px, py = math.cos(turn) * px + math.sin(turn) * py, math.cos(turn) * py - math.sin(turn) * px
-            for i in range(starts[owner], starts[owner + 1]):
-                ax, ay = px - segments[0, i], py - segments[1, i]
-                ex, ey = segments[2, i] - segments[0, i], segments[3, i] - segments[1, i]
-                share = min(max((ax * ex + ay * ey) / (ex * ex + ey * ey + 1e-30), 0.0), 1.0)
-                nearest = min(nearest, (ax - share * ex) ** 2 + (ay - share * ey) ** 2)
-    return math.sqrt(nearest) - radius_m
+    nearest, size = lanes.count_from(np.inf), segments.shape[1]
+    for owner in range(len(starts) - 1):
+        base_x, base_y, ahead_x, ahead_y = x, y, cos, sin
+        if owner:
+            base_x, base_y, turn = x - boxes[owner - 1, 0], y - boxes[owner - 1, 1], boxes[owner - 1, 2]
+            if turn != 0:
+                along, aside = math.cos(turn), math.sin(turn)
+                base_x, base_y = along * base_x + aside * base_y, along * base_y - aside * base_x
+                ahead_x, ahead_y = math.cos(yaw - turn), math.sin(yaw - turn)
+        for i in range(starts[owner], starts[owner + 1], WIDTH):
+            dx, dy = lanes.load(segments, 2 * size + i), lanes.load(segments, 3 * size + i)
+            per_square = 1.0 / (dx * dx + dy * dy + 1e-30)
+            for disc in range(len(centres)):
+                to_x = base_x + centres[disc] * ahead_x - lanes.load(segments, i)
+                to_y = base_y + centres[disc] * ahead_y - lanes.load(segments, size + i)
+                share = lanes.lesser(lanes.greater((to_x * dx + to_y * dy) * per_square, 0.0), 1.0)
+                to_x, to_y = to_x - share * dx, to_y - share * dy
+                nearest = lanes.lesser(nearest, to_x * to_x + to_y * to_y)
+    return math.sqrt(lanes.least(nearest)) - radius_m

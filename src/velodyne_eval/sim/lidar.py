@@ -40,7 +40,10 @@ class Lidar:
         self._scan_scene = self._scene(task, max(CLOUD_RANGE_M, profile.max_range_m), -math.inf, nearest_only=False)
         self._bin_scene = self._scene(task, profile.max_range_m + 5 * profile.lidar_noise_m, floor_m, nearest_only=True)
         self._empty_m = float(self._ground_m.min()) if floor_m < -profile.lidar_height_m else math.inf
-        self._bin_starts = np.searchsorted(bin_of(profile, self.azimuths_rad), np.arange(profile.bins + 1))
+        starts = np.searchsorted(bin_of(profile, self.azimuths_rad), np.arange(profile.bins + 1))
+        sizes = np.diff(starts)
+        within = np.arange(sizes.max() + -sizes.max() % WIDTH) < sizes[:, None]
+        self._layout = starts[:-1], np.where(within, 0, np.inf).astype(np.float32)
         self._noise = self._noise_table(floor_m)
 
     def scan(self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int) -> np.ndarray:
@@ -57,7 +60,7 @@ class Lidar:
             # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
             scans = map(self.scan, poses, box_poses[episodes], keys.tolist())
             return np.array([self.reduce(scan) for scan in scans], np.float32)
-        reduction = self._bin_starts, self._noise, self._empty_m, self._profile.max_range_m
+        reduction = self._layout, self._noise, self._empty_m, self._profile.max_range_m
         return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, *reduction))
 
     def reduce(self, ranges: np.ndarray) -> np.ndarray:

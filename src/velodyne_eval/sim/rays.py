@@ -53,41 +53,50 @@ def cast_bins(
     box_poses: np.ndarray,
     noise_keys: np.ndarray,
     scene: Scene,
-    bin_starts: np.ndarray,
+    layout: tuple[np.ndarray, np.ndarray],
     noise: np.ndarray,
     empty_m: float,
     max_range_m: float,
 ) -> np.ndarray:
     """The bins at each pose, without making the cloud. Row i uses the boxes of `episodes[i]`."""
-    bins = np.empty((len(episodes), len(bin_starts) - 1), np.float32)
-    memory = np.empty(scene.fan.shape[1] + 2 * WIDTH, np.float32)
+    bins = np.empty((len(episodes), len(layout[0])), np.float32)
+    memory = np.empty(scene.fan.shape[1] + layout[1].shape[1] + WIDTH, np.float32)
+    memory[:] = np.inf
     ranges = memory[(64 - np.int64(memory.ctypes.data) % 64) % 64 // 4 :]
     frames, view = scene.frames.copy(), np.empty((_VIEW_ROWS, scene.frames.shape[1]), np.float32)
     for row in range(len(episodes)):
-        for beam in range(0, scene.fan.shape[1] + WIDTH, WIDTH):
+        for beam in range(0, scene.fan.shape[1], WIDTH):
             lanes.store(ranges, beam, lanes.count_from(0) * 0.0 + empty_m)
         _cast(poses[row], box_poses[episodes[row]], scene, frames, view, ranges)
-        _reduce(ranges, bin_starts, noise, noise_keys[row], max_range_m, bins[row])
+        _reduce(ranges, layout, noise, noise_keys[row], max_range_m, bins[row])
     return bins
 
 
 @inner_kernel
 def _reduce(
-    ranges: np.ndarray, starts: np.ndarray, noise: np.ndarray, key: Any, max_range_m: float, bins: np.ndarray
+    ranges: np.ndarray,
+    layout: tuple[np.ndarray, np.ndarray],
+    noise: np.ndarray,
+    key: Any,
+    most_m: float,
+    bins: np.ndarray,
 ) -> None:
+    """A bin is its first beam, and a row to add to the ranges from there: zero within the bin, infinite beyond it."""
+    starts, beyond = layout
+    width = beyond.shape[1]
     for index in range(len(bins)):
-        least, beams = lanes.count_from(np.inf), lanes.count_from(starts[index] - starts[index + 1] + 1)
-        for beam in range(starts[index], starts[index + 1], WIDTH):
-            least, beams = lanes.lesser(least, lanes.where(beams <= 0, lanes.load(ranges, beam), np.inf)), beams + WIDTH
-        bins[index] = min(math.sqrt(lanes.least(least)) * np.float32(10), np.float32(NOISE_BANDS - 1))
+        least = lanes.load(ranges, starts[index]) + lanes.load(beyond, index * width)
+        for i in range(WIDTH, width, WIDTH):
+            least = lanes.lesser(least, lanes.load(ranges, starts[index] + i) + lanes.load(beyond, index * width + i))
+        bins[index] = min(np.sqrt(lanes.least(least)) * np.float32(10), np.float32(NOISE_BANDS - 1))
     for index in range(len(bins)):
         key = key * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         at = int(bins[index]) * noise.shape[1] + np.int64(key >> np.uint64(40) & np.uint64(NOISE_SAMPLES - 1))
-        least, beams = lanes.count_from(np.inf), lanes.count_from(starts[index] - starts[index + 1] + 1)
-        for beam in range(starts[index], starts[index + 1], WIDTH):
-            noisy = lanes.load(ranges, beam) + lanes.load(noise, at + beam - starts[index])
-            least, beams = lanes.lesser(least, lanes.where(beams <= 0, noisy, np.inf)), beams + WIDTH
-        bins[index] = min(max(lanes.least(least), np.float32(0)), np.float32(max_range_m))
+        least = lanes.count_from(0) * 0.0 + most_m
+        for i in range(0, width, WIDTH):
+            noisy = lanes.load(ranges, starts[index] + i) + lanes.load(noise, at + i)
+            least = lanes.lesser(least, noisy + lanes.load(beyond, index * width + i))
+        bins[index] = max(lanes.least(least), np.float32(0))
 
 
 @inner_kernel
