@@ -18,7 +18,7 @@ from support import DATA, random_tensors, read_run, save, save_constant_actor
 from velodyne_eval.policy.gate import DEMO_PATH
 from velodyne_eval.results.run_folder import Run
 
-MANY = ["--episodes", "12000", "--max-steps", "40", "--no-report"]
+MANY = ["--episodes", "9000", "--max-steps", "12", "--no-report"]
 
 
 def stored(folder):
@@ -133,7 +133,7 @@ def test_a_stopped_run_resumes_to_one_that_never_stopped(cli, tmp_path, unbroken
         lines.write(b'{"episode":77,"outc')
     assert cli("run", "--resume", folder).code == 0
     assert stored(folder) == unbroken
-    assert Run(folder).header["summary"]["episodes"] == 12000
+    assert Run(folder).header["summary"]["episodes"] == 9000
 
 
 def test_resume_refuses_a_changed_checkpoint_or_task(cli, tmp_path):

@@ -11,6 +11,7 @@ from typing import Any, Callable
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, overload, register_model
 
 intrinsic: Any = extending.intrinsic  # Its type hints leave the typing context among the callers' arguments.
@@ -205,10 +206,35 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
 
 @intrinsic
 def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
-    """Store the chosen lanes side by side, and return how many there were."""
+    """Store the chosen lanes side by side, and return how many there were. The rest of 16 places may be overwritten.
 
-    def emit(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
+    LLVM has an operation for this, but without AVX-512 it becomes a branch for every lane. There, each half is
+    shuffled into an order that a table gives for its mask.
+    """
+    half, byte = WIDTH // 2, ir.IntType(8)
+    order = ir.VectorType(byte, half)
+    orders = [order([*(i for i in range(half) if bits >> i & 1), *[0] * half][:half]) for bits in range(2**half)]
+
+    def compress(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
         _call(builder, "llvm.masked.compressstore.v16f32", ir.VoidType(), value, address, chosen)
         return builder.zext(builder.ctpop(builder.bitcast(chosen, ir.IntType(WIDTH))), ir.IntType(64))
 
-    return _at(array, types.int64, emit, values, mask)
+    def shuffle(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
+        table = builder.module.globals.get("lane_orders") or cgutils.global_constant(
+            builder, "lane_orders", ir.ArrayType(order, len(orders))(orders)
+        )
+        count = ir.IntType(64)(0)
+        for first in (0, half):
+            part = ir.VectorType(ir.IntType(32), half)(list(range(first, first + half)))
+            bits = builder.zext(builder.bitcast(builder.shuffle_vector(chosen, chosen, part), byte), count.type)
+            sources = builder.zext(builder.load(builder.gep(table, [count.type(0), bits])), part.type)
+            shuffled = unshuffled = builder.shuffle_vector(value, value, part)
+            for lane in map(ir.IntType(32), range(half)):
+                moved = builder.extract_element(unshuffled, builder.extract_element(sources, lane))
+                shuffled = builder.insert_element(shuffled, moved, lane)
+            builder.store(shuffled, builder.bitcast(builder.gep(address, [count]), shuffled.type.as_pointer()), align=4)
+            count = builder.add(count, builder.ctpop(bits))
+        return count
+
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    return _at(array, types.int64, compress if "+avx512f" in features else shuffle, values, mask)
