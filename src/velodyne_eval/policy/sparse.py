@@ -27,6 +27,8 @@ class SparseNetwork:
     def __init__(self, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         """`layers` holds the three (weight, bias) pairs, in torch's layout."""
         (weight_1, bias_1), (weight_2, bias_2), (weight_3, bias_3) = layers
+        # A unit that can never be active gets a bias that the screen's slack cannot lift above zero.
+        bias_2 = np.where((weight_2.max(axis=1) <= 0) & (bias_2 <= 0), -1, bias_2)
         spare_1, spare_2 = -len(bias_1) % _TILE, -len(bias_2) % _SCREEN_TILE
         first = np.pad(np.column_stack([weight_1, bias_1]), ((0, spare_1), (0, 0)))
         second = np.pad(weight_2, ((0, spare_2), (0, spare_1)))
