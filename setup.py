@@ -15,15 +15,16 @@ setup(
         package_xml_path=os.path.dirname(os.path.abspath(__file__)),
         packages=find_packages("src"),
         package_dir={"": "src"},
-        package_data={"velodyne_eval": ["py.typed", "data/*/*", "results/templates/*"]},
+        package_data={"velodyne_eval": ["py.typed", "data/*/*", "report/templates/*"]},
         entry_points={"console_scripts": ["velodyne-eval = velodyne_eval.cli.main:main"]},
         python_requires=">=3.8",
         install_requires=[
             "gymnasium>=0.29",
             "jinja2>=3.0",
+            "junitparser>=3.1",
             "lxml>=4.5",
             "matplotlib>=3.6",
-            "numba>=0.58",
+            "numba>=0.58,<0.69",  # The kernels use its internals, so each new version is tested first.
             "numpy>=1.22",
             "pillow>=8",
             "pydantic>=2.5",

@@ -17,13 +17,14 @@ from speed_runs import NotMeasured
 from velodyne_eval import load_actor
 from velodyne_eval.api.vector_env import NavigationVectorEnv
 from velodyne_eval.policy.actor import TorchActor
-from velodyne_eval.rollout.loop import FIRST_BIN, LINEAR, Loop, X
+from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.trace import FIRST_BIN, LINEAR, X
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import Reading, Scenario, reduce_rays
-from velodyne_eval.task.floor_plan import Geometry, rings
 from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.floor_plan import Geometry, rings
 
 
 class TorchTiming(NamedTuple):
@@ -62,9 +63,9 @@ def time_irsim(path: Path, seconds: float) -> IrSimTiming:
     task, actor = Task.load(), load_actor(path)
     rival, ours = IrSimBackend(task), BuiltinBackend(task, 0)
     gaps_m: list[np.ndarray] = []
-    loop = Loop(task.profile, rival, actor, task.profile.max_steps, Stop(), keep_scans=True)
+    runner = Runner(task.profile, rival, actor, task.profile.max_steps, Stop(), keep_scans=True)
     while sum(rival.step_times) < seconds:
-        (episode,) = loop.play(len(gaps_m), sample_scenarios(task, 0, [len(gaps_m)]))
+        (episode,) = runner.play(len(gaps_m), sample_scenarios(task, 0, [len(gaps_m)]))
         expected = ours.bins_along(episode.scenario, episode.trace[:, X:LINEAR])
         gaps_m.append(np.abs(episode.trace[:, FIRST_BIN:] - expected))
     return IrSimTiming(1 / statistics.median(rival.step_times), rival.version, float(np.median(np.vstack(gaps_m))))
@@ -86,7 +87,7 @@ class IrSimBackend:
             self._env = irsim.make(str(file), display=False, disable_all_plot=True, log_level="ERROR")
         self.version = irsim.__version__
 
-    def reset(self, scenarios: Sequence[Scenario]) -> Reading:
+    def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
         self._env.reset()
         self._env.robot.set_state(list(scenarios[0].start))
         for box, pose in zip(self._env.obstacle_list, self._task.box_poses(scenarios)[0]):
@@ -94,15 +95,12 @@ class IrSimBackend:
         self._env.refresh()
         return self._sense()
 
-    def step(self, episodes: np.ndarray, commands: np.ndarray) -> Reading:
+    def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
         velocity = (commands * (1, self._task.profile.steering_sign)).T
         began = time.perf_counter()
         self._env.step(velocity)
         self.step_times.append(time.perf_counter() - began)
         return self._sense()
-
-    def close(self) -> None:
-        """Nothing moves between steps."""
 
     def _sense(self) -> Reading:
         scan = self._env.get_lidar_scan()

@@ -28,6 +28,7 @@
   <arg name="resume" default="" doc="Continue the run in the output folder (default: false)"/>
   <arg name="no_report" default="" doc="Write records and trajectories only (default: false)"/>
   <arg name="rviz" default="" doc="Show cloud, goal, path and commands (default: false)"/>
+  <arg name="verbose" default="" doc="Show the log, and the traceback of an error (default: false)"/>
 
   <group>
     <env name="VELODYNE_EVAL_RUN" value="$(anon run)"/>
@@ -59,6 +60,7 @@
     <env name="VELODYNE_EVAL_ARG_resume" value="$(arg resume)"/>
     <env name="VELODYNE_EVAL_ARG_no_report" value="$(arg no_report)"/>
     <env name="VELODYNE_EVAL_ARG_rviz" value="$(arg rviz)"/>
+    <env name="VELODYNE_EVAL_ARG_verbose" value="$(arg verbose)"/>
 
     <!-- Only the recorder is required: it outlives the others' failures to record them, then ends the launch. -->
     <node pkg="velodyne_eval" type="recorder" name="recorder" output="screen" required="true"/>

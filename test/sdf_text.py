@@ -1,6 +1,6 @@
 """Small SDF worlds for the tests, as text."""
 
-from velodyne_eval.task.suite import load_world
+from velodyne_eval.world.suite import load_world
 
 
 def tag(name, *values):

@@ -16,7 +16,7 @@ import rospy
 from std_srvs.srv import Trigger
 from support import read_run
 
-from velodyne_eval.ros import graph
+from velodyne_eval.ros.transport import graph
 
 PATIENCE_S = 90
 LAUNCHER = [sys.executable, "-m", "velodyne_eval.ros.launcher"]

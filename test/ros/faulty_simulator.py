@@ -16,11 +16,11 @@ import rospy
 from std_srvs.srv import Trigger
 
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.graph import IDENTITY_SERVICE
-from velodyne_eval.ros.server import SimulatorServer
+from velodyne_eval.ros.nodes.server import SimulatorServer
+from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE
 from velodyne_eval.sim import drive
 from velodyne_eval.task.task import Task
-from velodyne_eval.task.world import Box
+from velodyne_eval.world.geometry import Box
 
 
 class FaultySimulator(SimulatorServer):

@@ -12,17 +12,16 @@ from conftest import until
 
 from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros import graph
-from velodyne_eval.ros.backend import LiveBackend, at_rest
-from velodyne_eval.ros.link import Link
-from velodyne_eval.ros.messages import read_odometry, read_points
+from velodyne_eval.ros.live.backend import LiveBackend, at_rest
+from velodyne_eval.ros.transport import graph
+from velodyne_eval.ros.transport.connection import Connection
+from velodyne_eval.ros.transport.messages import read_odometry, read_points
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.sim.survey import agreeing_bins, survey_scenarios
-from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.contract import ONLY_SLOT, Scenario
 from velodyne_eval.task.task import Task
 
 TASK = Task.load()
-FIRST = np.zeros(1, int)
 AWAY = ((4.0, 4.5), (-4.0, -4.5), (-4.5, 3.0), (4.5, 1.0))
 LANE = Scenario((0.3, -2.0, math.pi / 2), (0.3, 3.0), AWAY)
 
@@ -30,42 +29,42 @@ LANE = Scenario((0.3, -2.0, math.pi / 2), (0.3, 3.0), AWAY)
 @pytest.fixture
 def live():
     until(lambda: graph.provider(TASK.profile.reset_service), "a simulator")
-    backend = LiveBackend(TASK, Link(TASK.profile, 15, Stop()))
+    backend = LiveBackend(TASK, Connection(TASK.profile, 15, Stop()))
     backend.connect(30)
     yield backend
     backend.close()
 
 
 def drive(backend, linear, angular, steps):
-    return [backend.step(FIRST, np.array([[linear, angular]], float)) for _ in range(steps)]
+    return [backend.step(ONLY_SLOT, np.array([[linear, angular]], float)) for _ in range(steps)]
 
 
 def motion(backend):
-    return read_odometry(backend.link.odometry[-1])
+    return read_odometry(backend.connection.odometry[-1])
 
 
 def test_it_lists_the_robot_and_boxes_and_refuses_other_models(live):
-    assert {"r1", *TASK.box_models} <= set(live.link.world_properties().model_names)
+    assert {"r1", *TASK.box_models} <= set(live.connection.world_properties().model_names)
     with pytest.raises(SimulatorFault, match="cannot place"):
-        live.link.place("no_such_model", 0, 0, 0, 0)
+        live.connection.place("no_such_model", 0, 0, 0, 0)
 
 
 def test_time_stands_still_while_paused(live):
-    before = live.link.world_properties().sim_time
+    before = live.connection.world_properties().sim_time
     time.sleep(0.5)
-    assert live.link.world_properties().sim_time == before
+    assert live.connection.world_properties().sim_time == before
 
 
 def test_a_step_is_one_scan_period(live):
-    live.reset([LANE])
+    live.reset(ONLY_SLOT, [LANE])
     readings = drive(live, 0.2, 0, 20)
     assert np.median(np.diff([each.time_s[0] for each in readings])) == pytest.approx(0.1, abs=0.005)
     assert np.median([each.scan_age_s for each in readings]) < 0.05
 
 
 def test_the_cloud_is_a_velodynes(live):
-    live.reset([LANE])
-    cloud = live.link.scans[-1]
+    live.reset(ONLY_SLOT, [LANE])
+    cloud = live.connection.scans[-1]
     assert [field.name for field in cloud.fields] == ["x", "y", "z", "intensity", "ring", "time"]
     assert cloud.point_step == 22
     x, y, z = read_points(cloud).T
@@ -75,17 +74,19 @@ def test_the_cloud_is_a_velodynes(live):
 
 
 def test_scans_show_the_world(live):
-    agreeing = [agreeing_bins(TASK, scenario, live.reset([scenario])) for scenario in survey_scenarios(TASK)]
+    agreeing = [agreeing_bins(TASK, scenario, live.reset(ONLY_SLOT, [scenario])) for scenario in survey_scenarios(TASK)]
     assert np.mean(agreeing) >= 0.99
 
 
 def test_a_placed_box_is_seen_and_a_reset_takes_it_back(live):
-    assert live.reset([Scenario(LANE.start, LANE.goal, ((0.3, -0.5),))]).bins_m[0, 10] == pytest.approx(1.17, abs=0.03)
-    assert live.reset([Scenario(LANE.start, LANE.goal)]).bins_m[0, 10] > 4
+    assert live.reset(ONLY_SLOT, [Scenario(LANE.start, LANE.goal, ((0.3, -0.5),))]).bins_m[0, 10] == pytest.approx(
+        1.17, abs=0.03
+    )
+    assert live.reset(ONLY_SLOT, [Scenario(LANE.start, LANE.goal)]).bins_m[0, 10] > 4
 
 
 def test_a_positive_command_turns_clockwise(live):
-    live.reset([LANE])
+    live.reset(ONLY_SLOT, [LANE])
     drive(live, 0, 0.8, 10)
     assert motion(live).yaw_rate_rad_s == pytest.approx(-0.8, abs=0.05)
 
@@ -94,26 +95,26 @@ def test_the_wheels_ramp_as_in_the_fast_path(live):
     fast = BuiltinBackend(TASK, 0)
     ends = []
     for backend in (live, fast):
-        backend.reset([LANE])
+        backend.reset(ONLY_SLOT, [LANE])
         ends.append(drive(backend, 1, 0, 15)[-1].pose[0])
     assert 1.0 < math.dist(ends[0][:2], LANE.start[:2]) < 1.4
     assert ends[0][1] == pytest.approx(ends[1][1], abs=0.12)
 
 
 def test_a_teleport_does_not_stop_the_wheels_but_our_reset_does(live):
-    live.reset([LANE])
+    live.reset(ONLY_SLOT, [LANE])
     drive(live, 1, 0, 10)
-    live.link.reset_world()
-    live.link.place("r1", *LANE.start, 0)
+    live.connection.reset_world()
+    live.connection.place("r1", *LANE.start, 0)
     drive(live, 0, 0, 2)
     assert motion(live).speed_m_s > 0.2
 
     drive(live, 1, 0, 10)
-    reading = live.reset([LANE])
+    reading = live.reset(ONLY_SLOT, [LANE])
     assert at_rest(motion(live))
     assert reading.pose[0] == pytest.approx(LANE.start, abs=0.005)
 
 
 def test_a_wall_stops_the_body(live):
-    live.reset([Scenario((0.3, 4.6, math.pi / 2), (0, 0), AWAY)])
+    live.reset(ONLY_SLOT, [Scenario((0.3, 4.6, math.pi / 2), (0, 0), AWAY)])
     assert drive(live, 0.3, 0, 35)[-1].pose[0, 1] == pytest.approx(5.35 - TASK.profile.robot_front_m, abs=0.04)

@@ -9,7 +9,7 @@ from conftest import until
 from support import read_run
 
 from velodyne_eval import msg
-from velodyne_eval.results.run_folder import Run
+from velodyne_eval.store.reader import Run
 
 
 def test_a_late_recorder_is_waited_for_and_misses_nothing(rig, listen):

@@ -9,7 +9,7 @@ from conftest import until
 from support import random_tensors, save
 
 from velodyne_eval import msg
-from velodyne_eval.ros import graph
+from velodyne_eval.ros.transport import graph
 
 
 def failed_check(header):

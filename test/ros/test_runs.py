@@ -1,5 +1,7 @@
 """Whole runs that go well, or that the user ends."""
 
+import json
+import shutil
 import signal
 import subprocess
 import time
@@ -9,13 +11,13 @@ import pytest
 import rospy
 from conftest import LAUNCHER, until
 from std_srvs.srv import Trigger
-from support import read_run, save_constant_actor
+from support import DATA, read_run, save_constant_actor
 from visualization_msgs.msg import MarkerArray
 
 from velodyne_eval import msg
-from velodyne_eval.results.run_folder import Run
-from velodyne_eval.rollout.loop import FIRST_BIN, LINEAR, X
+from velodyne_eval.rollout.trace import FIRST_BIN, LINEAR, X
 from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.store.reader import Run
 from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
 
@@ -55,6 +57,22 @@ def test_a_killed_run_resumes_to_the_same_episodes(rig):
     rig.evaluate("killed", resume="true").expect("complete", 0)
     for name in ("episodes.jsonl", "trajectories.f32"):
         assert (killed.folder / name).read_bytes() == (whole.folder / name).read_bytes()
+
+
+def test_a_resumed_run_goes_on_by_the_path_that_began_it(rig):
+    shutil.copytree(DATA / "format_1", rig.folder, dirs_exist_ok=True)
+    launched = rig.evaluate("killed", resume="true")
+    header, episodes = launched.expect("complete", 0)
+    assert header["through"] == "in_process" and "Ready." not in launched.text
+    assert [each["return"] for each in episodes] == [each["return"] for each in read_run(rig.folder / "complete")[1]]
+
+    header, whole = read_run(rig.folder / "over_ros")
+    (rig.folder / "over_ros" / "run.json").write_text(json.dumps({**header, "status": "incomplete", "summary": None}))
+    lines = rig.folder / "over_ros" / "episodes.jsonl"
+    lines.write_bytes(b"".join(lines.read_bytes().splitlines(keepends=True)[:2]))
+    header, episodes = rig.cli("--resume", output="over_ros").expect("complete", 0)
+    assert (header["through"], header["simulator"]) == ("ros", "builtin")
+    assert [each["return"] for each in episodes] == pytest.approx([each["return"] for each in whole], abs=1e-3)
 
 
 def test_without_noise_the_nodes_see_the_fast_paths_bins(rig):

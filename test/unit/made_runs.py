@@ -6,13 +6,13 @@ import numpy as np
 from support import save
 
 from velodyne_eval.errors import Interrupted
+from velodyne_eval.jobs.run import run_with
+from velodyne_eval.planning.plan import make_plan
+from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.gate import DEMO_PATH, admit
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.workflow.fast import run_with
-from velodyne_eval.workflow.plan import make_plan
-from velodyne_eval.workflow.settings import parse_settings
 
 
 class Scripted(Policy):
@@ -28,19 +28,19 @@ class Scripted(Policy):
 
 
 def make_run(folder, rule=None, stop_after=None, labelled="builtin", **settings):
-    """Returns the closing header. A run `labelled` gazebo is stored as a live run is, bins and all."""
+    """Returns the closing record, as JSON has it. A run `labelled` gazebo is stored as a live run is, bins and all."""
 
-    def drive(recording, checkpoint, _):
-        plan = recording.plan
-        recording.identify(checkpoint and checkpoint.record(), labelled)
+    def drive(recording, _):
+        plan, checkpoint = recording.plan, recording.plan.admit_checkpoint()
+        recording.identify(checkpoint, labelled)
         policy = Scripted(rule) if rule else plan.make_policy(checkpoint)
-        job = Job(plan.task, plan.scenarios, policy, plan.max_steps, recording.keeps_scans)
+        job = Job(plan.task, plan.scenarios, policy, plan.max_steps, labelled == "gazebo")
         recording.writer.append(job.play(recording.remaining[:stop_after]))
         if stop_after is not None:
             raise Interrupted("Interrupted by Ctrl-C (SIGINT).")
 
     plan = make_plan(parse_settings({"output": folder, "no_report": True, **settings}))
-    return run_with(drive, plan, Stop(), live=labelled == "gazebo")[0]
+    return run_with(drive, plan, Stop(), live=labelled == "gazebo")[0].model_dump()
 
 
 def write_scenarios(path, *entries):

@@ -1,5 +1,6 @@
 """The manual and the launch file agree with the product."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -8,9 +9,10 @@ from xml.etree import ElementTree
 import pytest
 from support import ROOT
 
+import velodyne_eval
 from velodyne_eval import __version__
 from velodyne_eval.data import DEMO_DIR
-from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS, Settings, flag
+from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS, Settings, flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -62,3 +64,12 @@ def test_the_commands_run(cli, name):
     for words in ours:
         result = cli(*words)
         assert result.code == 0, (words, result.err)
+
+
+def test_the_public_names_are_at_their_paths():
+    table = (ROOT / "docs/architecture.md").read_text().split("## Public names")[1].split("\n## ")[0]
+    rows = [[re.findall(r"`([\w.]+)`", cell) for cell in line.split("|")[1:3]] for line in table.splitlines()[7:]]
+    assert len(rows) >= 6
+    for paths, names in rows:
+        modules = [importlib.import_module(f"velodyne_eval.{path}") for path in paths] or [velodyne_eval]
+        assert [name for name in names if not any(hasattr(module, name) for module in modules)] == []

@@ -1,7 +1,5 @@
 """When a vector environment restarts an ended episode, on every Gymnasium from 0.29."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium
@@ -20,8 +18,3 @@ def mode_name(mode: Any) -> str:
     if name not in MODES:
         raise InputError(f"autoreset_mode is {mode!r}, expected one of {', '.join(MODES)}.")
     return str(name)
-
-
-def declared(name: str) -> Any:
-    """The mode as `metadata` holds it. The enum came with Gymnasium 1.1."""
-    return getattr(gymnasium.vector, "AutoresetMode", str)(name)

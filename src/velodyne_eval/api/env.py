@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from velodyne_eval.api.slots import Slots, checked_actions, info_of
+from velodyne_eval.api.episode_stream import EpisodeStream, checked_actions, info_of
 from velodyne_eval.api.viewer import RENDER_MODES, Viewer
 
 
@@ -21,29 +21,30 @@ class NavigationEnv(gymnasium.Env):
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}  # noqa: RUF012 - Gymnasium reads it from the class.
 
     def __init__(self, render_mode: str | None = None, **task: Any) -> None:
-        self._slots = Slots(1, **task)
-        self._viewer = Viewer(self._slots, render_mode)
+        self._stream = EpisodeStream(1, **task)
+        self._viewer = Viewer(self._stream, render_mode)
         self.render_mode = render_mode
-        self.metadata = {**self.metadata, "render_fps": 1 / self._slots.profile.step_s}
-        self.observation_space, self.action_space = self._slots.spaces()
+        self.metadata = {**self.metadata, "render_fps": 1 / self._stream.profile.step_s}
+        self.observation_space, self.action_space = self._stream.spaces()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """`options={"scenario": entry}` plays an entry of a scenario file, in place of the next sampled one."""
         if seed is not None:
-            self._slots.reseed(seed)
+            self._stream.reseed(seed)
             super().reset(seed=int(seed))
-        self._slots.start(self._slots.all, options)
-        self._viewer.follow(self._slots.all)
-        return self._slots.states[0].copy(), info_of(self._slots.info(), 0)
+        self._stream.start(self._stream.all, options)
+        self._viewer.follow(self._stream.all)
+        return self._stream.states[0].copy(), info_of(self._stream.info(), 0)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        slots = self._slots
-        slots.require_running()
-        reward = slots.step(slots.all, checked_actions(action, (2,))).item()
-        self._viewer.follow(slots.all)
-        return slots.states[0].copy(), reward, slots.terminated.item(), slots.truncated.item(), info_of(slots.info(), 0)
+        stream = self._stream
+        stream.require_running()
+        reward = stream.step(stream.all, checked_actions(action, (2,))).item()
+        self._viewer.follow(stream.all)
+        info = info_of(stream.info(), 0)
+        return stream.states[0].copy(), reward, stream.terminated.item(), stream.truncated.item(), info
 
     def render(self) -> Any:
         frames = self._viewer.frames()

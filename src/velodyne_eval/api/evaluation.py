@@ -5,25 +5,27 @@ from __future__ import annotations
 import json
 import warnings
 from pathlib import Path
+from typing import Any
 
+from velodyne_eval.analysis.measures import summarise
 from velodyne_eval.errors import EvalError
+from velodyne_eval.planning.plan import make_plan
+from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.baselines import make_baseline
 from velodyne_eval.policy.gate import DEMO_PATH, admit
-from velodyne_eval.results.summary import Tally
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import play_all
+from velodyne_eval.store.tally import Tally
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Profile, load_profile
-from velodyne_eval.workflow.plan import make_plan
-from velodyne_eval.workflow.settings import parse_settings
 
 
 def load_actor(path: Path | str, profile: Profile | Path | str | None = None) -> CompiledActor:
     """The actor in this file, which must fit the profile. Raises `CheckpointRejected`."""
-    weights = admit(Path(path).expanduser(), _profile(profile)).weights
+    weights = admit(Path(path).expanduser(), load_profile(profile)).weights
     assert weights is not None, "The gate reads the tensors unless it is told not to."
     return CompiledActor(weights)
 
@@ -35,16 +37,12 @@ def load_demo() -> CompiledActor:
 
 def load_baseline(name: str, profile: Profile | Path | str | None = None, seed: int = 0) -> Policy:
     """`untrained`, `random` or `reactive`, as `velodyne-eval run --policy NAME --seed SEED` makes it."""
-    return make_baseline(name, _profile(profile), parse_settings({"seed": seed}).seed)
-
-
-def _profile(profile: Profile | Path | str | None) -> Profile:
-    return profile if isinstance(profile, Profile) else load_profile(profile)
+    return make_baseline(name, load_profile(profile), parse_settings({"seed": seed}).seed)
 
 
 def evaluate(
     config_dir: Path | str | None = None, episodes: int = 10, load_path: Path | str | None = None
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Play the first episodes of seed 0 on the built-in simulator, greedily, with no display and no files.
 
     Args:
@@ -71,9 +69,9 @@ def evaluate(
                 note = json.loads(record.line)["note"]
                 raise EvalError(f"Episode {record.episode} is invalid, so there is no score. {note}")
             tally.add(record.outcome, record.steps, record.total_return)
-    summary = tally.summary()
+    summary = summarise(tally)
     return {
-        "mean_episode_length": summary["mean_length"],
-        "std_episode_length": summary["std_length"],
-        f"mean_return_{plan.task.profile.robot_model}": summary["mean_return"],
+        "mean_episode_length": summary.mean_length,
+        "std_episode_length": summary.std_length,
+        f"mean_return_{plan.task.profile.robot_model}": summary.mean_return,
     }

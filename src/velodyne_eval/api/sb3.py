@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from velodyne_eval.api.slots import Slots, checked_actions, info_of
+from velodyne_eval.api.episode_stream import EpisodeStream, checked_actions, info_of
 from velodyne_eval.errors import InputError
 
 try:
@@ -21,15 +21,15 @@ class SB3VecEnv(VecEnv):
     render_mode = None
 
     def __init__(self, num_envs: int = 1, **task: Any) -> None:
-        self._slots = Slots(num_envs, **task)
-        super().__init__(num_envs, *self._slots.spaces())
+        self._stream = EpisodeStream(num_envs, **task)
+        super().__init__(num_envs, *self._stream.spaces())
 
     def reset(self) -> np.ndarray:
         if self._seeds[0] is not None:
-            self._slots.reseed(self._seeds[0])
+            self._stream.reseed(self._seeds[0])
         self._reset_seeds()
-        self._slots.start(self._slots.all)
-        return self._slots.states.copy()
+        self._stream.start(self._stream.all)
+        return self._stream.states.copy()
 
     def set_options(self, options: Any = None) -> None:
         if options:
@@ -39,19 +39,19 @@ class SB3VecEnv(VecEnv):
         self._actions = checked_actions(actions, (self.num_envs, 2))
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        slots = self._slots
-        slots.require_running()
-        rewards = slots.step(slots.all, self._actions)
-        ended, info = slots.ended, slots.info()
+        stream = self._stream
+        stream.require_running()
+        rewards = stream.step(stream.all, self._actions)
+        ended, info = stream.ended, stream.info()
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for slot in np.flatnonzero(ended).tolist():
             infos[slot] = {
                 **info_of(info, slot),
-                "terminal_observation": slots.states[slot].copy(),
-                "TimeLimit.truncated": bool(slots.truncated[slot]),
+                "terminal_observation": stream.states[slot].copy(),
+                "TimeLimit.truncated": bool(stream.truncated[slot]),
             }
-        slots.start(np.flatnonzero(ended))
-        return slots.states.copy(), rewards.astype(np.float32), ended, infos
+        stream.start(np.flatnonzero(ended))
+        return stream.states.copy(), rewards.astype(np.float32), ended, infos
 
     def close(self) -> None:
         """There is nothing to release."""

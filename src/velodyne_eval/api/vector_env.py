@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from velodyne_eval.api import autoreset
-from velodyne_eval.api.slots import Slots, checked_actions, info_of
+from velodyne_eval.api.episode_stream import EpisodeStream, checked_actions, info_of
 from velodyne_eval.api.viewer import RENDER_MODES, Viewer
 from velodyne_eval.errors import InputError
 
@@ -32,16 +33,16 @@ class NavigationVectorEnv(VectorEnv):
         **task: Any,
     ) -> None:
         task.setdefault("max_steps", max_episode_steps)
-        self._slots = Slots(num_envs, **task)
-        self._viewer = Viewer(self._slots, render_mode)
+        self._stream = EpisodeStream(num_envs, **task)
+        self._viewer = Viewer(self._stream, render_mode)
         self._mode = autoreset.mode_name(autoreset_mode)
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = {
             "render_modes": RENDER_MODES,
-            "render_fps": 1 / self._slots.profile.step_s,
-            "autoreset_mode": autoreset.declared(self._mode),
+            "render_fps": 1 / self._stream.profile.step_s,
+            "autoreset_mode": getattr(gymnasium.vector, "AutoresetMode", str)(self._mode),  # An enum from 1.1 on.
         }
-        self.single_observation_space, self.single_action_space = self._slots.spaces()
+        self.single_observation_space, self.single_action_space = self._stream.spaces()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -56,32 +57,32 @@ class NavigationVectorEnv(VectorEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """`options` may hold a `scenario`, and a `reset_mask` that chooses the environments to reset."""
-        slots, options = self._slots, dict(options or {})
+        stream, options = self._stream, dict(options or {})
         mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise InputError(f"reset_mask is {mask.dtype} of shape {mask.shape}, expected {self.num_envs} booleans.")
-        if not mask.all() and (seed is not None or not slots.started):
+        if not mask.all() and (seed is not None or not stream.started):
             raise InputError("The first reset, and any reset with a seed, is of every environment. Drop reset_mask.")
         if seed is not None:
-            slots.reseed(seed)
+            stream.reseed(seed)
         self._start(mask, options)
-        return slots.states.copy(), _masked(slots.info(), mask)
+        return stream.states.copy(), _masked(stream.info(), mask)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        slots = self._slots
-        slots.require_running(restarts_itself=self._mode == autoreset.NEXT_STEP)
-        actions, ended_before = checked_actions(actions, (self.num_envs, 2)), slots.ended
+        stream = self._stream
+        stream.require_running(restarts_itself=self._mode == autoreset.NEXT_STEP)
+        actions, ended_before = checked_actions(actions, (self.num_envs, 2)), stream.ended
         driven, rewards = np.flatnonzero(~ended_before), np.zeros(self.num_envs)
         if len(driven):
-            rewards[driven] = slots.step(driven, actions[driven])
+            rewards[driven] = stream.step(driven, actions[driven])
             self._viewer.follow(driven)
         self._start(ended_before)
-        terminated, truncated, ended, final = slots.terminated.copy(), slots.truncated.copy(), slots.ended, {}
+        terminated, truncated, ended, final = stream.terminated.copy(), stream.truncated.copy(), stream.ended, {}
         if self._mode == autoreset.SAME_STEP and ended.any():
             final = _masked(self._final(ended), ended)
             self._start(ended)
-        info = {**_masked(slots.info(), np.ones(self.num_envs, bool)), **final}
-        return slots.states.copy(), rewards, terminated, truncated, info
+        info = {**_masked(stream.info(), np.ones(self.num_envs, bool)), **final}
+        return stream.states.copy(), rewards, terminated, truncated, info
 
     def render(self) -> Any:
         return self._viewer.frames()
@@ -92,15 +93,15 @@ class NavigationVectorEnv(VectorEnv):
 
     def _start(self, mask: np.ndarray, options: dict[str, Any] | None = None) -> None:
         if mask.any():
-            self._slots.start(np.flatnonzero(mask), options)
+            self._stream.start(np.flatnonzero(mask), options)
             self._viewer.follow(np.flatnonzero(mask))
 
     def _final(self, ended: np.ndarray) -> dict[str, Any]:
         """The last state and info of the ended episodes, laid out as the installed Gymnasium does."""
-        info = self._slots.info()
+        info = self._stream.info()
         states, infos = np.full(self.num_envs, None), np.full(self.num_envs, None)
         for slot in np.flatnonzero(ended).tolist():
-            states[slot], infos[slot] = self._slots.states[slot].copy(), info_of(info, slot)
+            states[slot], infos[slot] = self._stream.states[slot].copy(), info_of(info, slot)
         if autoreset.BEFORE_1_0:
             return {"final_observation": states, "final_info": infos}
         return {"final_obs": states, "final_info": _masked(info, ended)}

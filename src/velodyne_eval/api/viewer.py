@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from velodyne_eval.api.slots import Slots
+from velodyne_eval.api.episode_stream import EpisodeStream
 from velodyne_eval.errors import InputError
 
 RENDER_MODES = ["human", "rgb_array"]
@@ -16,20 +16,20 @@ _INCHES, _DOTS_PER_INCH = 6, 96
 
 
 class Viewer:
-    def __init__(self, slots: Slots, mode: str | None) -> None:
+    def __init__(self, stream: EpisodeStream, mode: str | None) -> None:
         if mode not in (None, *RENDER_MODES):
             raise InputError(f"render_mode is {mode!r}, expected {', '.join(RENDER_MODES)} or None.")
-        self._slots, self._mode = slots, mode
-        self._paths: list[list[np.ndarray]] = [[] for _ in slots.all]
+        self._stream, self._mode = stream, mode
+        self._paths: list[list[np.ndarray]] = [[] for _ in stream.all]
         self._figure: Any = None
 
     def follow(self, moved: np.ndarray) -> None:
         """Take note of a reset or a step in these slots. A window shows the first slot."""
         if self._mode is None:
             return
-        lengths = self._slots.info()["true_length"]
+        lengths = self._stream.info()["true_length"]
         for slot in moved.tolist():
-            self._paths[slot][lengths[slot] :] = [self._slots.poses[slot, :2].copy()]
+            self._paths[slot][lengths[slot] :] = [self._stream.poses[slot, :2].copy()]
         if self._mode == "human":
             self._show()
 
@@ -37,7 +37,7 @@ class Viewer:
         """A picture of each slot in the `rgb_array` mode. A window is always up to date."""
         if self._mode is None:
             warnings.warn("Nothing is rendered: make the environment with a render_mode.", stacklevel=3)
-        elif not self._slots.started:
+        elif not self._stream.started:
             raise ResetNeeded("No episode has begun. Call reset before render.")
         return tuple(map(self._frame, range(len(self._paths)))) if self._mode == "rgb_array" else None
 
@@ -75,16 +75,16 @@ class Viewer:
         if self._figure.canvas.required_interactive_framework and pyplot.fignum_exists(self._figure.number):
             self._draw(0)
             self._figure.canvas.draw()
-            self._figure.canvas.start_event_loop(self._slots.profile.step_s / 2)  # Drawing takes the other half.
+            self._figure.canvas.start_event_loop(self._stream.profile.step_s / 2)  # Drawing takes the other half.
 
     def _draw(self, slot: int) -> None:
-        from velodyne_eval.results.drawing import draw_frame
+        from velodyne_eval.report.drawing import draw_frame
 
-        slots, info = self._slots, self._slots.info()
+        stream, info = self._stream, self._stream.info()
         if not self._figure.axes:
             self._figure.add_axes((0.11, 0.09, 0.85, 0.85))
         ax = self._figure.axes[0]
         ax.clear()
         path = np.array(self._paths[slot])
-        draw_frame(ax, slots.task, slots.scenarios[slot], path, slots.poses[slot], slots.bins_m[slot])
+        draw_frame(ax, stream.task, stream.scenarios[slot], path, stream.poses[slot], stream.bins_m[slot])
         ax.set_title(f"Built-in simulator, step {info['true_length'][slot]}: {info['outcome'][slot].replace('_', ' ')}")

@@ -1,1 +1,1 @@
-"""One module per command. Each imports what is heavy only when it runs."""
+"""One module per command. Only that of the command in use is imported."""

@@ -1,14 +1,12 @@
 """`velodyne-eval check`: the checkpoint gate alone."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
-from velodyne_eval.cli.common import add_json_flag, add_setting_flags, print_json
+from velodyne_eval.cli.common import add_setting_flags, print_json
 from velodyne_eval.policy.gate import DEFAULT_NAME, MAX_BYTES, admit, find_actor
-from velodyne_eval.results.table import printable
 from velodyne_eval.task.profile import load_profile
+from velodyne_eval.text import printable
 
 _PROVES = "This proves compatibility only. It says nothing of how well the actor drives."
 _UNREAD = "No tensor was read: --load-state-dict checks keys, shapes and values."
@@ -21,7 +19,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_setting_flags(parser, ("model_name", "require_critic", "profile"))
     parser.add_argument("--load-state-dict", action="store_true", help="Read the tensors, safely, and check them")
     parser.add_argument("--max-bytes", type=_size, default=MAX_BYTES, metavar="B", help=f"(default: {MAX_BYTES})")
-    add_json_flag(parser)
 
 
 def _size(text: str) -> int:
@@ -37,17 +34,17 @@ def execute(arguments: argparse.Namespace) -> int:
     found = admit(path, profile, load=loaded, require_critic=arguments.require_critic, max_bytes=arguments.max_bytes)
     scope = _PROVES if loaded else f"{_UNREAD} {_PROVES}"
     if arguments.json:
-        print_json({"ok": True, "exit_code": 0, **found.record(), "tensors_read": loaded, "scope": scope})
+        print_json({"ok": True, "exit_code": 0, **found.model_dump(), "tensors_read": loaded, "scope": scope})
         return 0
     widths = " > ".join(map(str, (profile.state_size, *profile.hidden_widths, 2)))
     lines = [
-        f"Actor    {found.path}" + " (the bundled demo actor)" * found.demo,
+        f"Actor    {found.path} (the bundled demo actor)" if found.demo else f"Actor    {found.path}",
         f"File     {found.size_bytes:,} bytes, {found.container} container",
         f"SHA-256  {found.sha256}",
-        *[f"Tensors  {widths}, all finite; saved on {found.saved_device}, loaded on cpu"] * loaded,
-        f"Critic   {found.critic}: {found.critic_detail}"
-        + " A run would be actor-only." * found.record()["actor_only"],
-        f"Passed. {scope}",
     ]
+    if loaded:
+        lines.append(f"Tensors  {widths}, all finite; saved on {found.saved_device}, loaded on cpu")
+    critic = f"Critic   {found.critic}: {found.critic_detail}"
+    lines += [f"{critic} A run would be actor-only." if found.actor_only else critic, f"Passed. {scope}"]
     print("\n".join(map(printable, lines)))
     return 0

@@ -1,4 +1,4 @@
-"""What the commands share: flags made from the settings, and JSON output."""
+"""What the commands share: flags made from the settings, and their output."""
 
 from __future__ import annotations
 
@@ -6,18 +6,30 @@ import argparse
 import json
 from typing import Any, Iterable, Literal, get_args, get_origin
 
-
-def add_json_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="Print the result as JSON")
+from velodyne_eval.planning.settings import Settings, flag
+from velodyne_eval.text import printable
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def show(document: Any, arguments: argparse.Namespace, written_to: object = None) -> None:
+    from velodyne_eval.report.exports import terminal_text
+
+    if arguments.json:
+        print_json(document.data)
+    else:
+        print(terminal_text(document) + (f"\nFiles are in {printable(str(written_to))}" if written_to else ""))
+
+
+def add_output_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON")
+    add_setting_flags(parser, ["verbose"])
+
+
 def add_setting_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     """Values stay text here; `given_settings` collects them for `parse_settings` to check."""
-    from velodyne_eval.workflow.settings import Settings, flag
 
     for name in names:
         field = Settings.model_fields[name]
@@ -41,6 +53,5 @@ def _not_empty(text: str) -> str:
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    from velodyne_eval.workflow.settings import Settings
 
     return {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}

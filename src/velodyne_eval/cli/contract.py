@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from velodyne_eval.cli.common import add_json_flag, add_setting_flags, print_json
+from velodyne_eval.cli.common import add_output_flags, add_setting_flags, print_json
 from velodyne_eval.errors import InputError
 from velodyne_eval.task import contract
-from velodyne_eval.task.documents import read_bytes
-from velodyne_eval.task.profile import Profile, load_profile
+from velodyne_eval.task.profile import Profile, Robot, load_profile
+from velodyne_eval.user_files import read_bytes
 
 MAX_INPUT_BYTES = 64 << 20
 _VALUES = "numbers, with any commas or JSON brackets; or a file of them; or - for standard input"
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         check.add_argument("values", nargs="*", metavar=subject.upper(), help=_VALUES)
         check.add_argument(f"--{subject}", dest="named", nargs="+", metavar=subject.upper(), help="The same, as a flag")
         add_setting_flags(check, ["profile"])
-        add_json_flag(check)
+        add_output_flags(check)
         check.set_defaults(work=work)
         return check
 
@@ -73,8 +73,8 @@ def _require(violation: str | None) -> None:
         raise InputError(f"Invalid: {violation}.")
 
 
-def _command_violation(profile: Profile, command: np.ndarray) -> str | None:
-    low, high = np.transpose([profile.linear_range_m_s, profile.angular_range_rad_s])
+def _command_violation(robot: Robot, command: np.ndarray) -> str | None:
+    low, high = np.transpose([robot.linear_range_m_s, robot.angular_range_rad_s])
     if command.shape == (2,) and ((low <= command) & (command <= high)).all():
         return None
     return f"the command is {command.tolist()}, expected 2 values from {low.tolist()} to {high.tolist()}"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from velodyne_eval.cli.common import add_json_flag, add_setting_flags, print_json
+from velodyne_eval.checks import Check
+from velodyne_eval.cli.common import add_setting_flags, print_json
 from velodyne_eval.errors import ExitCode, SimulatorFault
-from velodyne_eval.results.table import printable
+from velodyne_eval.jobs.doctor import builtin_checks, gazebo_checks, ros_checks
 from velodyne_eval.task.profile import Profile, load_profile
-from velodyne_eval.workflow import installation
-from velodyne_eval.workflow.checks import Check
+from velodyne_eval.text import printable
 
 _TITLES = {
     "builtin": "The built-in simulator",
@@ -20,29 +20,20 @@ _TITLES = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--simulator",
-        choices=("builtin", "gazebo"),
-        default="builtin",
-        help="Exit with 4 unless a run on this one can start (default: builtin)",
-    )
+    meaning = "Exit with 4 unless a run on this one can start (default: builtin)"
+    parser.add_argument("--simulator", choices=("builtin", "gazebo"), default="builtin", help=meaning)
     add_setting_flags(parser, ["profile"])
-    add_json_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    groups = {
-        "builtin": list(installation.builtin_checks()),
-        "ros": list(installation.ros_checks()),
-        "gazebo": list(installation.gazebo_checks()),
-        "running": _running(load_profile(arguments.profile)),
-    }
+    groups = {"builtin": list(builtin_checks()), "ros": list(ros_checks()), "gazebo": list(gazebo_checks())}
+    groups["running"] = _running(load_profile(arguments.profile))
     ready = {name: all(check.passed for check in checks) for name, checks in groups.items()}
     gazebo_ready = ready["ros"] and (ready["gazebo"] or ready["running"])
     ok = ready["builtin"] and (arguments.simulator == "builtin" or gazebo_ready)
     code = ExitCode.OK if ok else ExitCode.BLOCKED
     if arguments.json:
-        checks = [{"group": name, **check.record()} for name, group in groups.items() for check in group]
+        checks = [{"group": name, **vars(check)} for name, group in groups.items() for check in group]
         print_json({"ok": ok, "exit_code": int(code), "ready": ready, "checks": checks})
         return code
     for name, group in groups.items():
@@ -56,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _running(profile: Profile) -> list[Check]:
     try:
-        from velodyne_eval.ros.diagnosis import running_checks
+        from velodyne_eval.ros.live.doctor import running_checks
 
         return list(running_checks(profile))
     except ImportError:

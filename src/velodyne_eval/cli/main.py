@@ -1,17 +1,18 @@
-"""`velodyne-eval`: one line for an expected error, and a traceback only for a bug."""
+"""`velodyne-eval`: one line for an expected error, and a traceback only for a bug or with --verbose."""
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import logging
 import sys
 import traceback
 from typing import Sequence
 
 from velodyne_eval import __version__
-from velodyne_eval.cli.common import print_json
+from velodyne_eval.cli.common import add_output_flags, print_json
 from velodyne_eval.errors import EvalError, ExitCode
-from velodyne_eval.workflow.process import tune_process
+from velodyne_eval.interpreter import show_log, tune_process
 
 # Each is a module of this package with `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -40,12 +41,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == [name]:
             module = importlib.import_module(f"velodyne_eval.cli.{name}")
             module.configure(command)
+            add_output_flags(command)
             command.set_defaults(execute=module.execute)
     arguments = parser.parse_args(words)
+    show_log(arguments.verbose)
     try:
         return int(arguments.execute(arguments))
     except EvalError as error:
-        print(f"velodyne-eval: {error}", file=sys.stderr)
+        logging.getLogger(__name__).error("velodyne-eval: %s", error, exc_info=arguments.verbose)
         if getattr(arguments, "json", False):
             print_json({"ok": False, "error": str(error), "exit_code": int(error.exit_code)})
         return int(error.exit_code)

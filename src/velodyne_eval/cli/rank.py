@@ -1,19 +1,13 @@
 """`velodyne-eval rank`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from velodyne_eval.cli.common import add_json_flag, add_setting_flags, given_settings
-from velodyne_eval.cli.showing import show
+from velodyne_eval.cli.common import add_setting_flags, given_settings, show
 from velodyne_eval.errors import InputError
+from velodyne_eval.jobs.rank import Ranking, checkpoint_files, rank
 from velodyne_eval.rollout.stop import Stop
-
-if TYPE_CHECKING:
-    from velodyne_eval.workflow.ranking import Ranking
 
 _TASK = ("max_steps", "seed", "scenarios", "world", "profile", "config_dir", "accept_unmodelled")
 _RUNNING = ("device", "ready_timeout", "stall_timeout", "workers", "scheduler")
@@ -27,19 +21,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--simulator", choices=("builtin", "gazebo"), help="Gazebo must be up (default: builtin)")
     add_setting_flags(parser, (*_TASK, *_RUNNING))
     parser.add_argument("--output", metavar="DIR", help="For the runs and the results; else a new one under runs/")
-    add_json_flag(parser)
 
 
 def open_ranking(arguments: argparse.Namespace, stop: Stop) -> Ranking:
-    from velodyne_eval.workflow.ranking import Ranking
-
     for_test = {"episodes": arguments.test_episodes, "scenarios": arguments.test_scenarios}
     return Ranking(given_settings(arguments), for_test, stop)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from velodyne_eval.workflow.ranking import checkpoint_files, rank
-
     files, stop = checkpoint_files(arguments.folder), Stop()
     if not files:
         raise InputError(f"{arguments.folder} holds no actor, expected .pth or .pt files. Critics do not count.")

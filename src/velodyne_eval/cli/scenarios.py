@@ -6,15 +6,21 @@ import argparse
 import io
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import Any, Sequence
 
-from velodyne_eval.cli.common import add_json_flag, add_setting_flags, given_settings, print_json
+from matplotlib.figure import Figure
+
+from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
 from velodyne_eval.errors import InputError
-from velodyne_eval.workflow.settings import parse_settings
-
-if TYPE_CHECKING:
-    from velodyne_eval.task.contract import Scenario
-    from velodyne_eval.task.task import Task
+from velodyne_eval.planning.settings import parse_settings
+from velodyne_eval.recording.opening import world_notices
+from velodyne_eval.report.drawing import draw_scenarios
+from velodyne_eval.report.exports import replacing
+from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.sampling import sample_scenarios
+from velodyne_eval.task.scenario_file import MAX_FILE_BYTES, MAX_SCENARIOS, ScenarioSource, scenario_text
+from velodyne_eval.task.task import Task
+from velodyne_eval.text import printable
 
 DEFAULT_COUNT = 100
 _MAP_SUFFIXES = (".png", ".svg", ".pdf")
@@ -27,15 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", default="scenarios.yaml", metavar="FILE", help="YAML, or .json (%(default)s)")
     parser.add_argument("--map", metavar="FILE", help=f"{', '.join(_MAP_SUFFIXES)} (default: the output's name, .png)")
     parser.add_argument("--force", action="store_true", help="Replace files that exist")
-    add_json_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from velodyne_eval.results.table import printable
-    from velodyne_eval.task.sampling import sample_scenarios
-    from velodyne_eval.task.scenario_file import MAX_FILE_BYTES, MAX_SCENARIOS, ScenarioSource, scenario_text
-    from velodyne_eval.task.task import Task
-
     settings = parse_settings(given_settings(arguments))
     count = settings.episodes or DEFAULT_COUNT
     if count > MAX_SCENARIOS:
@@ -48,27 +48,15 @@ def execute(arguments: argparse.Namespace) -> int:
     text = scenario_text(scenarios, "" if output.suffix.lower() == ".json" else f"{title}. Metres and radians.")
     if len(text.encode()) > MAX_FILE_BYTES:
         raise InputError(f"{title} need more than the {MAX_FILE_BYTES:,} bytes that a file may have. Ask for fewer.")
-    _write({output: text.encode(), picture: _map(task, scenarios, title, picture.suffix[1:].lower())}, arguments.force)
-    result = {
-        "ok": True,
-        "exit_code": 0,
-        "output": str(output),
-        "map": str(picture),
-        "scenarios": count,
-        "seed": settings.seed,
-        "sha256": ScenarioSource(settings.seed, tuple(scenarios)).digest(),
-        "world": task.world.name,
-        "free_area_m2": round(task.sampling_area.area, 2),
-        "missing_boxes": list(task.missing_boxes),
-        "unmodelled": list(task.world.unmodelled),
-    }
-    lines = [
-        f"{title}, on {task.sampling_area.area:.1f} m2 of free floor",
-        *(f"Not modelled: {part}" for part in task.world.unmodelled),
-        *[f"The world lacks {', '.join(task.missing_boxes)}."] * bool(task.missing_boxes),
-        f"File  {output}",
-        f"Map   {picture}",
-    ]
+    for path, content in {output: text.encode(), picture: _map(task, scenarios, title, picture.suffix[1:])}.items():
+        with replacing(path) as file:
+            file.write(content)
+    result: dict[str, Any] = {"ok": True, "exit_code": 0, "output": str(output), "map": str(picture)}
+    result.update(scenarios=count, seed=settings.seed, sha256=ScenarioSource(settings.seed, tuple(scenarios)).digest())
+    result.update(world=task.world.name, free_area_m2=round(task.sampling_area.area, 2))
+    result.update(missing_boxes=task.missing_boxes, unmodelled=task.world.unmodelled)
+    lines = [f"{title}, on {task.sampling_area.area:.1f} m2 of free floor", *world_notices(task)]
+    lines += [f"File  {output}", f"Map   {picture}"]
     if arguments.json:
         print_json(result)
     else:
@@ -88,25 +76,11 @@ def _targets(output: str | None, picture: str | None, force: bool) -> tuple[Path
     return paths
 
 
-def _write(contents: dict[Path, bytes], force: bool) -> None:
-    for path, content in contents.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb" if force else "xb") as file:
-                file.write(content)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-
-
 def _map(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str) -> bytes:
-    from matplotlib.figure import Figure
-
-    from velodyne_eval.results.drawing import draw_scenarios
-
     figure = Figure(figsize=(8, 8), dpi=130)
     ax = figure.subplots()
     draw_scenarios(ax, task, scenarios)
     ax.set_title(title.replace("$", r"\$"))
     picture = io.BytesIO()
-    figure.savefig(picture, format=file_format, bbox_inches="tight")
+    figure.savefig(picture, format=file_format.lower(), bbox_inches="tight")
     return picture.getvalue()

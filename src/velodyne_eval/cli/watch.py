@@ -1,15 +1,15 @@
 """`velodyne-eval watch`."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import sys
 
 from velodyne_eval.cli import rank
-from velodyne_eval.cli.showing import show
+from velodyne_eval.cli.common import show
 from velodyne_eval.errors import InputError
-from velodyne_eval.results.table import printable
+from velodyne_eval.jobs.rank import checkpoint_files
+from velodyne_eval.jobs.watch import WatchStop, watch
+from velodyne_eval.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from velodyne_eval.workflow.ranking import checkpoint_files
-    from velodyne_eval.workflow.watching import WatchStop, watch
-
     limits = {"--poll": arguments.poll, "--idle-timeout": arguments.idle_timeout, "--versions": arguments.versions}
     for flag, value in limits.items():
         if value is not None and not 0 < value < math.inf:

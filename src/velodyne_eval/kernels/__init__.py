@@ -1,12 +1,25 @@
-"""What the compiled kernels have in common.
+"""What the compiled kernels have in common."""
 
-numba renews a cached kernel only when the kernel's own file changes. So a kernel calls no compiled
-function from another file, except `lanes`, whose operations must never change their meaning.
-"""
-
-from typing import Any, Callable
+import hashlib
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Callable, Tuple
 
 import numba
+import numpy as np
+
+Array = np.ndarray
+Numbers = Tuple[float, ...]
+
+
+@lru_cache(maxsize=None)
+def _source_digest() -> str:
+    """Of every file that holds compiled code."""
+    package = Path(__file__).parent
+    sources = {path: path.read_bytes() for path in sorted(package.parent.rglob("*.py"))}
+    compiled = (text for path, text in sources.items() if path.parent == package or __name__.encode() in text)
+    return hashlib.sha256(b"".join(compiled)).hexdigest()
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -14,12 +27,13 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
     There is no fast-math: a result must not depend on how the compiler orders a sum.
     """
-    compiled = numba.njit(error_model="numpy", nogil=True, **options)(function)
-    try:
+    compiled: Any = numba.njit(error_model="numpy", nogil=True, **options)(function)
+    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
         compiled.enable_caching()
-    except RuntimeError:  # Nowhere is writable, so each process compiles for itself.
-        return compiled
-    return compiled
+        # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
+        constants = {name: value for name, value in function.__globals__.items() if isinstance(value, (int, float))}
+        compiled._cache._cache_file._source_stamp = _source_digest(), constants
+    return compiled  # type: ignore[no-any-return]
 
 
 def inner_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from velodyne_eval.errors import CheckpointRejected
 from velodyne_eval.task.profile import Profile
+from velodyne_eval.text import listing
 
 Shapes = Dict[str, Tuple[int, ...]]
 Weights = Dict[str, np.ndarray]
@@ -45,11 +46,6 @@ def check_critic(content: Any, profile: Profile) -> None:
     _values(content)
 
 
-def _few(names: Iterable[Any]) -> str:
-    listed = [str(name)[:60] for name in names]
-    return ", ".join(listed[:6]) + (f" and {len(listed) - 6} more" if len(listed) > 6 else "")
-
-
 def _tensor_shapes(content: Any) -> Shapes:
     import torch
 
@@ -59,14 +55,14 @@ def _tensor_shapes(content: Any) -> Shapes:
         raise CheckpointRejected("it holds an optimizer's state (param_groups), not tensors of an actor.")
     others = [f"{key} ({type(value).__name__})" for key, value in content.items() if not torch.is_tensor(value)]
     if others:
-        raise CheckpointRejected(f"it has non-tensor entries: {_few(others)}. Save actor.state_dict() alone.")
+        raise CheckpointRejected(f"it has non-tensor entries: {listing(others, 6)}. Save actor.state_dict() alone.")
     return {key: tuple(value.shape) for key, value in content.items()}
 
 
 def _check_keys(found: Shapes, expected: Shapes) -> None:
     extra, missing = [key for key in found if key not in expected], [key for key in expected if key not in found]
     if extra or missing:
-        parts = [f"{kind} keys {_few(keys)}" for kind, keys in (("extra", extra), ("missing", missing)) if keys]
+        parts = [f"{kind} keys {listing(keys, 6)}" for kind, keys in (("extra", extra), ("missing", missing)) if keys]
         wrapped = all(f"module.{key}" in found for key in expected)
         advice = "It was saved from DataParallel: save its .module" if wrapped else "It is another architecture"
         raise CheckpointRejected(f"it has {' and '.join(parts)}. {advice}.")

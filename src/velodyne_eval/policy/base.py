@@ -11,13 +11,20 @@ from velodyne_eval.errors import InputError
 
 
 class Policy(ABC):
-    """A pure function from states to actions, so that no order of episodes can change a result."""
+    """An action depends on nothing but its own episode, so that no order of episodes can change a result."""
 
     state_size: int
 
     @abstractmethod
     def act(self, states: np.ndarray) -> np.ndarray:
         """(n, 2) normalised actions for (n, state_size) float32 states."""
+
+    def act_with_memory(self, states: np.ndarray, slots: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
+        """What a run calls, and what a policy that remembers overrides. Row i belongs to the episode in `slots[i]`.
+
+        `memory` is what this returned last for the same batch of episodes, and None at first.
+        """
+        return self.act(states), None
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True

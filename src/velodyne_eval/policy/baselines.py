@@ -1,7 +1,5 @@
 """Policies that need no checkpoint, for a score to stand beside."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,40 +4,45 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator, Optional
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from velodyne_eval.data import DEMO_DIR
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy.architecture import Weights, actor_weights, check_critic
 from velodyne_eval.policy.containers import deserialise, inspect_container
-from velodyne_eval.task.documents import read_bytes
 from velodyne_eval.task.profile import REFERENCE, Profile
+from velodyne_eval.text import listing
+from velodyne_eval.user_files import read_bytes
 
 DEFAULT_NAME = "TD3_velodyne"
 MAX_BYTES = 256 << 20
-ACTOR_SUFFIX, CRITIC_SUFFIX = "_actor.pth", "_critic.pth"
+ACTOR_SUFFIX, CRITIC_SUFFIX = _PAIR = "_actor.pth", "_critic.pth"
 DEMO_PATH = DEMO_DIR / f"{DEFAULT_NAME}{ACTOR_SUFFIX}"
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(BaseModel):
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
     path: str
     name: str
     sha256: str
     size_bytes: int
     container: str
-    saved_device: str | None  # Known only once the tensors are read.
+    saved_device: Optional[str]  # Known only once the tensors are read.
     critic: str  # absent, incompatible, compatible, or present when its tensors were not read
     critic_detail: str
     demo: bool
-    weights: Weights | None = field(default=None, repr=False, compare=False)
+    weights: Optional[Weights] = Field(default=None, repr=False, exclude=True)
 
-    def record(self) -> dict[str, Any]:
-        described = {key: value for key, value in vars(self).items() if key != "weights"}
-        return {**described, "actor_only": self.critic in ("absent", "incompatible")}
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def actor_only(self) -> bool:
+        return self.critic in ("absent", "incompatible")
 
 
 def find_actor(model_dir: Path, name: str) -> Path:
@@ -52,18 +57,12 @@ def find_actor(model_dir: Path, name: str) -> Path:
     if name + CRITIC_SUFFIX in files:
         found += f" It has only the critic, {name}{CRITIC_SUFFIX}, and a critic cannot produce actions."
     actors = [file[: -len(ACTOR_SUFFIX)] for file in files if file.endswith(ACTOR_SUFFIX)]
-    others = [
-        file for file in files if file.endswith((".pth", ".pt")) and not file.endswith((ACTOR_SUFFIX, CRITIC_SUFFIX))
-    ]
+    others = [each for each in files if re.search(r"\.pth?$", each) and not each.endswith(_PAIR)]
     if actors:
-        found += f" Actor names there: {_listed(actors)}. Choose one with --name (model_name:=)."
+        found += f" Actor names there: {listing(actors, 30)}. Choose one with --name (model_name:=)."
     if others:
-        found += f" Files that are not named as actors: {_listed(others)}. Rename one, or give it to --load-path."
+        found += f" Files that are not named as actors: {listing(others, 30)}. Give one to --load-path."
     raise CheckpointRejected(found if actors or others else found + " There is no other actor there.")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
 
 
 def admit(
@@ -88,11 +87,10 @@ def admit(
         critic, detail = _critic(path.with_name(name + CRITIC_SUFFIX), profile, load, max_bytes)
     if require_critic and critic in ("absent", "incompatible"):
         raise CheckpointRejected(f"A critic is required, but it is {critic}. {detail}")
+    file = {"path": str(path.absolute()), "name": name, "sha256": hashlib.sha256(data).hexdigest()}
+    content = {"size_bytes": len(data), "container": container, "saved_device": saved_device, "weights": weights}
     demo = DEMO_PATH.is_file() and DEMO_PATH.read_bytes() == data
-    digest = hashlib.sha256(data).hexdigest()
-    return Checkpoint(
-        str(path.absolute()), name, digest, len(data), container, saved_device, critic, detail, demo, weights
-    )
+    return Checkpoint.model_validate({**file, **content, "critic": critic, "critic_detail": detail, "demo": demo})
 
 
 def _critic(path: Path, profile: Profile, load: bool, max_bytes: int) -> tuple[str, str]:

@@ -4,13 +4,11 @@ Of the headings along which the robot has room, it takes the one nearest the goa
 for what is ahead, and turns on the spot if there is no room anywhere.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, kernel
+from velodyne_eval.kernels import Array, Numbers, inline, kernel
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.task.profile import Profile
 
@@ -36,7 +34,7 @@ class ReactivePlanner(Policy):
         )
         self._ranges = np.array([profile.linear_range_m_s, profile.angular_range_rad_s])
 
-    def act(self, states: np.ndarray) -> np.ndarray:
+    def act(self, states: Array) -> Array:
         profile, (low, high) = self._profile, self._ranges.T
         radius_m = max(profile.collision_distance_m, profile.robot_radius_m) + _MARGIN_M
         sizes = radius_m, profile.goal_distance_m, 0.999 * profile.max_range_m
@@ -47,13 +45,7 @@ class ReactivePlanner(Policy):
 
 
 @kernel
-def _plan(
-    states: np.ndarray,
-    rays: np.ndarray,
-    headings: np.ndarray,
-    sizes: tuple[float, float, float],
-    limits: tuple[float, float, float],
-) -> np.ndarray:
+def _plan(states: Array, rays: Array, headings: Array, sizes: Numbers, limits: Numbers) -> Array:
     """Speeds and anticlockwise turn rates, for states in metres, radians and anticlockwise turn rates."""
     (radius_m, goal_m, empty_m), (top_speed, top_turn, caution) = sizes, limits
     commands = np.zeros((len(states), 2))
@@ -72,7 +64,7 @@ def _plan(
 
 
 @inline
-def _room(bins_m: np.ndarray, rays: np.ndarray, heading: float, radius_m: float, empty_m: float) -> float:
+def _room(bins_m: Array, rays: Array, heading: float, radius_m: float, empty_m: float) -> float:
     """How far a disc around the lidar can go along a heading. It may leave what it already overlaps."""
     cos, sin, room_m = math.cos(heading), math.sin(heading), math.inf
     for i in range(len(bins_m)):

@@ -11,11 +11,11 @@ matrix library does not promise.
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, inner_kernel, kernel, lanes
+from velodyne_eval.kernels import Array, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
 
 _TILE = 5 * WIDTH  # First-layer units summed at once: as many as fit the vector registers of a common processor.
@@ -23,8 +23,18 @@ _SCREEN_TILE = 8 * WIDTH  # Likewise for the screen, whose sums are 16-bit words
 _BLOCK = 128  # States that take turns at the same weights while those are in the cache.
 
 
+class _Layers(NamedTuple):
+    first: Array  # (tile, input or bias, unit)
+    screen: Array
+    scale: Array
+    second: Array
+    bias_2: Array
+    third: Array
+    bias_3: Array
+
+
 class SparseNetwork:
-    def __init__(self, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+    def __init__(self, layers: Sequence[tuple[Array, Array]]) -> None:
         """`layers` holds the three (weight, bias) pairs, in torch's layout."""
         (weight_1, bias_1), (weight_2, bias_2), (weight_3, bias_3) = layers
         # A unit that can never be active gets a bias that the screen's slack cannot lift above zero.
@@ -32,25 +42,15 @@ class SparseNetwork:
         spare_1, spare_2 = -len(bias_1) % _TILE, -len(bias_2) % _SCREEN_TILE
         first = np.pad(np.column_stack([weight_1, bias_1]), ((0, spare_1), (0, 0)))
         second = np.pad(weight_2, ((0, spare_2), (0, spare_1)))
-        self._arrays = tuple(
-            map(
-                _aligned,
-                (
-                    first.reshape(-1, _TILE, first.shape[1]).transpose(0, 2, 1),  # (tile, input or bias, unit)
-                    *_screen(second),
-                    second,
-                    np.pad(bias_2, (0, spare_2), constant_values=-1),
-                    np.pad(weight_3, ((0, 0), (0, spare_2))),
-                    bias_3,
-                ),
-            )
-        )
+        tiles = first.reshape(-1, _TILE, first.shape[1]).transpose(0, 2, 1)
+        bias_2, third = np.pad(bias_2, (0, spare_2), constant_values=-1), np.pad(weight_3, ((0, 0), (0, spare_2)))
+        self._layers = _Layers(*map(_aligned, (tiles, *_screen(second), second, bias_2, third, bias_3)))
 
-    def __call__(self, states: np.ndarray) -> np.ndarray:
-        return np.asarray(_forward(np.ascontiguousarray(states, np.float32), *self._arrays))
+    def __call__(self, states: Array) -> Array:
+        return np.asarray(_forward(np.ascontiguousarray(states, np.float32), self._layers))
 
 
-def _aligned(array: np.ndarray) -> np.ndarray:
+def _aligned(array: Array) -> Array:
     """A float32 copy that starts on a cache line."""
     memory = np.empty(array.size + WIDTH, np.float32)
     aligned = memory[-memory.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
@@ -58,7 +58,7 @@ def _aligned(array: np.ndarray) -> np.ndarray:
     return aligned
 
 
-def _screen(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _screen(weight: Array) -> tuple[Array, Array]:
     """The weights as bytes, by (tile, input, lane), and each unit's scale.
 
     A 16-bit word serves two units: one reads it whole, and the other its low byte shifted up. Either way it is
@@ -73,16 +73,8 @@ def _screen(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _forward(
-    states: np.ndarray,
-    first: np.ndarray,
-    screen: np.ndarray,
-    scale: np.ndarray,
-    second: np.ndarray,
-    bias_2: np.ndarray,
-    third: np.ndarray,
-    bias_3: np.ndarray,
-) -> np.ndarray:
+def _forward(states: Array, layers: _Layers) -> Array:
+    first, screen, scale, second, bias_2, _, bias_3 = layers
     actions = np.empty((len(states), 2), np.float32)
     width = second.shape[1]
     memory = np.empty(_BLOCK * width + WIDTH, np.float32)
@@ -98,11 +90,11 @@ def _forward(
         for row in range(rows):
             count, per_word = _active_inputs(hidden, row * width, width, place_bits, factors)
             sums[row, 0] = sums[row, 1] = per_word * 0.0  # NaN if the first layer has overflowed.
-            for i in range(_candidates(screen, scale, bias_2, places, factors, count, per_word, units)):
+            for i in range(_candidates((screen, scale, bias_2), places, factors, count, per_word, units)):
                 unit = int(units[i])
                 queues[unit, lengths[unit]] = row
                 lengths[unit] += 1
-        _last_layers(hidden, second, bias_2, third, queues, lengths, sums)
+        _last_layers(hidden, layers, queues, lengths, sums)
         for row in range(rows):
             for output in range(2):
                 actions[start + row, output] = math.tanh(sums[row, output] + bias_3[output])
@@ -110,7 +102,7 @@ def _forward(
 
 
 @inner_kernel
-def _first_layer(states: np.ndarray, start: int, rows: int, tiles: np.ndarray, hidden: np.ndarray) -> None:
+def _first_layer(states: Array, start: int, rows: int, tiles: Array, hidden: Array) -> None:
     inputs = states.shape[1]
     for tile in range(len(tiles)):
         base = tile * (inputs + 1) * _TILE
@@ -130,9 +122,7 @@ def _first_layer(states: np.ndarray, start: int, rows: int, tiles: np.ndarray, h
 
 
 @inner_kernel
-def _active_inputs(
-    hidden: np.ndarray, at: int, width: int, places: np.ndarray, factors: np.ndarray
-) -> tuple[int, float]:
+def _active_inputs(hidden: Array, at: int, width: int, places: Array, factors: Array) -> tuple[int, float]:
     """List the active inputs as words, scaled so that no sum can overflow. Return their count and a word's worth."""
     count, unit = 0, lanes.count_from(0)
     for i in range(0, width, WIDTH):
@@ -158,17 +148,10 @@ def _active_inputs(
 
 @inner_kernel
 def _candidates(
-    screen: np.ndarray,
-    scale: np.ndarray,
-    bias: np.ndarray,
-    places: np.ndarray,
-    factors: np.ndarray,
-    count: int,
-    per_word: float,
-    units: np.ndarray,
+    layer: tuple[Array, ...], places: Array, factors: Array, count: int, per_word: float, units: Array
 ) -> int:
     """List the units that the screen cannot show to be zero, and return their count."""
-    found = 0
+    (screen, scale, bias), found = layer, 0
     # Each product is rounded down by less than 1, and its rounded factor moves it by at most a quarter.
     bound = np.float32(1.25 * count + 2), np.float32(65536 * per_word)
     for tile in range(len(screen)):
@@ -188,7 +171,7 @@ def _candidates(
 
 @inline
 def _keep_possible(
-    sums: Any, unit: int, bound: tuple[Any, Any], scale: np.ndarray, bias: np.ndarray, units: np.ndarray, found: int
+    sums: Any, unit: int, bound: tuple[Any, Any], scale: Array, bias: Array, units: Array, found: int
 ) -> int:
     low, high = lanes.split_words(sums)
     low = (low + bound[0]) * bound[1] * lanes.load(scale, unit) + lanes.load(bias, unit)
@@ -198,17 +181,9 @@ def _keep_possible(
 
 
 @inner_kernel
-def _last_layers(
-    hidden: np.ndarray,
-    second: np.ndarray,
-    bias: np.ndarray,
-    third: np.ndarray,
-    queues: np.ndarray,
-    lengths: np.ndarray,
-    sums: np.ndarray,
-) -> None:
+def _last_layers(hidden: Array, layers: _Layers, queues: Array, lengths: Array, sums: Array) -> None:
     """Work out each unit for the states that queue for it, add it to their outputs, and empty the queues."""
-    width = second.shape[1]
+    second, bias, third, width = layers.second, layers.bias_2, layers.third, layers.second.shape[1]
     for unit in range(len(second)):
         for turn in range(lengths[unit]):
             row = queues[unit, turn]
@@ -226,6 +201,6 @@ def _last_layers(
 
 
 @inline
-def _load_tile(array: np.ndarray, at: int) -> tuple[Any, ...]:
+def _load_tile(array: Array, at: int) -> tuple[Any, ...]:
     a, b, c = lanes.load(array, at), lanes.load(array, at + WIDTH), lanes.load(array, at + 2 * WIDTH)
     return a, b, c, lanes.load(array, at + 3 * WIDTH), lanes.load(array, at + 4 * WIDTH)

@@ -1,1 +1,1 @@
-"""The one episode loop, its bounds, its records and its workers."""
+"""How episodes are played: the engine, its bounds, its records and its workers."""

@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, kernel
-from velodyne_eval.rollout.loop import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
+from velodyne_eval.kernels import Array, Numbers, inline, kernel
+from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
 from velodyne_eval.task.contract import EDGE_MARGIN_RAD, Outcome
-from velodyne_eval.task.floor_plan import edges
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.floor_plan import edges
 
 
 class Failure(str, Enum):
@@ -27,11 +27,13 @@ class Failure(str, Enum):
 
 
 MAP_SLACK_M = 0.25  # How far beyond the collision distance a mapped obstacle may be and still take the blame.
-SHORTEST_S, RECENT_S, CIRCLING_S = 2.0, 10.0, 30.0
-DRIVING_M_S, TURNING_RAD_S, STUCK_SHARE = 0.05, 0.1, 0.25
-DITHER_REVERSALS, DITHER_M_S = 3, 0.1
+SHORTEST_S = 2.0  # Any sooner, and the wheels have hardly finished their first ramp.
+RECENT_S, CIRCLING_S = 10.0, 30.0  # Long enough to tell a habit from a manoeuvre, and for a slow full turn.
+DRIVING_M_S, TURNING_RAD_S = 0.05, 0.1  # Smaller commands are an actor's way of saying zero.
+STUCK_SHARE = 0.25  # Of the commanded speed. A free robot reaches far more, even while it ramps.
+DITHER_REVERSALS, DITHER_M_S = 3, 0.1  # One swerve takes two reversals, and still gains ground.
 PUSHING_M_S = 0.2  # Below this, a command that keeps reversing can stall the wheels' ramp on open floor.
-STANDING_M_S = 0.02
+STANDING_M_S = 0.02  # Above the jitter of a robot that rests in Gazebo.
 
 
 def label(task: Task, episode: Episode) -> Failure | None:
@@ -45,13 +47,13 @@ def _what_was_hit(task: Task, episode: Episode) -> Failure:
     profile = task.profile
     half_view_rad = profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD
     box_poses = task.box_poses([episode.scenario])[0]
-    wall_m, box_m = _nearest(episode.trace[-1], box_poses, *_outlines(task), profile.lidar_forward_m, half_view_rad)
+    wall_m, box_m = _nearest(episode.trace[-1], box_poses, _outlines(task), (profile.lidar_forward_m, half_view_rad))
     if min(wall_m, box_m) > profile.collision_distance_m + MAP_SLACK_M:
         return Failure.HIT_UNMAPPED
     return Failure.HIT_BOX if box_m < wall_m else Failure.HIT_WALL
 
 
-def _why_it_took_so_long(trace: np.ndarray) -> Failure:
+def _why_it_took_so_long(trace: Array) -> Failure:
     if trace[-1, TIME] < SHORTEST_S:
         return Failure.STILL_DRIVING
     asked_m_s, asked_rad_s, path_m_s, net_m_s, net_rad_s, reversals, long_turn_rad = _motion(trace)
@@ -68,14 +70,14 @@ def _why_it_took_so_long(trace: np.ndarray) -> Failure:
 
 
 @lru_cache(maxsize=4)
-def _outlines(task: Task) -> tuple[np.ndarray, np.ndarray]:
+def _outlines(task: Task) -> tuple[Array, Array]:
     """The segments of the fixed obstacles, then of each box in its own frame, and where each group starts."""
     groups = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
     return np.vstack(groups), np.cumsum([0, *map(len, groups)])
 
 
 @kernel
-def _motion(trace: np.ndarray) -> tuple[float, float, float, float, float, int, float]:
+def _motion(trace: Array) -> tuple[float, float, float, float, float, int, float]:
     """Mean rates and reversals over the last `RECENT_S`, and the net turn over the last `CIRCLING_S`."""
     first = last = len(trace) - 1
     asked_m = asked_rad = path_m = turn_rad = long_turn_rad = turning = driving = 0.0
@@ -107,15 +109,9 @@ def _motion(trace: np.ndarray) -> tuple[float, float, float, float, float, int, 
 
 
 @kernel
-def _nearest(
-    row: np.ndarray,
-    box_poses: np.ndarray,
-    segments: np.ndarray,
-    starts: np.ndarray,
-    lidar_forward_m: float,
-    half_view_rad: float,
-) -> tuple[float, float]:
+def _nearest(row: Array, box_poses: Array, outlines: tuple[Array, Array], view: Numbers) -> tuple[float, float]:
     """From the lidar to the nearest fixed obstacle, and to the nearest box, within its field of view."""
+    (segments, starts), (lidar_forward_m, half_view_rad) = outlines, view
     facing = complex(math.cos(row[YAW]), math.sin(row[YAW]))
     lidar = complex(row[X], row[Y]) + lidar_forward_m * facing
     edge = complex(math.cos(min(half_view_rad, math.pi)), math.sin(min(half_view_rad, math.pi)))

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from velodyne_eval.errors import Interrupted
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.rollout.loop import Loop
 from velodyne_eval.rollout.records import Record, make_records
+from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.trace import Episode
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
@@ -25,10 +26,9 @@ class Job:
 
     def play(self, episodes: range, stop: Stop | None = None) -> list[Record]:
         """The records in order. If `stop` cuts them short, the last is the interrupted one."""
-        backend = BuiltinBackend(self.task, self.scenarios.seed)
-        loop = Loop(self.task.profile, backend, self.policy, self.max_steps, stop or Stop(), self.keep_scans)
-        played = []
+        backend = BuiltinBackend(self.task, self.scenarios.seed, len(episodes))
+        runner = Runner(self.task.profile, backend, self.policy, self.max_steps, stop or Stop(), self.keep_scans)
+        played: list[Episode] = []
         with suppress(Interrupted):
-            for episode in loop.play(episodes.start, self.scenarios.take(self.task, episodes)):
-                played.append(episode)
+            played.extend(runner.play(episodes.start, self.scenarios.take(self.task, episodes)))
         return make_records(self.task, played)

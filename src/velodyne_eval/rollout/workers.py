@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
 import os
 import pickle
@@ -13,31 +14,30 @@ from collections import deque
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import closing
 from multiprocessing import connection
-from typing import Any, Generator, Iterator, Protocol
+from typing import Any, Generator, Iterator
 
 from velodyne_eval import __version__
 from velodyne_eval.errors import Blocked, EvalError, InputError, Interrupted
+from velodyne_eval.interpreter import signal_when_parent_ends
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
 
+_log = logging.getLogger(__name__)
 MAX_LOSSES = 3  # In a row, with no share finished between them.
 CONNECT_WALL_S = 15.0
 _POLL_WALL_S = 0.05
 _SHARE_STEPS = 4_100_000  # Episodes times the step cap: this bounds a share's memory.
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def play_all(
     job: Job, episodes: range, stop: Stop, workers: int = 1, scheduler: str | None = None
 ) -> Generator[list[Record], None, None]:
-    """Yield consecutive shares of records. They are the same however the work is divided.
+    """Yield consecutive shares of records. They are the same however many `workers`; 0 is one for each core.
 
     Raises `Interrupted` if `stop` ends the run early, and `Blocked` if the cluster cannot be used.
     """
+    workers = workers or len(os.sched_getaffinity(0))
     most = max(1, min(8192, _SHARE_STEPS // job.max_steps))
     if scheduler is None and workers == 1:
         for share in _shares(episodes, 1, most):
@@ -46,7 +46,7 @@ def play_all(
             if records[-1].outcome == "interrupted":
                 stop.check()
         return
-    pool: _Pool = _Cluster(job, scheduler) if scheduler else _Processes(job, workers)
+    pool = _Cluster(job, scheduler) if scheduler else _Processes(job, workers)
     with closing(pool):
         yield from _in_order(pool, deque(_shares(episodes, pool.size(), most)), stop)
 
@@ -63,17 +63,8 @@ def _shares(episodes: range, workers: int, most: int) -> Iterator[range]:
         start, count = start + size, count + 1
 
 
-class _Pool(Protocol):
-    def size(self) -> int: ...
-    def submit(self, share: range) -> Any: ...
-    def collect(self, future: Any) -> list[Record] | None:
-        """The records, or None if they take longer than a moment. Raises `BrokenExecutor` if they are lost."""
-
-    def recover(self) -> None: ...
-    def close(self) -> None: ...
-
-
-def _in_order(pool: _Pool, waiting: deque[range], stop: Stop) -> Iterator[list[Record]]:
+def _in_order(pool: _Processes | _Cluster, waiting: deque[range], stop: Stop) -> Iterator[list[Record]]:
+    """A pool's `collect` gives None if the records take longer than a moment, and raises if they are lost."""
     sent: deque[tuple[range, Any]] = deque()
     losses = 0
     while waiting or sent:
@@ -87,6 +78,7 @@ def _in_order(pool: _Pool, waiting: deque[range], stop: Stop) -> Iterator[list[R
             losses += 1
             if losses > MAX_LOSSES:
                 raise Interrupted(f"Workers were lost {losses} times in a row: {error}") from error
+            _log.debug("Playing %d shares again, because %s", len(sent), error)
             waiting.extendleft(share for share, _ in reversed(sent))
             sent.clear()
             pool.recover()
@@ -100,14 +92,8 @@ def _in_order(pool: _Pool, waiting: deque[range], stop: Stop) -> Iterator[list[R
 def _work(job: Job, pipe: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    def die_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=die_with_parent, daemon=True).start()
-    while True:
+    signal_when_parent_ends(signal.SIGKILL)
+    while os.getppid() == parent:
         share = pipe.recv()
         try:
             pipe.send([tuple(record) for record in job.play(share)])  # Plain tuples pickle several times faster.
@@ -116,7 +102,8 @@ def _work(job: Job, pipe: Any, parent: int) -> None:
 
 
 class _Processes:
-    """Each worker has a pipe of its own. The standard pools share one, and hang if a worker dies while writing."""
+    """Each worker has a pipe of its own. The standard pools and loky share one, and hang if a worker dies while
+    writing. loky's workers would also each import and load the kernels anew, where these are forked."""
 
     def __init__(self, job: Job, workers: int) -> None:
         job.play(range(1))  # Load the kernels once, before the workers are forked, not once in each.

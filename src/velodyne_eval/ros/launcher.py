@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Sequence
 
 from velodyne_eval.errors import EvalError, ExitCode, InputError, Interrupted
-from velodyne_eval.results.run_folder import HEADER, read_header
-from velodyne_eval.task.documents import suggestion
-from velodyne_eval.workflow.fast import preflight
-from velodyne_eval.workflow.plan import make_plan, new_output_folder, with_stored_settings
-from velodyne_eval.workflow.process import tune_process
-from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS
+from velodyne_eval.interpreter import tune_process
+from velodyne_eval.jobs.run import preflight
+from velodyne_eval.planning.plan import make_plan, new_output_folder, with_stored_settings
+from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
+from velodyne_eval.store.reader import RECORD, read_record
+from velodyne_eval.text import suggestion
 
 _COMMAND = ["roslaunch", "velodyne_eval", "evaluate.launch"]
 
@@ -65,12 +65,12 @@ def _launch(given: dict[str, str]) -> int:
         with suppress(OSError):
             folder.rmdir()
         raise Interrupted("This run wrote no record; the messages above say why.")
-    return int(read_header(folder)["exit_code"])
+    return read_record(folder).exit_code
 
 
 def _identity(folder: Path) -> bytes | None:
     """A resumed folder's old verdict must not pass for this run's."""
-    return (folder / HEADER).read_bytes() if (folder / HEADER).is_file() else None
+    return (folder / RECORD).read_bytes() if (folder / RECORD).is_file() else None
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Compile every kernel into the cache, so that the first launch does not spend its time-outs on that."""
 
+from velodyne_eval.planning.plan import make_plan
+from velodyne_eval.planning.settings import Settings
 from velodyne_eval.rollout.job import Job
-from velodyne_eval.ros.server import SimulatorServer
-from velodyne_eval.workflow.plan import make_plan
-from velodyne_eval.workflow.settings import Settings
+from velodyne_eval.ros.nodes.server import SimulatorServer
 
 if __name__ == "__main__":
     plan = make_plan(Settings(policy="untrained"))

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, inner_kernel, kernel, lanes
+from velodyne_eval.kernels import Array, Numbers, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
-from velodyne_eval.task.floor_plan import edges
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.floor_plan import edges
 
 TICK_S = 0.02  # The drive's update period.
 # Columns of a robot's row. SPEED and YAW_RATE are the body's. ROOM is how far it can surely move without touching.
 X, Y, YAW, SPEED, YAW_RATE, LEFT, RIGHT, LEFT_SETPOINT, RIGHT_SETPOINT, LEFT_TARGET, RIGHT_TARGET, ROOM = range(12)
 COLUMNS = 12
-_SNAP_M_S = 0.01
+_SNAP_M_S = 0.01  # That of Gazebo's drive plugin.
 # Fitted to Gazebo's odometry: the body's greatest accelerations, which share one budget of grip, and the share of
 # a change in yaw rate that it follows in one tick.
 _GRIP_M_S2, _GRIP_RAD_S2, _YAW_RESPONSE = 6.0, 16.0, 0.8
+
+
+class _Body(NamedTuple):
+    """A row of discs as wide as the robot, and the outlines that stop it."""
+
+    centres_m: Array
+    radius_m: float
+    segments: Array  # Rows of x, y, dx and dy. Each outline's segments are repeated to fill whole blocks of lanes.
+    starts: Array  # Of the fixed outline, and of each box's in its own frame.
 
 
 class Drive:
@@ -26,46 +36,32 @@ class Drive:
         profile = task.profile
         self.ticks_per_step = max(1, round(profile.step_s / TICK_S))
         self.tick_s = profile.step_s / self.ticks_per_step
-        self._wheels = (profile.steering_sign * profile.track_m / 2, profile.track_m, profile.wheel_acceleration_m_s2)
-        # The body is a row of discs as wide as the robot.
+        steering_m = profile.steering_sign * profile.track_m / 2
+        self._wheels = self.tick_s, steering_m, profile.track_m, profile.wheel_acceleration_m_s2
         radius_m = profile.robot_radius_m
         rear, front = sorted((radius_m - profile.robot_rear_m, profile.robot_front_m - radius_m))
-        self._body = np.linspace(rear, front, 2 + int(2 * (front - rear) / radius_m)), radius_m
-        # Each outline's segments as x, y, dx and dy, repeated to fill whole blocks of lanes.
         walls = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
         walls = [np.resize(part, (len(part) + -len(part) % WIDTH, 4)) for part in walls]
         x, y, end_x, end_y = np.vstack(walls).T
-        self._walls = (
-            np.array([x, y, end_x - x, end_y - y], np.float32, order="C"),
-            np.cumsum([0] + [len(part) for part in walls]),
-        )
+        segments = np.array([x, y, end_x - x, end_y - y], np.float32, order="C")
+        centres_m = np.linspace(rear, front, 2 + int(2 * (front - rear) / radius_m))
+        self._body = _Body(centres_m, radius_m, segments, np.cumsum([0, *map(len, walls)]))
 
-    def advance(
-        self, robots: np.ndarray, rows: np.ndarray, commands: np.ndarray, box_poses: np.ndarray, ticks: int
-    ) -> np.ndarray:
+    def advance(self, robots: Array, rows: Array, commands: Array, box_poses: Array, ticks: int) -> Array:
         """Move `robots[rows]` in place and return their poses.
 
         A command takes hold after one tick. In Gazebo that is the age of the scan that led to it, plus the wait
         for the drive's next update.
         """
-        model = self._wheels, self._body, self._walls
-        return np.asarray(_advance(robots, rows, commands, box_poses, ticks, self.tick_s, *model))
+        return np.asarray(_advance(robots, rows, commands, box_poses, ticks, self._wheels, self._body))
 
 
 @kernel
 def _advance(
-    robots: np.ndarray,
-    rows: np.ndarray,
-    commands: np.ndarray,
-    box_poses: np.ndarray,
-    ticks: int,
-    tick_s: float,
-    wheels: tuple[float, float, float],
-    body: tuple[np.ndarray, float],
-    walls: tuple[np.ndarray, np.ndarray],
-) -> np.ndarray:
-    steering_m, track_m, acceleration = wheels
-    lever_m = np.abs(body[0]).max()
+    robots: Array, rows: Array, commands: Array, boxes: Array, ticks: int, wheels: Numbers, body: _Body
+) -> Array:
+    tick_s, steering_m, track_m, acceleration = wheels
+    lever_m = np.abs(body.centres_m).max()
     poses = np.empty((len(rows), 3))
     for i in range(len(rows)):
         robot = robots[rows[i]]
@@ -83,7 +79,7 @@ def _advance(
             dx, dy = ahead * math.cos(heading), ahead * math.sin(heading)
             robot[ROOM] -= abs(ahead) + abs(turn) * lever_m
             if robot[ROOM] < 0:
-                _move_with_care(robot, dx, dy, turn, box_poses[rows[i]], body, walls)
+                _move_with_care(robot, dx, dy, turn, boxes[rows[i]], body)
             else:
                 robot[X], robot[Y], robot[YAW] = robot[X] + dx, robot[Y] + dy, robot[YAW] + turn
         robot[YAW] -= 2 * math.pi * np.rint(robot[YAW] / (2 * math.pi))
@@ -92,7 +88,7 @@ def _advance(
 
 
 @inline
-def _ramp(robot: np.ndarray, most: float) -> None:
+def _ramp(robot: Array, most: float) -> None:
     """When either wheel is near its target both jump there, and the next ramp starts from the stale setpoints."""
     left, right = robot[LEFT_TARGET] - robot[LEFT], robot[RIGHT_TARGET] - robot[RIGHT]
     if most == 0 or min(abs(left), abs(right)) < _SNAP_M_S:
@@ -104,22 +100,14 @@ def _ramp(robot: np.ndarray, most: float) -> None:
 
 
 @inner_kernel
-def _move_with_care(
-    robot: np.ndarray,
-    dx: float,
-    dy: float,
-    turn: float,
-    boxes: np.ndarray,
-    body: tuple[np.ndarray, float],
-    walls: tuple[np.ndarray, np.ndarray],
-) -> None:
+def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Array, body: _Body) -> None:
     """Make the whole move, or only its advance, or only its turn: the first that goes no deeper into anything."""
     allowed = 0.0
     for advances, turns in ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0)):
         x, y, yaw = robot[X] + dx * advances, robot[Y] + dy * advances, robot[YAW] + turn * turns
-        room = _room(x, y, yaw, boxes, body, walls)
+        room = _room(x, y, yaw, boxes, body)
         if room < 0 and advances and turns:
-            allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body, walls))
+            allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body))
         if room >= allowed:
             robot[X], robot[Y], robot[YAW], robot[ROOM] = x, y, yaw, room
             robot[SPEED] *= advances
@@ -129,16 +117,9 @@ def _move_with_care(
 
 
 @inner_kernel
-def _room(
-    x: float,
-    y: float,
-    yaw: float,
-    boxes: np.ndarray,
-    body: tuple[np.ndarray, float],
-    walls: tuple[np.ndarray, np.ndarray],
-) -> float:
+def _room(x: float, y: float, yaw: float, boxes: Array, body: _Body) -> float:
     """The gap between the body and the nearest outline."""
-    (centres, radius_m), (segments, starts) = body, walls
+    centres, radius_m, segments, starts = body
     cos, sin = math.cos(yaw), math.sin(yaw)
     nearest, size = lanes.count_from(np.inf), segments.shape[1]
     for owner in range(len(starts) - 1):

@@ -12,7 +12,7 @@ from velodyne_eval.sim import rays
 from velodyne_eval.task.contract import bin_of, reduce_rays
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
-from velodyne_eval.task.world import Box, Cylinder, Mesh, Shape, heights
+from velodyne_eval.world.geometry import Box, Cylinder, Mesh, Shape, heights
 
 Span = Tuple[float, float, float, float, float, float, int]  # A row of `rays.Scene.spans`.
 
@@ -39,12 +39,12 @@ class Lidar:
         floor_m = -math.inf if self._planar else profile.min_height_m
         self._scan_scene = self._scene(task, max(CLOUD_RANGE_M, profile.max_range_m), -math.inf, nearest_only=False)
         self._bin_scene = self._scene(task, profile.max_range_m + 5 * profile.lidar_noise_m, floor_m, nearest_only=True)
-        self._empty_m = float(self._ground_m.min()) if floor_m < -profile.lidar_height_m else math.inf
+        empty_m = float(self._ground_m.min()) if floor_m < -profile.lidar_height_m else math.inf
         starts = np.searchsorted(bin_of(profile, self.azimuths_rad), np.arange(profile.bins + 1))
         sizes = np.diff(starts)
         within = np.arange(sizes.max() + -sizes.max() % WIDTH) < sizes[:, None]
-        self._layout = starts[:-1], np.where(within, 0, np.inf).astype(np.float32)
-        self._noise = self._noise_table(floor_m)
+        beyond = np.where(within, 0, np.inf).astype(np.float32)
+        self._binning = rays.Binning(starts[:-1], beyond, self._noise_table(floor_m), empty_m, profile.max_range_m)
 
     def scan(self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int) -> np.ndarray:
         """The range of every ray, by ring and azimuth; infinite for a miss."""
@@ -60,8 +60,7 @@ class Lidar:
             # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
             scans = map(self.scan, poses, box_poses[episodes], keys.tolist())
             return np.array([self.reduce(scan) for scan in scans], np.float32)
-        reduction = self._layout, self._noise, self._empty_m, self._profile.max_range_m
-        return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, *reduction))
+        return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, self._binning))
 
     def reduce(self, ranges: np.ndarray) -> np.ndarray:
         """The bins of a Velodyne's scan, by way of its cloud."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from velodyne_eval.kernels import inline, inner_kernel, kernel, lanes
+from velodyne_eval.kernels import Array, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
 
 # Rows of `Scene.frames`, one column per shape: the centre, turn and half sizes of the rectangle around it.
@@ -28,61 +28,51 @@ _ANGLE_SLACK = 0.015
 
 
 class Scene(NamedTuple):
-    frames: np.ndarray
-    shapes: np.ndarray  # Those of the boxes come first.
-    spans: np.ndarray  # The rings that can meet each shape. Beyond `blind_m`, those up to LAST_FAR_SPAN suffice.
-    triangles: np.ndarray
-    fan: np.ndarray  # The azimuths' cosines, then their sines.
+    frames: Array
+    shapes: Array  # Those of the boxes come first.
+    spans: Array  # The rings that can meet each shape. Beyond `blind_m`, those up to LAST_FAR_SPAN suffice.
+    triangles: Array
+    fan: Array  # The azimuths' cosines, then their sines.
     forward_m: float
     blind_m: float
     half_fan_rad: float
     beams_per_rad: float
 
 
+class Binning(NamedTuple):
+    starts: Array  # Each bin's first beam.
+    beyond: Array  # For each bin, a row to add to the ranges from there: zero within the bin, then infinite.
+    noise: Array
+    empty_m: float  # What a beam reads if it meets no shape.
+    most_m: float
+
+
 @kernel
-def cast_scan(pose: np.ndarray, box_poses: np.ndarray, scene: Scene, ranges: np.ndarray) -> None:
+def cast_scan(pose: Array, box_poses: Array, scene: Scene, ranges: Array) -> None:
     """Lower `ranges` to what the lidar meets."""
     view = np.empty((_VIEW_ROWS, scene.frames.shape[1]), np.float32)
     _cast(pose, box_poses, scene, scene.frames.copy(), view, ranges)
 
 
 @kernel
-def cast_bins(
-    episodes: np.ndarray,
-    poses: np.ndarray,
-    box_poses: np.ndarray,
-    noise_keys: np.ndarray,
-    scene: Scene,
-    layout: tuple[np.ndarray, np.ndarray],
-    noise: np.ndarray,
-    empty_m: float,
-    max_range_m: float,
-) -> np.ndarray:
+def cast_bins(episodes: Array, poses: Array, box_poses: Array, keys: Array, scene: Scene, binning: Binning) -> Array:
     """The bins at each pose, without making the cloud. Row i uses the boxes of `episodes[i]`."""
-    bins = np.empty((len(episodes), len(layout[0])), np.float32)
-    memory = np.empty(scene.fan.shape[1] + layout[1].shape[1] + WIDTH, np.float32)
+    bins = np.empty((len(episodes), len(binning.starts)), np.float32)
+    memory = np.empty(scene.fan.shape[1] + binning.beyond.shape[1] + WIDTH, np.float32)
     memory[:] = np.inf
     ranges = memory[(64 - np.int64(memory.ctypes.data) % 64) % 64 // 4 :]
     frames, view = scene.frames.copy(), np.empty((_VIEW_ROWS, scene.frames.shape[1]), np.float32)
     for row in range(len(episodes)):
         for beam in range(0, scene.fan.shape[1], WIDTH):
-            lanes.store(ranges, beam, lanes.count_from(0) * 0.0 + empty_m)
+            lanes.store(ranges, beam, lanes.count_from(0) * 0.0 + binning.empty_m)
         _cast(poses[row], box_poses[episodes[row]], scene, frames, view, ranges)
-        _reduce(ranges, layout, noise, noise_keys[row], max_range_m, bins[row])
+        _reduce(ranges, binning, keys[row], bins[row])
     return bins
 
 
 @inner_kernel
-def _reduce(
-    ranges: np.ndarray,
-    layout: tuple[np.ndarray, np.ndarray],
-    noise: np.ndarray,
-    key: Any,
-    most_m: float,
-    bins: np.ndarray,
-) -> None:
-    """A bin is its first beam, and a row to add to the ranges from there: zero within the bin, infinite beyond it."""
-    starts, beyond = layout
+def _reduce(ranges: Array, binning: Binning, key: Any, bins: Array) -> None:
+    starts, beyond, noise, _, most_m = binning
     width = beyond.shape[1]
     for index in range(len(bins)):
         least = lanes.load(ranges, starts[index]) + lanes.load(beyond, index * width)
@@ -100,9 +90,7 @@ def _reduce(
 
 
 @inner_kernel
-def _cast(
-    pose: np.ndarray, boxes: np.ndarray, scene: Scene, frames: np.ndarray, view: np.ndarray, ranges: np.ndarray
-) -> None:
+def _cast(pose: Array, boxes: Array, scene: Scene, frames: Array, view: Array, ranges: Array) -> None:
     shapes, spans, fan = scene.shapes, scene.spans, scene.fan
     for i in range(len(shapes)):
         box = shapes[i, OWNER]
@@ -154,14 +142,14 @@ def _unsigned(index: float) -> Any:
 
 
 @inline
-def _keep(ranges: np.ndarray, beam: int, limits: tuple[float, float, float, int], hit: Any, met: Any) -> None:
+def _keep(ranges: Array, beam: int, limits: tuple[float, float, float, int], hit: Any, met: Any) -> None:
     blind, reach, secant, offset = limits
     found = lanes.where(met & (blind <= hit) & (hit <= reach), hit * secant, np.inf)
     lanes.store(ranges, offset + beam, lanes.lesser(found, lanes.load(ranges, offset + beam)))
 
 
 @inner_kernel
-def _look(pose: np.ndarray, scene: Scene, frames: np.ndarray, view: np.ndarray) -> int:
+def _look(pose: Array, scene: Scene, frames: Array, view: Array) -> int:
     """Fill the view, sixteen shapes at a time, and return how many are in sight."""
     ahead_x, ahead_y = math.cos(pose[2]), math.sin(pose[2])
     lidar_x, lidar_y = pose[0] + scene.forward_m * ahead_x, pose[1] + scene.forward_m * ahead_y
@@ -218,7 +206,7 @@ def _angles(y: Any, x: Any) -> Any:
 
 
 @inner_kernel
-def _cast_mesh(scene: Scene, view: np.ndarray, i: int, span: int, ranges: np.ndarray) -> None:
+def _cast_mesh(scene: Scene, view: Array, i: int, span: int, ranges: Array) -> None:
     spans, triangles, fan = scene.spans, scene.triangles, scene.fan
     limits = spans[span, BLIND], spans[span, REACH], spans[span, SECANT], int(spans[span, OFFSET])
     slope, x, y, cos, sin = spans[span, TANGENT], view[X, i], view[Y, i], view[COS, i], view[SIN, i]

@@ -1,1 +1,1 @@
-"""What is asked of the robot: profile, contract, world and scenarios."""
+"""What is asked of the robot: profile, state, action, reward, endings and scenarios."""

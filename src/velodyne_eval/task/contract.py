@@ -8,9 +8,10 @@ from typing import Protocol, Sequence
 
 import numpy as np
 
-from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.profile import Profile, Robot, Rules, Sensor
 
-EDGE_MARGIN_RAD = 0.03
+EDGE_MARGIN_RAD = 0.03  # The reference project widens its two outer bins by this.
+ONLY_SLOT = np.zeros(1, np.int64)  # The slots of a batch of one.
 
 
 class Outcome(str, Enum):
@@ -45,14 +46,11 @@ class Reading:
 class Backend(Protocol):
     """A simulator. It only senses, so no two simulators can differ on the rules."""
 
-    def reset(self, scenarios: Sequence[Scenario]) -> Reading:
-        """Start one episode for each scenario, at rest."""
+    def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
+        """Start one scenario in each of these slots, at rest, and leave the other slots as they are."""
 
-    def step(self, episodes: np.ndarray, commands: np.ndarray) -> Reading:
-        """Drive some of them, given by their positions in `scenarios`, for one step."""
-
-    def close(self) -> None:
-        """Stop the robot, if it can be stopped."""
+    def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
+        """Drive the robots of these slots for one step."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +61,19 @@ class Transition:
     least_bin_m: np.ndarray
 
 
-def bin_of(profile: Profile, azimuth_rad: np.ndarray) -> np.ndarray:
+def bin_of(sensor: Sensor, azimuth_rad: np.ndarray) -> np.ndarray:
     """The bin of each azimuth, or -1. Lower edges are inclusive, and the two outer edges are widened."""
-    edges = np.linspace(-profile.field_of_view_rad / 2, profile.field_of_view_rad / 2, profile.bins + 1)
+    edges = np.linspace(-sensor.field_of_view_rad / 2, sensor.field_of_view_rad / 2, sensor.bins + 1)
     edges[np.abs(edges) < 1e-12] = 0.0  # Straight ahead must not fall to the wrong side by rounding.
     edges[[0, -1]] += -EDGE_MARGIN_RAD, EDGE_MARGIN_RAD
     index = np.searchsorted(edges, azimuth_rad, side="right") - 1
-    return np.where(index < profile.bins, index, -1)
+    return np.where(index < sensor.bins, index, -1)
 
 
-def reduce_rays(profile: Profile, azimuth_rad: np.ndarray, range_m: np.ndarray) -> np.ndarray:
+def reduce_rays(sensor: Sensor, azimuth_rad: np.ndarray, range_m: np.ndarray) -> np.ndarray:
     """The least range in each bin."""
-    bins = np.full(profile.bins + 1, profile.max_range_m)  # The spare, at -1, takes what is out of view.
-    np.minimum.at(bins, bin_of(profile, azimuth_rad), range_m)
+    bins = np.full(sensor.bins + 1, sensor.max_range_m)  # The spare, at -1, takes what is out of view.
+    np.minimum.at(bins, bin_of(sensor, azimuth_rad), range_m)
     return bins[:-1]
 
 
@@ -85,11 +83,11 @@ def usable_points(points: np.ndarray) -> np.ndarray:
     return np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0))
 
 
-def reduce_points(profile: Profile, points: np.ndarray) -> np.ndarray:
+def reduce_points(sensor: Sensor, points: np.ndarray) -> np.ndarray:
     """The bins of a cloud in the lidar's frame. Points that are not usable are left out."""
     points = np.asarray(points, dtype=np.float64)
-    x, y, z = points[usable_points(points) & (points[:, 2] > profile.min_height_m)].T
-    return reduce_rays(profile, np.arctan2(y, x), np.sqrt(x * x + y * y + z * z))
+    x, y, z = points[usable_points(points) & (points[:, 2] > sensor.min_height_m)].T
+    return reduce_rays(sensor, np.arctan2(y, x), np.sqrt(x * x + y * y + z * z))
 
 
 def wrap_angle(angle_rad: np.ndarray) -> np.ndarray:
@@ -109,29 +107,29 @@ def observe(profile: Profile, reading: Reading, goals: np.ndarray, sent: np.ndar
     return states, distance_m
 
 
-def to_commands(profile: Profile, actions: np.ndarray) -> np.ndarray:
+def to_commands(robot: Robot, actions: np.ndarray) -> np.ndarray:
     """Linear and angular commands for normalised actions."""
     commands = np.empty((len(actions), 2))
-    for axis, (low, high) in enumerate((profile.linear_range_m_s, profile.angular_range_rad_s)):
+    for axis, (low, high) in enumerate((robot.linear_range_m_s, robot.angular_range_rad_s)):
         commands[:, axis] = actions[:, axis].astype(np.float64) * ((high - low) / 2) + (high + low) / 2
     return commands
 
 
 def judge(
-    profile: Profile, bins_m: np.ndarray, distance_m: np.ndarray, sent: np.ndarray, gained_m: np.ndarray | float = 0.0
+    rules: Rules, bins_m: np.ndarray, distance_m: np.ndarray, sent: np.ndarray, gained_m: np.ndarray | float = 0.0
 ) -> Transition:
     """The reward and ending of a step. Both thresholds are strict, and the goal wins over a collision."""
     least_m = np.ascontiguousarray(bins_m.T).min(axis=0).astype(np.float64)  # Far faster than min(axis=1).
-    goal = distance_m < profile.goal_distance_m
-    collision = (least_m < profile.collision_distance_m) & ~goal
+    goal = distance_m < rules.goal_distance_m
+    collision = (least_m < rules.collision_distance_m) & ~goal
     reward = (
-        profile.linear_reward * sent[:, 0]
-        + profile.angular_reward * np.abs(sent[:, 1])
-        + profile.proximity_reward * np.maximum(0.0, profile.proximity_m - least_m)
-        + (profile.progress_reward * gained_m + profile.step_reward)
+        rules.linear_reward * sent[:, 0]
+        + rules.angular_reward * np.abs(sent[:, 1])
+        + rules.proximity_reward * np.maximum(0.0, rules.proximity_m - least_m)
+        + (rules.progress_reward * gained_m + rules.step_reward)
     )
-    reward[collision] = profile.collision_reward
-    reward[goal] = profile.goal_reward
+    reward[collision] = rules.collision_reward
+    reward[goal] = rules.goal_reward
     return Transition(reward, goal, collision, least_m)
 
 

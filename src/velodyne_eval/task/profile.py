@@ -1,16 +1,32 @@
-"""The task's every number and name. The defaults are the reference project's."""
+"""The task's every number and name: flat in the file, and in groups here. The defaults are the reference project's."""
 
 from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any, Literal, Tuple
+from typing import Any, ClassVar, Literal, Tuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from velodyne_eval.task.documents import Document
+from velodyne_eval.user_files import YamlFile, must
 
 MAX_PROFILE_BYTES = 1 << 20
+_BOXES = tuple(f"cardboard_box_{i}" for i in range(4))
+_NOT_A_RANGE = "It must be [lowest, highest], within -10 to 10"
+_NOT_A_NAME = "A model's name may not be empty, or hold an unseen character"
+_SPARE_M = 0.1  # A start this far from a collision does not become one through noise.
+
+
+def _is_range(ends: tuple[float, float]) -> bool:
+    return -10 <= ends[0] < ends[1] <= 10
+
+
+def _is_name(text: str) -> bool:
+    return bool(text) and text.isprintable()
+
+
+def _key(default: Any, meaning: str, **limits: Any) -> Any:
+    return Field(default, description=meaning, **limits)
 
 
 def _name(default: str, meaning: str) -> Any:
@@ -21,19 +37,18 @@ def _number(default: float, least: float, most: float, meaning: str) -> Any:
     return Field(default, ge=least, le=most, description=meaning)
 
 
-def _reward(default: float, meaning: str) -> Any:
-    return _number(default, -1e6, 1e6, meaning)
+class Group(BaseModel):
+    """Keys that belong together. A profile is all the groups at once, so it serves wherever one is wanted."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    changes_episodes: ClassVar[bool] = True
+    changes_task: ClassVar[bool] = True  # Runs that differ in such a group cannot be compared.
 
 
-class Profile(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+class RosNames(Group):
+    changes_episodes = changes_task = False
 
-    robot_model: str = Field(default="r1", min_length=1, description="The robot's model name")
-    box_models: Tuple[str, ...] = Field(
-        default=tuple(f"cardboard_box_{i}" for i in range(4)),
-        max_length=64,
-        description="Models that each scenario places",
-    )
+    robot_model: str = _key("r1", "The robot's model name")
     scan_topic: str = _name("/velodyne_points", "The lidar's topic")
     odom_topic: str = _name("/r1/odom", "Odometry, in the world's frame")
     cmd_vel_topic: str = _name("/r1/cmd_vel", "Velocity commands")
@@ -43,96 +58,91 @@ class Profile(BaseModel):
     placement_service: str = _name("/gazebo/set_model_state", "Places a model")
     models_service: str = _name("/gazebo/get_world_properties", "Lists the models")
 
-    scan_type: Literal["PointCloud2", "LaserScan"] = Field(
-        default="PointCloud2", description="A LaserScan is one level ring"
-    )
+    _check_robot = must("robot_model", _is_name, _NOT_A_NAME)
+
+
+class Sensor(Group):
+    scan_type: Literal["PointCloud2", "LaserScan"] = _key("PointCloud2", "A LaserScan is one level ring")
     bins: int = _number(20, 1, 1440, "Lidar bins in the state")
     field_of_view_rad: float = _number(math.pi, 0.1, 6.29, "What the bins cover, centred straight ahead")
     max_range_m: float = _number(10.0, 0.1, 200, "The most that a bin reads")
     min_height_m: float = _number(-0.2, -100, 100, "Cloud points count only above this, in the lidar's frame")
-    bin_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the bins in the state")
-    distance_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal distance in the state")
-    bearing_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal bearing in the state")
-    hidden_widths: Tuple[int, int] = Field(default=(800, 600), description="The actor's two hidden layers")
-
-    steering_sign: int = Field(
-        default=-1, description="-1: a positive command turns the robot clockwise; 1: anticlockwise"
-    )
-    linear_range_m_s: Tuple[float, float] = Field(default=(0.0, 1.0), description="Forward speeds for actions -1 and 1")
-    angular_range_rad_s: Tuple[float, float] = Field(
-        default=(-1.0, 1.0), description="Turn commands for actions -1 and 1"
-    )
-    step_s: float = _number(0.1, 0.02, 2, "Simulated time per step")
-    max_steps: int = _number(500, 1, 10_000, "The step cap")
-
-    goal_distance_m: float = _number(0.3, 0.01, 10, "Nearer than this is a goal")
-    collision_distance_m: float = _number(0.35, 0, 10, "A bin below this is a collision")
-    goal_reward: float = _reward(100.0, "For the step that reaches the goal")
-    collision_reward: float = _reward(-100.0, "For the step that collides")
-    linear_reward: float = _reward(0.5, "Other steps: times the linear command")
-    angular_reward: float = _reward(-0.5, "Other steps: times the size of the angular command")
-    proximity_reward: float = _reward(-0.5, "Other steps: times how far the least bin is below `proximity_m`")
-    proximity_m: float = _number(1.0, 0, 100, "Where the proximity term starts")
-    progress_reward: float = _reward(0.0, "Other steps: times the metres gained towards the goal")
-    step_reward: float = _reward(0.0, "Other steps: a constant")
-
-    goal_offset_m: float = _number(5.0, 0.1, 1000, "A sampled goal is within this of the start on each axis")
-    box_clearance_m: float = _number(1.5, 0, 100, "A sampled box is at least this far from start and goal")
-
-    robot_front_m: float = _number(0.176, 0.01, 5, "The body ahead of the base")
-    robot_rear_m: float = _number(0.266, 0.01, 5, "The body behind the base")
-    robot_width_m: float = _number(0.382, 0.02, 5, "The body's width")
-    robot_height_m: float = _number(0.24, 0.02, 5, "The body's height")
-    track_m: float = _number(0.3, 0.02, 5, "Between the wheels")
-    wheel_acceleration_m_s2: float = _number(1.8, 0, 1000, "The wheels' ramp; 0 is none")
     lidar_forward_m: float = _number(0.125, -5, 5, "The lidar ahead of the base")
     lidar_height_m: float = _number(0.2877, 0.01, 5, "The lidar above the ground")
     lidar_blind_m: float = _number(0.3, 0, 5, "Where rays start")
     lidar_noise_m: float = _number(0.008, 0, 1, "Standard deviation of each ray")
     lidar_beams: int = _number(360, 2, 4096, "Azimuths across the field of view")
 
-    @field_validator("*", mode="before")
+    @field_validator("scan_type", mode="before")
     @classmethod
-    def _read_choice_in_any_case(cls, value: Any, info: Any) -> Any:
+    def _read_type_in_any_case(cls, value: Any) -> Any:
         spellings = {"pointcloud2": "PointCloud2", "laserscan": "LaserScan"}
-        return spellings.get(str(value).lower().split("/")[-1], value) if info.field_name == "scan_type" else value
+        return spellings.get(str(value).lower().split("/")[-1], value)
 
-    @field_validator("steering_sign")
-    @classmethod
-    def _check_sign(cls, sign: int) -> int:
-        if sign not in (-1, 1):
-            raise ValueError("It must be 1 or -1")
-        return sign
 
-    @field_validator("linear_range_m_s", "angular_range_rad_s")
-    @classmethod
-    def _check_range(cls, ends: tuple[float, float]) -> tuple[float, float]:
-        if not -10 <= ends[0] < ends[1] <= 10:
-            raise ValueError("It must be [lowest, highest], within -10 to 10")
-        return ends
+class State(Group):
+    bin_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the bins in the state")
+    distance_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal distance in the state")
+    bearing_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal bearing in the state")
 
-    @field_validator("hidden_widths")
-    @classmethod
-    def _check_widths(cls, widths: tuple[int, int]) -> tuple[int, int]:
-        if not all(1 <= width <= 4096 for width in widths):
-            raise ValueError("Each width must be 1 to 4096")
-        return widths
 
-    @field_validator("box_models")
-    @classmethod
-    def _check_boxes(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if len(set(names)) < len(names):
-            raise ValueError("Each model may be named only once")
-        return names
+class Actor(Group):
+    changes_task = False
 
-    @field_validator("robot_model", "box_models")
-    @classmethod
-    def _check_model_names(cls, names: Any) -> Any:
-        for name in [names] if isinstance(names, str) else names:
-            if not name or not name.isprintable():
-                raise ValueError("A model's name may not be empty, or hold an unseen character")
-        return names
+    hidden_widths: Tuple[int, int] = _key((800, 600), "The actor's two hidden layers")
 
+    _check_widths = must("hidden_widths", lambda all_: 1 <= min(all_) <= max(all_) <= 4096, "Each must be 1 to 4096")
+
+
+class Robot(Group):
+    steering_sign: int = _key(-1, "-1: a positive command turns the robot clockwise; 1: anticlockwise")
+    linear_range_m_s: Tuple[float, float] = _key((0.0, 1.0), "Forward speeds for actions -1 and 1")
+    angular_range_rad_s: Tuple[float, float] = _key((-1.0, 1.0), "Turn commands for actions -1 and 1")
+    robot_front_m: float = _number(0.176, 0.01, 5, "The body ahead of the base")
+    robot_rear_m: float = _number(0.266, 0.01, 5, "The body behind the base")
+    robot_width_m: float = _number(0.382, 0.02, 5, "The body's width")
+    robot_height_m: float = _number(0.24, 0.02, 5, "The body's height")
+    track_m: float = _number(0.3, 0.02, 5, "Between the wheels")
+    wheel_acceleration_m_s2: float = _number(1.8, 0, 1000, "The wheels' ramp; 0 is none")
+
+    _check_sign = must("steering_sign", lambda sign: sign in (-1, 1), "It must be 1 or -1")
+    _check_linear = must("linear_range_m_s", _is_range, _NOT_A_RANGE)
+    _check_angular = must("angular_range_rad_s", _is_range, _NOT_A_RANGE)
+
+    @property
+    def robot_radius_m(self) -> float:
+        """The disc that stands for the robot in path finding."""
+        return self.robot_width_m / 2
+
+
+class Rules(Group):
+    step_s: float = _number(0.1, 0.02, 2, "Simulated time per step")
+    max_steps: int = _number(500, 1, 10_000, "The step cap")
+    goal_distance_m: float = _number(0.3, 0.01, 10, "Nearer than this is a goal")
+    collision_distance_m: float = _number(0.35, 0, 10, "A bin below this is a collision")
+    goal_reward: float = _number(100.0, -1e6, 1e6, "For the step that reaches the goal")
+    collision_reward: float = _number(-100.0, -1e6, 1e6, "For the step that collides")
+    linear_reward: float = _number(0.5, -1e6, 1e6, "Other steps: times the linear command")
+    angular_reward: float = _number(-0.5, -1e6, 1e6, "Other steps: times the size of the angular command")
+    proximity_reward: float = _number(-0.5, -1e6, 1e6, "Other steps: times the least bin's depth within `proximity_m`")
+    proximity_m: float = _number(1.0, 0, 100, "Where the proximity term starts")
+    progress_reward: float = _number(0.0, -1e6, 1e6, "Other steps: times the metres gained towards the goal")
+    step_reward: float = _number(0.0, -1e6, 1e6, "Other steps: a constant")
+
+
+class Sampling(Group):
+    box_models: Tuple[str, ...] = _key(_BOXES, "Models that each scenario places", max_length=64)
+    goal_offset_m: float = _number(5.0, 0.1, 1000, "A sampled goal is within this of the start on each axis")
+    box_clearance_m: float = _number(1.5, 0, 100, "A sampled box is at least this far from start and goal")
+
+    _check_names = must("box_models", lambda names: all(map(_is_name, names)), _NOT_A_NAME)
+    _check_repeats = must("box_models", lambda names: len(set(names)) == len(names), "Name each model only once")
+
+
+GROUPS: tuple[type[Group], ...] = (RosNames, Sensor, State, Actor, Robot, Rules, Sampling)
+
+
+class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
     @model_validator(mode="after")
     def _check_together(self) -> Profile:
         if self.robot_model in self.box_models:
@@ -146,9 +156,14 @@ class Profile(BaseModel):
         return self.bins + 4
 
     @property
-    def robot_radius_m(self) -> float:
-        """The disc that stands for the robot in path finding."""
-        return self.robot_width_m / 2
+    def top_m(self) -> float:
+        return max(self.robot_height_m, self.lidar_height_m)
+
+    @property
+    def margin_m(self) -> float:
+        """Room enough to start facing any way, without touching anything or sensing a collision."""
+        sensed_m = abs(self.lidar_forward_m) + self.collision_distance_m
+        return max(sensed_m, self.robot_front_m, self.robot_rear_m, self.robot_radius_m) + _SPARE_M
 
     @property
     def passing_radius_m(self) -> float:
@@ -159,12 +174,17 @@ class Profile(BaseModel):
         """The settings that differ from the reference."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def differences(self, other: Profile, task_only: bool = False) -> list[str]:
+        """The keys that differ and change the episodes or, with `task_only`, what is asked of a policy."""
+        groups = [group for group in GROUPS if (group.changes_task if task_only else group.changes_episodes)]
+        return [key for group in groups for key in group.model_fields if getattr(self, key) != getattr(other, key)]
+
 
 REFERENCE = Profile()
 
 
-def load_profile(path: Path | str | None) -> Profile:
+def load_profile(path: Profile | Path | str | None) -> Profile:
     """The profile in a YAML file, or the reference for None."""
-    if path is None:
-        return REFERENCE
-    return Document(Path(path), MAX_PROFILE_BYTES).checked(Profile, Profile.model_fields)
+    if path is None or isinstance(path, Profile):
+        return path or REFERENCE
+    return YamlFile(Path(path), MAX_PROFILE_BYTES).checked(Profile, Profile.model_fields)

@@ -9,7 +9,6 @@ import shapely
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.floor_plan import margin_m
 from velodyne_eval.task.randomness import scramble, uniform
 from velodyne_eval.task.task import Task
 
@@ -18,6 +17,7 @@ MAX_SCENARIO_TRIES = 50
 _POINTS_AT_ONCE = 512
 _DECIMALS = 4  # So that a scenario, written to a file and read again, is the same scenario.
 _YAW, _START, _GOAL, _FIRST_BOX = range(4)
+_Filter = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Which points are good enough for their rows.
 
 
 def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scenario]:
@@ -48,7 +48,7 @@ def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scen
 def _sound(task: Task, starts: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Which draws are whole, with no box that crowds an end or, outside the reference world, narrows every way."""
     good = np.isfinite(goals.sum(axis=1) + boxes.sum(axis=(1, 2)))
-    room_m = margin_m(task.profile)
+    room_m = task.profile.margin_m
     if task.profile.box_clearance_m < task.box_reach_m + room_m:
         crowded = [task.buried(ends[good], boxes[good], room_m, fixed=False) for ends in (starts, goals)]
         good[good] = ~np.any(crowded, axis=0)
@@ -77,11 +77,7 @@ def _draw(task: Task, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def _points(
-    task: Task,
-    keys: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    accept: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    task: Task, keys: np.ndarray, low: np.ndarray, high: np.ndarray, accept: _Filter | None = None
 ) -> np.ndarray:
     """For each key, a point uniform in the sampling area between its corners; NaN if none turns up."""
     points = np.full((len(keys), 2), np.nan)

@@ -14,9 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.documents import MAX_ENTRIES, Document, explain
 from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
+from velodyne_eval.user_files import MAX_ENTRIES, YamlFile, explain
 
 MAX_FILE_BYTES = 24 << 20
 MAX_SCENARIOS = MAX_ENTRIES
@@ -66,7 +66,7 @@ class ScenarioSource:
 
 
 def load_scenarios(path: Path, task: Task) -> tuple[Scenario, ...]:
-    document = Document(path, MAX_FILE_BYTES)
+    document = YamlFile(path, MAX_FILE_BYTES)
 
     def refuse(index: int, cause: str) -> InputError:
         return document.error_at(("scenarios", index), f"scenario {index} (counting from 0) {cause}.")

@@ -12,11 +12,14 @@ import shapely
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.floor_plan import FLOOR_M, Geometry, footprint, map_bounds, overhang, sampling_area
-from velodyne_eval.task.paths import PathFinder
 from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
-from velodyne_eval.task.suite import load_world
-from velodyne_eval.task.world import Shape, World, about_model, heights, raised
+from velodyne_eval.world.floor_plan import FLOOR_M, Geometry, arena, shadow
+from velodyne_eval.world.geometry import Shape, World, about_model, heights, raised
+from velodyne_eval.world.shortest_paths import PathFinder
+from velodyne_eval.world.suite import load_world
+
+_OVERHANG_M = 1.5  # Maps show what is above the robot, up to about a person's height.
+_LEAST_FLOOR_M2 = 0.01  # Less is only a sliver between two margins.
 
 
 class Task:
@@ -51,16 +54,16 @@ class Task:
 
     @cached_property
     def fixed_outline(self) -> Geometry:
-        return footprint(self.fixed_shapes, self.profile)
+        return shadow(self.fixed_shapes, FLOOR_M, self.profile.top_m)
 
     @cached_property
     def overhang_outline(self) -> Geometry:
-        return overhang(self.fixed_shapes, self.profile)
+        return shadow(self.fixed_shapes, self.profile.top_m, self.profile.top_m + _OVERHANG_M)
 
     @cached_property
     def box_outlines(self) -> tuple[Geometry, ...]:
         """Each box's outline in its own frame."""
-        return tuple(footprint(shapes, self.profile) for shapes in self.box_shapes)
+        return tuple(shadow(shapes, FLOOR_M, self.profile.top_m) for shapes in self.box_shapes)
 
     @cached_property
     def box_reach_m(self) -> float:
@@ -69,12 +72,32 @@ class Task:
 
     @cached_property
     def sampling_area(self) -> Geometry:
-        return sampling_area(self.world, self.fixed_outline, self.profile)
+        """Where starts, goals and boxes are drawn. The robot can drive between any two points of it."""
+        margin_m = self.profile.margin_m
+        too_near = self.fixed_outline.buffer(margin_m)
+        if self.world.sampling_rectangles:
+            whole, *kept_out = (shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in self.world.sampling_rectangles)
+            area = whole.difference(shapely.union_all(kept_out))
+            if margin_m > REFERENCE.margin_m:
+                area = area.difference(too_near)
+        else:
+            area = self._arena.difference(too_near)
+        if area.area < _LEAST_FLOOR_M2:
+            raise InputError(
+                f"{self.world.name} has no floor that is {margin_m:.2f} m from every obstacle, so no scenario can be "
+                "drawn. Give a scenario file, or a profile with a smaller robot or collision_distance_m."
+            )
+        shapely.prepare(area)
+        return area
+
+    @cached_property
+    def _arena(self) -> Geometry:
+        return arena(self.fixed_outline, self.profile.passing_radius_m)
 
     @cached_property
     def map_bounds(self) -> tuple[float, ...]:
         """The least x and y, then the greatest, that a map should show."""
-        return map_bounds(self.fixed_outline, self.profile)
+        return tuple(shapely.total_bounds([self.fixed_outline, self._arena]).tolist())
 
     @cached_property
     def _path_finder(self) -> PathFinder:

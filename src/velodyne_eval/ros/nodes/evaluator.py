@@ -1,7 +1,5 @@
 """The evaluator node: waits for the verdict, drives the robot, and publishes each episode."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import threading
@@ -12,15 +10,16 @@ from typing import Any
 import rospy
 
 from velodyne_eval import msg, srv
-from velodyne_eval.errors import CheckpointRejected, EvalError, Interrupted, SimulatorFault
-from velodyne_eval.results.run_folder import Status
+from velodyne_eval.errors import EvalError, Interrupted, SimulatorFault
+from velodyne_eval.planning.plan import Plan
+from velodyne_eval.report.progress import Progress
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros import graph
-from velodyne_eval.ros.live import play_live, serve_abort
+from velodyne_eval.ros.live.sequence import Verdict, play, serve_abort
 from velodyne_eval.ros.nodes import launch
 from velodyne_eval.ros.nodes.start import end_launch, linger, register, run_token
-from velodyne_eval.workflow.plan import Plan
-from velodyne_eval.workflow.progress import Progress
+from velodyne_eval.ros.transport import graph
+from velodyne_eval.store.record import Status
+from velodyne_eval.task.contract import Outcome
 
 _HEARTBEAT_WALL_S = 0.5
 _FAREWELL_WALL_S = 12.0
@@ -65,38 +64,32 @@ class Evaluator:
                 return
             time.sleep(graph.POLL_WALL_S)
 
-    def _await_verdict(self) -> msg.Readiness:
+    def _await_verdict(self) -> Verdict:
         if not self._plan.settings.policy:
             importlib.import_module("torch")  # It takes seconds, which the wait has to spare.
-        while not self._readiness.message or self._readiness.message.verdict == msg.Readiness.CHECKING:
+        while not (verdict := launch.verdict_of(self._readiness.message)):
             linger(self._stop)
             self._stop.check()
-        if not self._readiness.message.ready:
-            raise launch.error_of(self._readiness.message)
-        return self._readiness.message
+        if verdict.error:
+            raise verdict.error
+        return verdict
 
-    def _evaluate(self, verdict: msg.Readiness) -> None:
-        plan = self._plan
-        checkpoint = plan.admit_checkpoint()
-        if checkpoint and checkpoint.sha256 != json.loads(verdict.checkpoint_json)["sha256"]:
-            raise CheckpointRejected(f"{checkpoint.path} changed after it was checked. Evaluate a copy of it.")
-        policy = plan.make_policy(checkpoint, in_torch=True)
-        keeps_scans = self._confirm(0).keeps_scans
+    def _evaluate(self, verdict: Verdict) -> None:
+        self._confirm(0)
         self._report(state=msg.RunStatus.RUNNING, simulator=verdict.simulator)
-        remaining = range(self._status.episodes_done, plan.episodes)
-        progress = Progress(plan.episodes, remaining.start, as_lines=True)
-        with closing(play_live(plan, policy, remaining, verdict.simulator, self._stop, keeps_scans)) as played:
-            for episode, record in played:
+        progress = Progress(self._plan.episodes, self._status.episodes_done, as_lines=True)
+        with closing(play(self._plan, verdict, self._status.episodes_done, self._stop)) as played:
+            for (record,) in played:
                 result = msg.EpisodeResult(run=run_token(), simulator=verdict.simulator, trajectory=record.trace)
                 result.episode, result.outcome, result.steps, result.total_return = record[:4]
-                result.start, result.goal = episode.scenario.start, episode.scenario.goal
-                result.record_json = record.line.decode()
+                result.record_json, stored = record.line.decode(), json.loads(record.line)
+                result.start, result.goal = stored["start"], stored["goal"]
                 self._episodes.publish(result)
-                if record.outcome != "interrupted":  # Braking must not wait for the recorder.
+                if record.outcome != Outcome.INTERRUPTED:  # Braking must not wait for the recorder.
                     self._confirm(record.episode + 1)
-                    progress.show(self._status.episodes_done, {"goal": self._status.goal})
+                    progress.show(self._status.episodes_done, self._status.goal)
 
-    def _confirm(self, count: int) -> Any:
+    def _confirm(self, count: int) -> None:
         """Go on only once the recorder has `count` episodes on disk."""
         timeout_wall_s = self._plan.settings.stall_timeout if count else self._plan.settings.ready_timeout
         try:
@@ -108,7 +101,6 @@ class Evaluator:
             raise Interrupted(answer.failure)
         counts = {name: getattr(answer, name) for name in launch.COUNTED}
         self._report(episodes_done=sum(counts.values()), **counts)
-        return answer
 
     def _report(self, **fields: Any) -> None:
         with self._status_lock:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import rospy
 
+from velodyne_eval import msg
+from velodyne_eval.checks import Check
 from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, ExitCode, InputError, Interrupted
+from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
+from velodyne_eval.policy.gate import Checkpoint
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros.live.sequence import Verdict
 from velodyne_eval.ros.nodes.start import arguments, await_ownership, callers_folder, run_token
-from velodyne_eval.workflow.plan import Plan, make_plan, with_stored_settings
 
 READINESS_TOPIC, EPISODE_TOPIC, STATUS_TOPIC = "/eval/readiness", "/eval/episode", "/eval/status"
 RECORDED_SERVICE = "/eval/recorded"
@@ -21,10 +26,12 @@ def launch_plan() -> Plan:
 
 
 def plan_once_owned(stop: Stop) -> Plan | None:
-    """The plan, or None if this launch is not going ahead. The recorder alone tells the user why."""
+    """The plan, or None if this node has no part to play. The recorder alone tells the user why."""
     try:
         plan = launch_plan()
     except InputError:
+        return None
+    if not plan.over_ros(otherwise=True):
         return None
     return plan if await_ownership(stop, plan.settings.ready_timeout) else None
 
@@ -33,6 +40,27 @@ def error_of(message: Any) -> EvalError:
     """The error that another node has reported in a message."""
     kinds = {ExitCode.BAD_INPUT: InputError, ExitCode.REJECTED: CheckpointRejected, ExitCode.BLOCKED: Blocked}
     return kinds.get(message.exit_code, Interrupted)(message.reason)
+
+
+def message_of(verdict: Verdict, final: bool = True) -> Any:
+    message = msg.Readiness(run=run_token(), verdict=msg.Readiness.CHECKING, simulator=verdict.simulator or "")
+    message.checks = [msg.Check(**vars(check)) for check in verdict.checks]
+    message.checkpoint_json = json.dumps(verdict.checkpoint.model_dump()) if verdict.checkpoint else ""
+    if verdict.error:
+        message.verdict = message.REJECTED if isinstance(verdict.error, CheckpointRejected) else message.BLOCKED
+        message.reason, message.exit_code = str(verdict.error), verdict.error.exit_code
+    elif final:
+        message.verdict, message.ready = message.READY, True
+    return message
+
+
+def verdict_of(message: Any) -> Verdict | None:
+    """None until the readiness checker has decided."""
+    if not message or message.verdict == message.CHECKING:
+        return None
+    checkpoint = Checkpoint(**json.loads(message.checkpoint_json)) if message.checkpoint_json else None
+    checks = [Check(**{key: getattr(check, key) for key in check.__slots__}) for check in message.checks]
+    return Verdict(checkpoint, message.simulator or None, checks, None if message.ready else error_of(message))
 
 
 class Latest:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
+import logging
 import math
 import os
 import queue
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -17,17 +16,21 @@ import rospy
 
 from velodyne_eval import msg, srv
 from velodyne_eval.errors import Blocked, EvalError, Interrupted
-from velodyne_eval.results.table import SIMULATOR_LABELS, closing_table, policy_label, printable
+from velodyne_eval.jobs.run import preflight, run_builtin
+from velodyne_eval.planning.plan import Plan
+from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
+from velodyne_eval.recording.closing import conclude
+from velodyne_eval.recording.opening import Recording
+from velodyne_eval.report.closing_table import closing_table
 from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros import graph
-from velodyne_eval.ros.backend import LiveBackend
-from velodyne_eval.ros.link import Link
+from velodyne_eval.ros.live.backend import LiveBackend
+from velodyne_eval.ros.live.sequence import Verdict, accept
 from velodyne_eval.ros.nodes import launch, start
-from velodyne_eval.workflow.closing import conclude
-from velodyne_eval.workflow.fast import preflight
-from velodyne_eval.workflow.recording import Recording
-from velodyne_eval.workflow.settings import LAUNCH_ARGUMENTS
+from velodyne_eval.ros.transport import graph
+from velodyne_eval.ros.transport.connection import Connection
+from velodyne_eval.store.record import RunRecord
+from velodyne_eval.text import printable
 
 _WIND_DOWN_WALL_S = 10.0  # For the evaluator to brake and report.
 _LEAST_SILENCE_WALL_S = 5.0
@@ -35,23 +38,23 @@ _LEAST_SILENCE_WALL_S = 5.0
 
 def main(stop: Stop) -> int:
     plan = launch.launch_plan()
+    record, folder = _record_launch(plan, stop) if plan.over_ros(otherwise=True) else run_builtin(plan, stop)
+    print(closing_table(record, folder), flush=True)
+    return 0  # The verdict is in run.json. roslaunch would report any other code as a crash, and still exit 0.
+
+
+def _record_launch(plan: Plan, stop: Stop) -> tuple[RunRecord, Path]:
     preflight(plan)
     recording = Recording(plan, live=True, launch=True, cwd=start.callers_folder())
-    recording.writer.header["notices"] += [f"{name} is not an argument, and was ignored." for name in _mistyped()]
-    _say(f"Settings: {recording.writer.header['command']}", f"Recording to {recording.writer.folder}")
-    failure = None
+    recording.record.notices += [f"{name} is not an argument, and was ignored." for name in _mistyped()]
+    for line in (f"Settings: {recording.record.command}", f"Recording to {recording.folder}"):
+        logging.getLogger(__name__).info(printable(line))
     try:
         with graph.claim_master(start.NODE_NAMES):
             Recorder(recording, stop).run()
     except EvalError as error:
-        failure = error
-    header = conclude(recording, failure)
-    print(closing_table(header, recording.writer.folder), flush=True)
-    return 0  # The verdict is in run.json. roslaunch would report any other code as a crash, and still exit 0.
-
-
-def _say(*lines: str) -> None:
-    print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
+        return conclude(recording, error), recording.folder
+    return conclude(recording, None), recording.folder
 
 
 def _mistyped() -> list[str]:
@@ -68,7 +71,7 @@ class Recorder:
         self._recording, self._stop, self._plan = recording, stop, recording.plan
         self._arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._progress = threading.Condition()
-        self._verdict: Any = None
+        self._verdict: Verdict | None = None
         self._failure: EvalError | None = None
         self._admitted = False
         self._heard = (0, time.monotonic())
@@ -101,15 +104,11 @@ class Recorder:
         return bool(status) and status.state not in (msg.RunStatus.WAITING, msg.RunStatus.RUNNING)
 
     def _take_verdict(self) -> None:
-        verdict = self._readiness.message
-        if self._verdict or not verdict or verdict.verdict == msg.Readiness.CHECKING:
+        if self._verdict or not (verdict := launch.verdict_of(self._readiness.message)):
             return
-        self._verdict, header = verdict, self._recording.writer.header
-        header["readiness"] = [{key: getattr(check, key) for key in check.__slots__} for check in verdict.checks]
-        if verdict.verdict != msg.Readiness.REJECTED:
-            self._recording.identify(json.loads(verdict.checkpoint_json or "null"), verdict.simulator or None)
-        if verdict.ready:
-            _say(f"Ready. Simulator: {SIMULATOR_LABELS[verdict.simulator]}. Policy: {policy_label(header)}.")
+        self._verdict = verdict
+        accept(self._recording, verdict)
+        if not verdict.error:
             self._ends_at = time.monotonic() + self._plan.deadline_wall_s + start.START_WALL_S
             with self._progress:
                 self._admitted = True
@@ -123,18 +122,16 @@ class Recorder:
                     self._store(result)
 
     def _store(self, result: msg.EpisodeResult) -> None:
-        line, trace = result.record_json.encode(), result.trajectory
+        totals = result.episode, result.outcome, result.steps, result.total_return
         with self._progress:
             try:
-                self._recording.writer.append(
-                    [Record(result.episode, result.outcome, result.steps, result.total_return, line, trace)]
-                )
+                self._recording.writer.append([Record(*totals, result.record_json.encode(), result.trajectory)])
             except Interrupted as error:
                 self._failure = error  # The evaluator learns of it from its next question, and brakes.
             self._progress.notify_all()
 
     def _answer(self, request: Any) -> Any:
-        tally = self._recording.writer.tally
+        tally = self._recording.tally
 
         def can_answer() -> bool:
             listening = self._admitted and self._episodes.get_num_connections()
@@ -144,7 +141,7 @@ class Recorder:
             while not can_answer() and not rospy.is_shutdown():
                 self._progress.wait(graph.POLL_WALL_S)
             counts = {name: tally.counts[name] for name in launch.COUNTED}
-        return {"failure": str(self._failure or ""), "keeps_scans": self._recording.keeps_scans, **counts}
+        return {"failure": str(self._failure or ""), "keeps_scans": True, **counts}
 
     def _watch_peers(self) -> None:
         """Every other node has bounds of its own. These hold when a node is killed or frozen, and so cannot report."""
@@ -162,8 +159,8 @@ class Recorder:
             raise Interrupted(self._stop.reason or cause) if self._admitted else Blocked(cause)
         if not self._verdict and (self._readiness.publisher_left or now > self._ends_at):
             raise Blocked("The readiness checker gave no verdict: it was killed or froze. See its log in ~/.ros/log.")
-        if self._verdict and not self._verdict.ready:
-            raise launch.error_of(self._verdict)
+        if self._verdict and self._verdict.error:
+            raise self._verdict.error
         if now > self._ends_at:
             self._brake_for_evaluator()
             raise Interrupted(f"The deadline of {self._plan.deadline_wall_s:g} s passed, and the evaluator is stuck.")
@@ -171,7 +168,7 @@ class Recorder:
     def _brake_for_evaluator(self) -> None:
         """Its last command would otherwise stand for ever."""
         if self._admitted:
-            link = Link(self._plan.task.profile, self._plan.settings.stall_timeout, Stop())
+            connection = Connection(self._plan.task.profile, self._plan.settings.stall_timeout, Stop())
             with suppress(EvalError):
-                link.wait(lambda: link.is_heard, 2.0)
-            LiveBackend(self._plan.task, link).close()
+                connection.wait(lambda: connection.is_heard, 2.0)
+            LiveBackend(self._plan.task, connection).close()

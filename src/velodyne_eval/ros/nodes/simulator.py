@@ -4,25 +4,24 @@ In evaluate.launch it provides what the master lacks: the built-in simulator in 
 launch. In simulator.launch it is the built-in simulator alone.
 """
 
-from __future__ import annotations
-
+import logging
 import math
-import sys
 from contextlib import closing, suppress
 
 import rospy
 
 from velodyne_eval import msg
 from velodyne_eval.errors import Blocked, InputError
+from velodyne_eval.planning.plan import Plan
+from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros import graph
+from velodyne_eval.ros.live.scenario_launch import ScenarioLaunch, find_launch_file
 from velodyne_eval.ros.nodes import launch, start
-from velodyne_eval.ros.scenario_launch import ScenarioLaunch, find_launch_file
-from velodyne_eval.ros.server import SimulatorServer
+from velodyne_eval.ros.nodes.server import SimulatorServer
+from velodyne_eval.ros.transport import graph
 from velodyne_eval.task.task import Task
-from velodyne_eval.workflow.plan import Plan
-from velodyne_eval.workflow.settings import parse_settings
 
+_log = logging.getLogger(__name__)
 _FACTORS = 0.01, 1000
 
 
@@ -62,7 +61,7 @@ def _serve_alone(stop: Stop) -> None:
         raise Blocked(f"{rival} already serves the simulator's names. Stop it, or use another ROS_MASTER_URI.")
     graph.ask_master("setParam", "/use_sim_time", True)
     pace = f"at {factor:g} times real time" if factor else "in lockstep"
-    print(f"The built-in simulator (not Gazebo) serves {task.world.name} {pace}.", file=sys.stderr, flush=True)
+    _log.info("The built-in simulator (not Gazebo) serves %s %s.", task.world.name, pace)
     _serve(server, stop)
 
 
@@ -75,9 +74,8 @@ def _start_gazebo(plan: Plan, stop: Stop) -> None:
     failure = None
     try:
         path = find_launch_file(plan.settings)
-        assert path is not None
-        with closing(ScenarioLaunch(path)) as gazebo:
-            print(f"Started {path}; its output is in {gazebo.log}", file=sys.stderr, flush=True)
+        with closing(ScenarioLaunch(str(path))) as gazebo:
+            _log.info("Started %s; its output is in %s", path, gazebo.log)
             while not failure and start.linger(stop):
                 failure = gazebo.failure()
     except Blocked as error:

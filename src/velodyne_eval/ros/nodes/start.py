@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -15,13 +16,14 @@ from typing import NoReturn
 import rospy
 
 from velodyne_eval.errors import EvalError, ExitCode
+from velodyne_eval.interpreter import show_log, tune_process
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros import graph
-from velodyne_eval.workflow.process import tune_process
+from velodyne_eval.ros.transport import graph
 
 NODE_NAMES = ("/readiness_checker", "/evaluator", "/recorder")
 OWNER_PARAMETER, LAUNCH_FAILURE_PARAMETER = "/eval/owner", "/eval/launch_failure"
 START_WALL_S = 60.0  # Allowed to another node, beyond its own bounds, for imports and compilation.
+_log = logging.getLogger(__name__)
 _ROSLAUNCH = os.getppid()
 # Arguments come through the environment. Parameters would have their types guessed, outlive the launch on a shared
 # master, and be overwritten by a second launch.
@@ -33,12 +35,13 @@ def start(name: str) -> NoReturn:
     stop, code = Stop(), int(ExitCode.INCOMPLETE)
     stop.catch_signals()
     tune_process()
+    show_log(verbose=arguments().get("verbose", "").lower() in ("true", "1", "yes", "on"))
     threading.Thread(target=_stop_with_parent, args=(stop,), daemon=True).start()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # One state at a time gains nothing from threads that spin.
     try:
         code = importlib.import_module(f"velodyne_eval.ros.nodes.{name}").main(stop)
     except EvalError as error:
-        print(f"{name}: {error}", file=sys.stderr)
+        _log.error("%s: %s", name, error, exc_info=_log.isEnabledFor(logging.DEBUG))
         code = int(error.exit_code)
     except Exception:
         traceback.print_exc()
@@ -75,7 +78,7 @@ def register(name: str) -> None:
 
 def end_launch(reason: str) -> None:
     """A launch ends when its recorder does, so one whose recorder is frozen has to be told."""
-    print(f"Ending the launch. {reason}", file=sys.stderr, flush=True)
+    _log.warning("Ending the launch. %s", reason)
     if os.getppid() == _ROSLAUNCH:
         os.kill(_ROSLAUNCH, signal.SIGINT)
 

@@ -1,0 +1,46 @@
+"""Run in process or over ROS, as the settings say. ROS is imported only if it is needed."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from velodyne_eval.errors import Blocked
+from velodyne_eval.jobs.run import run_builtin, run_with
+from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
+from velodyne_eval.recording.opening import Recording
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.store.record import RunRecord
+
+
+def run_on_chosen_simulator(given: dict[str, Any]) -> tuple[RunRecord, Path]:
+    plan, stop = make_plan(with_stored_settings(given)), Stop()
+    simulator = _choose_simulator(plan)
+    plan = replace(plan, settings=plan.settings.model_copy(update={"simulator": simulator}))
+    live = plan.over_ros(otherwise=simulator == "gazebo")
+    with stop.catching_signals():
+        return run_with(_drive_live, plan, stop, live) if live else run_builtin(plan, stop)
+
+
+def _choose_simulator(plan: Plan) -> str:
+    """Here the default is the built-in simulator; only an explicit `auto` looks for Gazebo."""
+    settings = plan.settings
+    if settings.simulator != "auto" or settings.scenario_launch:
+        return "gazebo" if settings.scenario_launch else settings.simulator
+    if "simulator" in settings.model_fields_set:
+        with suppress(ImportError):
+            from velodyne_eval.ros.live.one_process import gazebo_is_up
+
+            return "gazebo" if gazebo_is_up(plan) else "builtin"
+    return "builtin"
+
+
+def _drive_live(recording: Recording, stop: Stop) -> None:
+    try:
+        from velodyne_eval.ros.live.one_process import drive
+    except ImportError as error:
+        what = "A run that began over ROS" if recording.plan.resumed else "Gazebo"
+        raise Blocked(f"{what} needs ROS: {error}. Source your workspace; `velodyne-eval doctor` says more.") from error
+    drive(recording, stop)

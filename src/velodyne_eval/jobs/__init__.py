@@ -1,0 +1,1 @@
+"""Whole jobs, one module each."""

@@ -1,0 +1,147 @@
+"""Choose among checkpoints on validation scenarios, then measure the winner on others."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Iterable
+
+from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted
+from velodyne_eval.jobs.child_run import run_apart
+from velodyne_eval.jobs.run import run_builtin
+from velodyne_eval.planning.plan import Plan, make_plan, new_output_folder
+from velodyne_eval.planning.settings import parse_settings
+from velodyne_eval.policy.gate import CRITIC_SUFFIX
+from velodyne_eval.report.document import Document
+from velodyne_eval.report.exports import FORMATS, export
+from velodyne_eval.report.leaderboard import Entry, Leaderboard
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.store.reader import Run
+from velodyne_eval.store.record import Status
+from velodyne_eval.store.writer import require_unused
+from velodyne_eval.text import printable
+
+DEFAULT_EPISODES = 500
+STEM = "ranking"
+_log = logging.getLogger(__name__)
+
+
+class Ranking:
+    """`given` holds the settings of the validation runs, and `for_test` those in which the test run differs."""
+
+    def __init__(self, given: dict[str, Any], for_test: dict[str, Any], stop: Stop) -> None:
+        self._stop = stop
+        self._validation = _plan(given)
+        settings = self._validation.settings
+        inherited = {**settings.model_dump(exclude_defaults=True), "scenarios": None}
+        inherited["seed"] = (settings.seed + 1) % 2**63
+        inherited["episodes"] = None if for_test.get("scenarios") else self._validation.episodes
+        self._test = _plan({**inherited, **{name: value for name, value in for_test.items() if value is not None}})
+        _require_separate(self._validation, self._test)
+        self.profile = self._validation.task.profile
+        if settings.output:
+            require_unused(Path(settings.output))
+        self.folder = Path(settings.output or new_output_folder(Path.cwd()))
+        self.board = Leaderboard()
+        self.save(["json"])
+
+    def enter(self, name: str, path: Path) -> None:
+        """Evaluate one file. Raises only for what is no fault of the file's, such as a lost simulator."""
+        entry = self._evaluate(self._validation, name, path, f"validation/{len(self.board.entries) + 1:04}")
+        self.board.entries.append(entry)
+        score = entry.success
+        _log.info(printable(f"{name}: {score.count:,} of {score.of:,} goals" if score else f"{name}: {entry.status}"))
+        if entry.status in (Status.INCOMPLETE, Status.BLOCKED):
+            raise _ended(entry)
+
+    def finish(self, error: EvalError | None) -> Document:
+        """Test the winner, unless `error` cut the validation short, and write every export."""
+        try:
+            if error:
+                raise error
+            self._test_winner()
+            self.board.reason, self.board.exit_code = "", ExitCode.OK
+        except EvalError as failure:
+            self.board.reason, self.board.exit_code = str(failure), failure.exit_code
+        return self.save(FORMATS)
+
+    def save(self, formats: Iterable[str]) -> Document:
+        document = self.board.document(self.folder)
+        export(document, self.folder, STEM, formats)
+        return document
+
+    def _test_winner(self) -> None:
+        if not self.board.ranked:
+            if self.board.entries and all(entry.status == Status.REJECTED for entry in self.board.entries):
+                raise CheckpointRejected("No file passed the checkpoint gate.")
+            raise Interrupted("No checkpoint has a complete run.")
+        winner = self.board.ranked[0]
+        test = self._evaluate(self._test, winner.name, winner.path, "test")
+        if test.status in (Status.INCOMPLETE, Status.BLOCKED, Status.INVALID):
+            raise _ended(test)
+        if test.sha256 != winner.sha256:
+            raise Interrupted(f"{winner.path} changed before it was tested. While training runs, use `watch`.")
+        self.board.test = test
+
+    def _evaluate(self, plan: Plan, name: str, path: Path, subfolder: str) -> Entry:
+        self._stop.check()
+        chosen = {"load_path": str(path), "output": str(self.folder / subfolder), "no_report": plan is not self._test}
+        plan = replace(plan, settings=plan.settings.model_copy(update={**chosen, "episodes": plan.episodes}))
+        live = plan.settings.simulator == "gazebo"
+        record, folder = run_apart(plan, self._stop) if live else run_builtin(plan, self._stop, quiet=True)
+        self._stop.start_clock(math.inf)  # The deadline was that run's alone.
+        run = Run(folder) if record.status is Status.COMPLETE else None
+        return Entry(name, path, record.status.value, record.reason.replace(f"{path}: ", ""), record, folder, run)
+
+
+def rank(source: Path, files: list[Path], ranking: Ranking) -> Document:
+    names = [str(path.relative_to(source)) for path in files]
+    try:
+        for name, path in zip(names, files):
+            ranking.enter(name, path)
+    except EvalError as error:
+        done = len(ranking.board.entries)
+        ranking.board.entries += [Entry(name, path, "not evaluated") for name, path in zip(names[done:], files[done:])]
+        return ranking.finish(error)
+    return ranking.finish(None)
+
+
+def checkpoint_files(folder: Path, recursive: bool = True) -> list[Path]:
+    """Every .pth and .pt file but critics and hidden files, by name, with numbers in their numeric order."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the folder that holds the checkpoints.")
+    found = [
+        path
+        for path in folder.glob("**/*.pt*" if recursive else "*.pt*")
+        if path.suffix in (".pth", ".pt") and not path.name.endswith(CRITIC_SUFFIX) and not path.is_dir()
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(32), str(path)))
+
+
+def _ended(entry: Entry) -> EvalError:
+    error = EvalError(f"The run of {entry.name} is {entry.status}. {entry.reason}")
+    error.exit_code = ExitCode(entry.record.exit_code if entry.record else ExitCode.INCOMPLETE)
+    return error
+
+
+def _plan(given: dict[str, Any]) -> Plan:
+    plan = make_plan(parse_settings({**given, "simulator": given.get("simulator") or "builtin"}))
+    return plan if plan.settings.episodes or plan.scenarios.listed else replace(plan, episodes=DEFAULT_EPISODES)
+
+
+def _require_separate(validation: Plan, test: Plan) -> None:
+    if not (validation.scenarios.listed or test.scenarios.listed):
+        return  # They are sampled with different seeds.
+    seen, fresh = (
+        {(each.start, each.goal, each.boxes) for each in plan.scenarios.take(plan.task, range(plan.episodes))}
+        for plan in (validation, test)
+    )
+    if seen & fresh:
+        raise InputError(
+            f"{len(seen & fresh)} test scenarios are also validation scenarios, expected none. "
+            "Give other --test-scenarios, or another --seed."
+        )

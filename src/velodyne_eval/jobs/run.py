@@ -1,0 +1,71 @@
+"""An evaluation in one process: the fast path on the built-in simulator, and the frame that a live run shares."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Callable, Generator
+
+from velodyne_eval.errors import EvalError
+from velodyne_eval.planning.plan import Plan
+from velodyne_eval.policy.actor import require_device
+from velodyne_eval.recording.closing import claim_junit, conclude
+from velodyne_eval.recording.opening import Recording, require_same_checkpoint
+from velodyne_eval.recording.thresholds import check_baseline
+from velodyne_eval.report.progress import Progress
+from velodyne_eval.rollout.job import Job
+from velodyne_eval.rollout.records import Record
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.workers import play_all
+from velodyne_eval.store.record import RunRecord
+from velodyne_eval.store.writer import require_unused
+
+
+def preflight(plan: Plan) -> None:
+    """Whatever can refuse a run before its folder is made or changed."""
+    settings = plan.settings
+    if settings.output and not settings.resume:
+        require_unused(Path(settings.output))
+    if settings.junit:
+        claim_junit(Path(settings.junit), Path(settings.output) if settings.output else None)
+    if settings.baseline:
+        check_baseline(plan)
+    require_device(settings.device)
+    if plan.resumed and plan.resumed.checkpoint:
+        require_same_checkpoint(plan.resumed, plan.admit_checkpoint())
+
+
+def run_builtin(plan: Plan, stop: Stop | None = None, quiet: bool = False) -> tuple[RunRecord, Path]:
+    """Evaluate, and return the final record and the run folder. Only bad input raises."""
+    plan.task.require_modelled(plan.settings.accept_unmodelled)
+    return run_with(partial(_play, quiet=quiet), plan, stop or Stop(), live=False)
+
+
+def run_with(drive: Callable[[Recording, Stop], None], plan: Plan, stop: Stop, live: bool) -> tuple[RunRecord, Path]:
+    """Likewise for any way of filling the recording."""
+    preflight(plan)
+    recording = Recording(plan, live)
+    try:
+        drive(recording, stop)
+    except EvalError as error:
+        return conclude(recording, error), recording.folder
+    return conclude(recording, None), recording.folder
+
+
+def record_all(recording: Recording, shares: Generator[list[Record], None, None], quiet: bool = False) -> None:
+    tally = recording.tally
+    with closing(shares), closing(Progress(recording.plan.episodes, tally.finished)) as progress:
+        for records in shares:
+            recording.writer.append(records)
+            if not quiet:
+                progress.show(tally.finished, tally.counts["goal"])
+
+
+def _play(recording: Recording, stop: Stop, quiet: bool) -> None:
+    plan, checkpoint = recording.plan, recording.plan.admit_checkpoint()
+    job = Job(plan.task, plan.scenarios, plan.make_policy(checkpoint), plan.max_steps)
+    recording.identify(checkpoint, "builtin")
+    stop.start_clock(plan.deadline_wall_s)
+    shares = play_all(job, recording.remaining, stop, plan.settings.workers, plan.settings.scheduler)
+    record_all(recording, shares, quiet)

@@ -1,0 +1,130 @@
+"""From settings to a checked plan: every file read and every default filled in, before anything starts."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.planning.settings import DEFAULT_EPISODES, Settings, parse_settings
+from velodyne_eval.policy.actor import CompiledActor, TorchActor
+from velodyne_eval.policy.base import Policy
+from velodyne_eval.policy.baselines import make_baseline
+from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, find_actor
+from velodyne_eval.store.reader import read_record
+from velodyne_eval.store.record import RunRecord
+from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
+from velodyne_eval.task.task import Task
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    task: Task
+    scenarios: ScenarioSource
+    episodes: int
+    max_steps: int
+    resumed: RunRecord | None = None  # The run that this one continues, as it was found.
+
+    def over_ros(self, otherwise: bool) -> bool:
+        """A resumed run goes on by the path that began it, because the two paths draw their noise differently."""
+        return self.resumed.through == "ros" if self.resumed else otherwise
+
+    @property
+    def deadline_wall_s(self) -> float:
+        return self.settings.deadline or 60.0 + self.episodes * self.max_steps
+
+    def admit_checkpoint(self) -> Checkpoint | None:
+        """Pass the gate, or raise `CheckpointRejected`. A baseline has no checkpoint."""
+        settings = self.settings
+        if settings.policy:
+            return None
+        path = Path(settings.load_path or DEMO_PATH)
+        if settings.model_dir:
+            path = find_actor(Path(settings.model_dir), settings.model_name)
+        return admit(path, self.task.profile, require_critic=settings.require_critic)
+
+    def make_policy(self, checkpoint: Checkpoint | None, in_torch: bool = False) -> Policy:
+        if checkpoint is None or checkpoint.weights is None:
+            return make_baseline(str(self.settings.policy), self.task.profile, self.settings.seed)
+        if in_torch or self.settings.device != "cpu":
+            return TorchActor(checkpoint.weights, self.settings.device)
+        return CompiledActor(checkpoint.weights)
+
+
+def make_plan(settings: Settings) -> Plan:
+    """Raises `InputError` for anything wrong with the settings or the files that they name."""
+    settings = _with_config_dir(settings)
+    task = Task.load(settings.world, settings.profile)
+    if settings.simulator == "builtin":
+        task.require_modelled(settings.accept_unmodelled)
+    listed = load_scenarios(Path(settings.scenarios), task) if settings.scenarios else ()
+    episodes = settings.episodes or len(listed) or DEFAULT_EPISODES
+    if listed and episodes > len(listed):
+        raise InputError(f"episodes is {episodes}, but {settings.scenarios} lists only {len(listed)} scenarios.")
+    max_steps = settings.max_steps or task.profile.max_steps
+    if max_steps > task.profile.max_steps:
+        raise InputError(f"max_steps is {max_steps}, expected 1 to {task.profile.max_steps}, the profile's cap.")
+    source = ScenarioSource(settings.seed, listed)
+    source.take(task, range(1))  # A world with no room for a scenario fails now, not in a worker.
+    resumed = read_record(Path(str(settings.output))) if settings.resume else None
+    _log.debug("Planned %d episodes in %s, with %s", episodes, task.world.name, settings)
+    return Plan(settings, task, source, episodes, max_steps, resumed)
+
+
+def with_stored_settings(given: dict[str, Any], cwd: Path | None = None) -> Settings:
+    """Parse settings. When they resume a run, whatever they do not give comes from that run."""
+    settings = parse_settings(given, cwd)
+    if not settings.resume:
+        return settings
+    record = read_record(Path(str(settings.output)))
+    stored = {**record.settings, "simulator": record.simulator} if record.simulator else dict(record.settings)
+    if settings.model_dir or settings.load_path or settings.policy:
+        stored.update(model_dir=None, model_name=None, load_path=None, policy=None)
+    for short_lived in ("deadline", "scheduler", "workers", "rviz", "verbose"):
+        stored.pop(short_lived, None)
+    return parse_settings({**stored, **settings.model_dump(exclude_unset=True)})
+
+
+def new_output_folder(cwd: Path) -> Path:
+    """Make a dated folder under runs/. Runs that start in the same second get one each."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    try:
+        (cwd / "runs").mkdir(exist_ok=True)
+        for name in itertools.chain([stamp], (f"{stamp}_{count}" for count in itertools.count(2))):
+            with suppress(FileExistsError):
+                (cwd / "runs" / name).mkdir()
+                break
+    except OSError as error:
+        raise InputError(f"Cannot make a folder in {cwd}/runs: {error.strerror}. Choose an output folder.") from error
+    return cwd / "runs" / name
+
+
+def _with_config_dir(settings: Settings) -> Settings:
+    """The folder's files fill in for the settings that were not given."""
+    if not settings.config_dir:
+        return settings
+    folder = Path(settings.config_dir)
+    if not folder.is_dir():
+        raise InputError(f"The config folder {folder} does not exist.")
+    found: dict[str, Any] = {}
+    for name, patterns in {
+        "profile": ("profile.yaml", "profile.yml"),
+        "scenarios": ("scenarios.yaml", "scenarios.yml", "scenarios.json"),
+        "world": ("[!.]*.world",),
+    }.items():
+        files = sorted(path for pattern in patterns for path in folder.glob(pattern))
+        if len(files) > 1:
+            raise InputError(f"{folder} holds {' and '.join(path.name for path in files)}. Keep one {name} there.")
+        if files:
+            found[name] = getattr(settings, name) or str(files[0])
+    if not found and any(folder.iterdir()):
+        raise InputError(f"The config folder {folder} holds no profile.yaml, scenarios.yaml or .world file.")
+    return settings.model_copy(update={**found, "config_dir": None})

@@ -1,0 +1,131 @@
+"""Open a run folder for a plan, with everything that a reader needs to trust and repeat the run."""
+
+from __future__ import annotations
+
+import platform
+import time
+from contextlib import suppress
+from datetime import datetime, timezone
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from velodyne_eval import __version__
+from velodyne_eval.analysis.conditions import task_differences
+from velodyne_eval.errors import InputError
+from velodyne_eval.planning.plan import Plan, new_output_folder
+from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.rollout.trace import trace_columns
+from velodyne_eval.store.record import (
+    UNFINISHED,
+    Bounds,
+    Contract,
+    RunRecord,
+    ScenarioFile,
+    Simulator,
+    Timing,
+    WorldSource,
+)
+from velodyne_eval.store.writer import RunWriter
+from velodyne_eval.task.task import Task
+
+
+class Recording:
+    """A run in progress. `closing.conclude` ends it."""
+
+    def __init__(self, plan: Plan, live: bool, launch: bool = False, cwd: Path | None = None) -> None:
+        self.plan, self._launch = plan, launch
+        self._began = self._stepping_began = time.monotonic()
+        self.folder = Path(plan.settings.output or new_output_folder(cwd or Path.cwd()))
+        record = planned_record(plan, live, launch)
+        if plan.resumed:
+            _refuse_changes(task_differences(plan.resumed, record, resuming=True))
+            record = plan.resumed.model_copy(update={"settings": record.settings, "resumed": plan.resumed.resumed + 1})
+        self.writer = RunWriter(self.folder, record, plan.task.world, resume=plan.settings.resume)
+        self.record, self.tally = self.writer.record, self.writer.tally
+        self._steps_before = self.tally.total_steps
+
+    @property
+    def remaining(self) -> range:
+        return range(self.tally.finished, self.plan.episodes)
+
+    def identify(self, checkpoint: Checkpoint | None, simulator: Simulator | None) -> None:
+        """Record who drives, and on what. A resumed run must go on with the same."""
+        record, settings = self.record, self.plan.settings
+        policy = settings.policy or ("demo" if checkpoint and checkpoint.demo else "checkpoint")
+        if self.tally.finished:
+            simulator = simulator or record.simulator
+            require_same_checkpoint(record, checkpoint)
+            _refuse_changes({"policy": (record.policy, policy), "simulator": (record.simulator, simulator)})
+        record.policy, record.checkpoint, record.simulator = policy, checkpoint, simulator
+        repeat = {"simulator": simulator or settings.simulator, "episodes": self.plan.episodes}
+        record.command = settings.model_copy(update=repeat).command(self._launch)
+        self.writer.save()
+        self._stepping_began = time.monotonic()
+
+    def timing(self) -> Timing:
+        now, steps = time.monotonic(), self.tally.total_steps - self._steps_before
+        return Timing(
+            started=self.record.timing.started,
+            finished=_now(),
+            wall_s=round(now - self._began, 3),
+            stepping_wall_s=round(now - self._stepping_began, 3),
+            steps=steps,
+            steps_per_s=round(steps / max(now - self._stepping_began, 1e-9), 1),
+        )
+
+
+def require_same_checkpoint(stored: RunRecord, checkpoint: Checkpoint | None) -> None:
+    before, now = (each.sha256[:16] if each else None for each in (stored.checkpoint, checkpoint))
+    _refuse_changes({"checkpoint (SHA-256)": (before, now)})
+
+
+def _refuse_changes(values: dict[str, tuple[Any, Any]]) -> None:
+    changes = [f"{name} was {before}, now {now}" for name, (before, now) in values.items() if before != now]
+    if changes:
+        raise InputError(f"Cannot resume, because the run has changed: {'; '.join(changes)}. Start a new run.")
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def world_notices(task: Task) -> list[str]:
+    notices = [f"Not modelled: {part}" for part in task.world.unmodelled]
+    if task.missing_boxes:
+        notices.append(f"The world lacks {', '.join(task.missing_boxes)}, so scenarios do not place them.")
+    return notices
+
+
+def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunRecord:
+    settings, task, profile = plan.settings, plan.task, plan.task.profile
+    world = {"name": task.world.name, "sha256": task.world.digest(), "unmodelled": task.world.unmodelled}
+    versions = {"velodyne_eval": __version__, "python": platform.python_version(), "platform": platform.platform()}
+    for library in ("torch", "numpy", "numba", "scipy", "shapely"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return RunRecord(
+        **UNFINISHED,
+        simulator=None if live else "builtin",
+        through="ros" if live else "in_process",
+        policy=settings.policy or ("checkpoint" if settings.model_dir or settings.load_path else "demo"),
+        checkpoint=None,
+        device=settings.device,
+        contract=Contract(profile=profile),
+        termination_policy={
+            "goal": f"distance < {profile.goal_distance_m} m; wins over a collision",
+            "collision": f"least bin < {profile.collision_distance_m} m",
+            "time_limit": f"neither, after {plan.max_steps} steps",
+        },
+        world=WorldSource.model_validate({**world, "accept_unmodelled": settings.accept_unmodelled}),
+        scenarios=ScenarioFile(path=settings.scenarios, sha256=plan.scenarios.digest()),
+        bounds=Bounds(episodes=plan.episodes, max_steps=plan.max_steps, deadline_wall_s=plan.deadline_wall_s),
+        seed=settings.seed,
+        settings=settings.model_dump(exclude_defaults=True),
+        command=settings.command(launch),
+        versions=versions,
+        timing=Timing(started=_now()),
+        resumed=0,
+        trajectory_columns=trace_columns(profile, live),
+        notices=world_notices(task),
+    )

@@ -1,0 +1,156 @@
+"""The report of a comparison."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from velodyne_eval.analysis.comparison import Pair, compare
+from velodyne_eval.analysis.measures import rate, success_of
+from velodyne_eval.analysis.statistics import bootstrap_interval
+from velodyne_eval.errors import InputError
+from velodyne_eval.report.document import Cell, Document, Number, Section, Table, interval_cells, number
+from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells
+from velodyne_eval.report.wording import (
+    SIMULATOR_LABELS,
+    TOO_CLOSE,
+    p_text,
+    pair_evidence,
+    pair_verdict,
+    policy_name,
+    setting_stamp,
+)
+from velodyne_eval.store.reader import Run
+from velodyne_eval.store.record import RunRecord, Status
+from velodyne_eval.text import listing
+
+_LISTED = 10
+
+
+def comparison_report(folders: Sequence[Path], across_simulators: bool = False) -> Document:
+    runs = {name: Run(folder) for name, folder in zip(_names(folders), folders)}
+    pairs = compare(runs)
+    simulators = dict.fromkeys(SIMULATOR_LABELS[run.record.simulator] for run in runs.values())
+    if len(simulators) > 1 and not across_simulators:
+        raise InputError(
+            f"Cannot compare {' with '.join(runs)}: they differ in the simulator, {' and '.join(simulators)}. "
+            "To see how two simulators agree, give --across-simulators."
+        )
+    records = [_describe_pair(pair, runs[pair.first], runs[pair.second]) for pair in pairs]
+    verdict = [f"{len(runs)} runs, compared in {len(pairs)} pairs:"] if len(pairs) > 1 else []
+    for pair, described in zip(pairs, records):
+        ours, theirs = runs[pair.first].record, runs[pair.second].record
+        if ours.simulator == theirs.simulator:
+            evidence = f"{pair.first} less {pair.second}: {pair_evidence(pair)}"
+            verdict.append(f"{pair_verdict(pair)}. {evidence}.{_advice(pair)}")
+        else:
+            described.update(better=None, verdict=_across(pair, described["same_outcome"]["count"], ours, theirs))
+            verdict.append(described["verdict"])
+    stamp = " AGAINST ".join(dict.fromkeys(setting_stamp(run.record) for run in runs.values()))
+    notices = [f"{name}: {notice}" for name, run in runs.items() for notice in run.record.notices]
+    flawed = [name for name, run in runs.items() if run.record.status is not Status.COMPLETE]
+    if flawed:
+        notices += [f"{name} is INVALID: {runs[name].record.reason} Its pairs leave them out." for name in flawed]
+        stamp += "; with INVALID runs"
+    tables = [_runs(runs), _pairs(pairs), _returns(records), _disagreements(pairs)]
+    data = {
+        "source": stamp,
+        "runs": {name: _describe(run) for name, run in runs.items()},
+        "pairs": records,
+        "notices": notices,
+    }
+    return Document("Paired comparison", stamp, verdict, "plain", notices, [Section("Results", tables)], data)
+
+
+def _names(folders: Sequence[Path]) -> list[str]:
+    """The folders' own names or, if those clash, their paths. A folder given twice is numbered."""
+    paths = [os.path.abspath(folder) for folder in folders]
+    names = [os.path.basename(path) for path in paths]
+    if len(set(names)) < len(set(paths)):
+        names = [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
+    return names if len(set(names)) == len(names) else [f"{name} ({i})" for i, name in enumerate(names, start=1)]
+
+
+def _describe(run: Run) -> dict[str, Any]:
+    return {
+        "folder": str(run.folder.absolute()),
+        "policy": policy_name(run.record),
+        "sha256": run.record.checkpoint and run.record.checkpoint.sha256,
+        "simulator": run.record.simulator,
+        "status": run.record.status,
+        "success": success_of(run).model_dump(),
+    }
+
+
+def _describe_pair(pair: Pair, ours: Run, theirs: Run) -> dict[str, Any]:
+    both = ours.scored & theirs.scored
+    gains = (ours.numbers["return"] - theirs.numbers["return"])[both]
+    return {
+        **vars(pair),
+        "better": pair.better,
+        "verdict": pair_verdict(pair),
+        "episodes_to_tell": pair.episodes_to_tell,
+        "same_outcome": rate(int((ours.outcomes == theirs.outcomes)[both].sum()), len(gains)).model_dump(),
+        "return_difference": float(np.mean(gains)),
+        "return_interval": bootstrap_interval(gains),
+    }
+
+
+def _advice(pair: Pair) -> str:
+    if pair.better:
+        return ""
+    if pair.episodes_to_tell:
+        return f" If this difference is real, about {pair.episodes_to_tell:,} episodes would tell."
+    if pair.only_first:
+        return " Each wins as many episodes as it loses; four times as many episodes would halve the interval."
+    return " They reach the goal in exactly the same episodes."
+
+
+def _across(pair: Pair, same: int, ours: RunRecord, theirs: RunRecord) -> str:
+    """A difference between simulators is no verdict on a policy."""
+    first, second = (SIMULATOR_LABELS[each.simulator] for each in (ours, theirs))
+    text = f"{pair.first} on {first} and {pair.second} on {second} agree on the outcome of {same:,} of "
+    text += f"{pair.episodes:,} episodes. Their success {'differs' if pair.better else 'is ' + TOO_CLOSE}: "
+    text += f"{pair_evidence(pair)}."
+    if len({each.checkpoint.sha256 if each.checkpoint else each.policy for each in (ours, theirs)}) > 1:
+        text += " The policies differ too, so the cause may be either."
+    return text
+
+
+def _runs(runs: Mapping[str, Run]) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for name, run in runs.items():
+        source = policy_name(run.record), SIMULATOR_LABELS[run.record.simulator], run.record.status.value
+        rows.append([name, *source, *rate_cells(success_of(run))])
+    return Table("Success", ("Run", "Policy", "Simulator", "Status", *RATE_COLUMNS), rows, "Wilson intervals.")
+
+
+def _pairs(pairs: Sequence[Pair]) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for pair in pairs:
+        points = [Number(100 * value, f"{100 * value:+.1f}") for value in (pair.difference, *pair.interval)]
+        tests = (Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p))
+        rows.append([f"{pair.first} less {pair.second}", number(pair.episodes), *points, *tests])
+    note = "Bonett-Price intervals, each for its own pair. McNemar's exact test, with Holm's adjustment over the pairs."
+    columns = ("Pair", "Episodes", "Points", "95% low", "95% high", "p", "Adjusted p")
+    return Table("Difference in success", columns, rows, note)
+
+
+def _returns(records: Sequence[Mapping[str, Any]]) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for each in records:
+        cells = number(each["return_difference"], "+.1f"), *interval_cells(each["return_interval"], "+.1f")
+        rows.append((f"{each['first']} less {each['second']}", *cells))
+    note = "Seeded bootstrap intervals over the paired episodes. The verdict rests on success alone."
+    return Table("Difference in mean return", ("Pair", "Return", "95% low", "95% high"), rows, note)
+
+
+def _disagreements(pairs: Sequence[Pair]) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for pair in pairs:
+        for won, lost, found in (pair.first, pair.second, pair.only_first), (pair.second, pair.first, pair.only_second):
+            rows.append((f"{won} but not {lost}", number(len(found)), listing(found, _LISTED) or "none"))
+    return Table("Where they disagree", ("Goal reached by", "Count", "Episodes"), rows, "The JSON lists them all.")

@@ -1,0 +1,78 @@
+"""One description of a result, from which the page, the exports and the terminal's text are all made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Sequence, Union
+
+from velodyne_eval.text import printable
+
+MISSING = "n/a"
+
+
+class Number(NamedTuple):
+    """A spreadsheet gets the value, and a reader the text."""
+
+    value: float | None
+    text: str
+
+
+Cell = Union[str, Number]
+
+
+def number(value: float | None, style: str = ",") -> Number:
+    return Number(value, MISSING if value is None else format(value, style))
+
+
+def interval_cells(interval: Sequence[float] | None, style: str) -> list[Number]:
+    return [number(end, style) for end in interval or (None, None)]
+
+
+def text_of(cell: Cell) -> str:
+    return cell.text if isinstance(cell, Number) else printable(cell)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]  # Empty for a list of names and values.
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(isinstance(cell, Number) for cell in column) for column in zip(*self.rows)]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # Its files' stem.
+    caption: str
+    figure: Any  # A matplotlib Figure.
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: Sequence[Table] = ()
+    pictures: Sequence[Picture] = ()
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    # The simulator and the status. It is on every table and figure, because each may be copied out alone.
+    stamp: str
+    verdict: Sequence[str]
+    tone: str  # good, bad or plain
+    notices: Sequence[str]
+    sections: Sequence[Section]
+    data: dict[str, Any] = field(default_factory=dict)  # The same, for programs.
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for section in self.sections for table in section.tables]
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for section in self.sections for picture in section.pictures]

@@ -1,0 +1,160 @@
+"""Write a document as a page, Markdown, LaTeX, CSV, JSON, figures or terminal text. In each, text stays text."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import io
+import json
+import os
+import re
+import unicodedata
+import warnings
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Iterable, Iterator, Sequence
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.report.document import Cell, Document, Number, Picture, text_of
+from velodyne_eval.text import printable
+
+FORMATS = ("html", "md", "tex", "csv", "json", "png", "pdf")
+FIGURES = "figures"
+_PAGE_DPI, _PRINT_DPI = 110, 200
+_LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+_LATEX = {
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[]*`"},  # These could be read as an argument of `\\`, or as a ligature.
+    **{mark: f"\\text{name}{{}}" for mark, name in _LATEX_NAMES.items()},
+    "/": r"/\allowbreak{}",
+}
+
+
+def export(document: Document, folder: Path, stem: str, formats: Iterable[str] = FORMATS) -> None:
+    """Write `stem.html` and so on, and the figures under figures/."""
+    for kind in formats:
+        if kind in ("png", "pdf"):
+            files = {Path(FIGURES, f"{each.name}.{kind}"): _image(each, kind, _PRINT_DPI) for each in document.pictures}
+        else:
+            files = {Path(f"{stem}.{kind}"): _text(document, kind).encode()}
+        for name, data in files.items():
+            with replacing(folder / name) as file:
+                file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only when it is whole."""
+    draft = path.with_name(f".{os.getpid()}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place, or make room.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def terminal_text(document: Document) -> str:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    out = io.StringIO()
+    console = Console(file=out, width=10_000, color_system=None)
+    for table in document.tables:
+        grid = Grid(box=box.ASCII2, show_header=bool(table.columns), show_edge=False, pad_edge=False)
+        for i, numeric in enumerate(table.numeric):
+            heading = Text(printable(table.columns[i]) if table.columns else "")
+            grid.add_column(heading, justify="right" if numeric else "left", max_width=70, overflow="fold")
+        for row in table.rows:
+            grid.add_row(*(Text(text_of(cell)) for cell in row))
+        console.print(Text(f"\n{table.title}"), grid)
+    lines = [document.title, document.stamp, *out.getvalue().splitlines(), ""]
+    lines += [*document.verdict, *(f"Note: {notice}" for notice in document.notices)]
+    return "\n".join(printable(line).rstrip() for line in lines)
+
+
+def csv_cell(cell: Cell) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(cell, Number):
+        return cell.value
+    return f"'{printable(cell)}" if cell.lstrip().startswith(("=", "+", "-", "@")) else printable(cell)
+
+
+def latex(cell: Cell) -> str:
+    if isinstance(cell, Number):
+        return cell.text.replace("%", r"\%").replace("-", "$-$")
+    return re.sub("-(?=-)|(?<=-)-", r"\\mbox{-}", "".join(_LATEX.get(mark) or _typeset(mark) for mark in text_of(cell)))
+
+
+def markdown(cell: Cell) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text_of(cell))
+
+
+@contextmanager
+def plain_figures() -> Iterator[None]:
+    """While figures are made or saved: matplotlib's defaults, whatever the user's are, and no `$` read as maths."""
+    from matplotlib import rc_context, rcParamsDefault
+
+    defaults: dict[Any, Any] = {key: value for key, value in rcParamsDefault.items() if key != "backend"}
+    defaults.update({"text.parse_math": False, "font.size": 9, "axes.titlesize": 10, "pdf.fonttype": 42})
+    with rc_context(defaults), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _typeset(mark: str) -> str:
+    """pdflatex stops at a character that it has no glyph for, so all but common accented letters go by number."""
+    parts = unicodedata.normalize("NFD", mark)
+    if mark.isascii() or mark == "ß" or (mark <= "ÿ" and len(parts) == 2 and parts[0].isalpha()):
+        return mark
+    return f"(U+{ord(mark):04X})"
+
+
+def _image(picture: Picture, kind: str, dpi: int) -> bytes:
+    out = io.BytesIO()
+    with plain_figures():
+        picture.figure.savefig(out, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
+    return out.getvalue()
+
+
+def _text(document: Document, kind: str) -> str:
+    if kind == "json":
+        return json.dumps(document.data, indent=2, allow_nan=False) + "\n"
+    if kind == "csv":
+        return _csv(document)
+    import jinja2
+
+    # Every value passes through the format's escape, so a template cannot forget it.
+    escapes = {"html": text_of, "md": markdown, "tex": latex}
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=kind == "html",
+        finalize=jinja2.pass_context(lambda _, value: escapes[kind](value)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["inline_png"] = lambda picture: base64.b64encode(_image(picture, "png", _PAGE_DPI)).decode()
+    return environment.get_template(f"document.{kind}").render(document=document)
+
+
+def _csv(document: Document) -> str:
+    """One value a line, so that tables of different shapes share a file and any line can stand alone."""
+    lines: list[Sequence[Cell]] = [("Verdict", "", "", line) for line in (document.title, *document.verdict)]
+    lines += [("Notes", "", "", notice) for notice in document.notices]
+    for table in document.tables:
+        for row in table.rows:
+            names = table.columns[1:] or [""]
+            lines += [(table.title, text_of(row[0]), name, cell) for name, cell in zip(names, row[1:])]
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(("table", "row", "column", "value", "source"))
+    writer.writerows(map(csv_cell, (*line, document.stamp)) for line in lines)
+    return out.getvalue()

@@ -1,0 +1,52 @@
+"""A run's verdict as JUnit XML: one test case for the run itself, and one for each gate."""
+
+from pathlib import Path
+from typing import Any
+
+from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
+
+from velodyne_eval.errors import ExitCode
+from velodyne_eval.report.closing_table import closing_table
+from velodyne_eval.report.exports import replacing
+from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
+from velodyne_eval.store.record import RunRecord, Status
+from velodyne_eval.text import printable
+
+_FINISHED = "run is complete"
+
+
+def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
+    """A missed gate is a failure. A run that did not complete is an error, as is a gate that could not be judged."""
+    suite = TestSuite(f"velodyne_eval.{record.simulator or 'no_simulator'}")
+    facts = {"simulator": SIMULATOR_LABELS[record.simulator], "policy": policy_label(record)}
+    for name, value in {**facts, "status": record.status.value, "command": record.command}.items():
+        suite.add_property(name, printable(value))
+    detail = f"{record.status.value}. {record.reason}".strip()
+    run = _add_case(suite, _FINISHED, None if record.status is Status.COMPLETE else Error, detail)
+    run.time, run.system_out = record.timing.wall_s or 0.0, closing_table(record, folder)
+    missed = Failure if record.exit_code == ExitCode.THRESHOLD_MISSED else Error
+    for gate in record.gates:
+        _add_case(suite, gate.name, None if gate.passed else missed, gate.detail)
+    _write(path, suite)
+
+
+def write_unfinished(path: Path) -> None:
+    """Stands in until the verdict is known, so that a killed run cannot leave an earlier run's pass behind."""
+    suite = TestSuite("velodyne_eval")
+    _add_case(suite, _FINISHED, Error, "The run was refused, killed, or is still going.")
+    _write(path, suite)
+
+
+def _add_case(suite: TestSuite, name: str, problem: Any, detail: str) -> TestCase:
+    case = TestCase(name, suite.name)
+    case.result, case.system_out = [problem(printable(detail))] if problem else [], printable(detail)
+    suite.add_testcase(case)
+    return case
+
+
+def _write(path: Path, suite: TestSuite) -> None:
+    root = JUnitXml()
+    root.add_testsuite(suite)
+    root.update_statistics()
+    with replacing(path) as file:
+        file.write(b'<?xml version="1.0" encoding="utf-8"?>\n' + root.tostring() + b"\n")

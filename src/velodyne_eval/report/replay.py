@@ -1,0 +1,95 @@
+"""Animate one stored episode, with the bins that the policy saw."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterator
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.report.drawing import LIDAR_COLOUR, draw_frame
+from velodyne_eval.report.exports import plain_figures, replacing
+from velodyne_eval.report.figures import stamped_figure
+from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, policy_name, setting_stamp
+from velodyne_eval.rollout.trace import ANGULAR, FIRST_BIN, LINEAR, TIME, X, Y
+from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.store.reader import Run
+
+_MOST_FRAMES = 100
+_LAST_FRAME_MS = 1500
+_FAST_OCTREE: Any = 2  # Its name differs between versions of Pillow.
+
+
+def replay(folder: Path, index: int, path: Path) -> dict[str, Any]:
+    """Write the animation, which plays in simulated time, and describe it."""
+    if path.suffix.lower() != ".gif":
+        raise InputError(f"The animation is a GIF, but {path} is not named as one. End its name in .gif.")
+    run = Run(folder)
+    if not 0 <= index < len(run):
+        held = f"episodes 0 to {len(run) - 1}" if len(run) else "no episode"
+        raise InputError(f"There is no episode {index}: {folder} holds {held}.")
+    trace = run.trace(index)
+    if not run.traced[index] or not np.isfinite(trace[:, :LINEAR]).all():
+        raise InputError(f"{folder} holds no trajectory for episode {index}, which is {run.outcomes[index]}.")
+    steps = [*range(0, len(trace) - 1, -(-len(trace) // _MOST_FRAMES)), len(trace) - 1]
+    durations_ms = [max(20, round(1000 * gap_s)) for gap_s in np.diff(trace[steps, TIME]).tolist()] + [_LAST_FRAME_MS]
+    with plain_figures(), replacing(path) as file:
+        first, *rest = _frames(run, index, steps)
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=durations_ms, loop=0)
+    facts = {"output": str(path.absolute()), "episode": index, "outcome": run.outcomes[index]}
+    return {**facts, "frames": len(steps), "simulator": run.record.simulator, "status": run.record.status}
+
+
+def bins_seen(run: Run, index: int) -> np.ndarray:
+    """A live run stored them. The built-in simulator in process makes them again."""
+    trace = run.trace(index)
+    if trace.shape[1] > FIRST_BIN:
+        return trace[:, FIRST_BIN:]
+
+    backend = BuiltinBackend(run.task, run.record.seed)
+    return backend.bins_along(run.scenario(index), trace[:, X:LINEAR])
+
+
+def _frames(run: Run, index: int, steps: list[int]) -> Iterator[Image.Image]:
+    record, task, profile = run.record, run.task, run.task.profile
+    trace, scenario, bins_m = run.trace(index), run.scenario(index), bins_seen(run, index)
+    stamp = f"{policy_name(record)}. {setting_stamp(record)}; the run is {record.status.value}"
+    figure = stamped_figure(stamp, 3.5, width_in=8.0, above_in=0.8)
+    canvas = FigureCanvasAgg(figure)
+    plan, chart = figure.subplots(1, 2, gridspec_kw={"width_ratios": (4, 3)})
+    ending = FAILURE_TITLES.get(run.failures[index]) or OUTCOME_TITLES[run.outcomes[index]]
+    title = figure.suptitle(f"Episode {index}, which ends: {ending.lower()}\n")
+    heading = title.get_text()
+    draw_frame(plan, task, scenario, trace[:, [X, Y]], trace[-1, X:LINEAR], bins_m[-1])
+    view = {"xlim": plan.get_xlim(), "ylim": plan.get_ylim()}
+    bars = chart.stairs(bins_m[0], np.arange(profile.bins + 1) - 0.5, fill=True, color=LIDAR_COLOUR)
+    limit = chart.axhline(profile.collision_distance_m, color="#b3261e", linewidth=1, linestyle="--")
+    chart.set(xlim=(profile.bins - 0.5, -0.5), ylim=(0, profile.max_range_m), ylabel="Range (m)")
+    chart.set(xlabel="Bin, from the robot's left to its right", title="Lidar bins; dashed: collision")
+    chart.locator_params(axis="x", integer=True)
+
+    def scenery() -> list[Any]:
+        return sorted([*plan.patches, *plan.lines], key=lambda artist: artist.get_zorder())
+
+    # Axes and their labels take most of the drawing time, so they are drawn once, without the parts that move.
+    for artist in (*scenery(), bars, limit, title):
+        artist.set_visible(False)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+    for step in steps:
+        row = trace[step]
+        for artist in scenery():
+            artist.remove()
+        draw_frame(plan, task, scenario, trace[: step + 1, [X, Y]], row[X:LINEAR], bins_m[step])
+        plan.set(**view)
+        bars.set_data(bins_m[step])
+        command = f"command {row[LINEAR]:.2f} m/s, {row[ANGULAR]:+.2f} rad/s"
+        title.set_text(f"{heading}Step {step} of {len(trace) - 1}, {row[TIME]:.1f} s, {command}")
+        canvas.restore_region(background)
+        for artist in (*scenery(), bars, limit, title):
+            artist.set_visible(True)
+            figure.draw_artist(artist)
+        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(method=_FAST_OCTREE)

@@ -1,0 +1,142 @@
+"""The report of one run."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from pathlib import Path
+from typing import Sequence
+
+from velodyne_eval.analysis.measures import Measures, Rate, measure
+from velodyne_eval.report.closing_table import provenance_rows
+from velodyne_eval.report.document import Cell, Document, Picture, Section, Table, interval_cells, number
+from velodyne_eval.report.exports import csv_cell, replacing
+from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, gate_line, policy_name, rate_text, run_stamp
+from velodyne_eval.rollout.metrics import METRICS
+from velodyne_eval.store.reader import NUMBERS, Run
+from velodyne_eval.store.record import RunRecord, Status
+
+RATE_COLUMNS = ("Goals", "Of", "Success", "95% low", "95% high")
+_FEW_EPISODES = 100  # Below this, bootstrap intervals of these lopsided metrics are too narrow.
+_TOTALS = {"return": ("Return", 1), "steps": ("Length (steps)", 1)}  # Titles and decimals, as `METRICS` has them.
+
+
+def rate_cells(rate: Rate) -> list[Cell]:
+    return [number(rate.count), number(rate.of), number(rate.rate, ".1%"), *interval_cells(rate.interval, ".1%")]
+
+
+def run_report(run: Run, with_figures: bool = True, hurried: bool = False) -> Document:
+    """A `hurried` report leaves out what takes seconds: the figures and the bootstrap."""
+    record, measured = run.record, measure(run, bootstrap=not hurried)
+    title, stamp = f"Evaluation of {policy_name(record)}", run_stamp(record, measured.counts["scored"])
+    pictures: dict[str, Picture] = {}
+    if with_figures and not hurried and run.scored.any():
+        from velodyne_eval.report.figures import run_pictures
+
+        pictures = run_pictures(run, measured, f"{title}. {stamp}")
+
+    def shown(*names: str) -> list[Picture]:
+        return [pictures[name] for name in names if name in pictures]
+
+    sections = []
+    if run.scored.any():
+        sections.append(Section("How good it is", [_outcomes(measured), _distances(measured)], shown("trajectories")))
+        sections.append(Section("In detail", [_metrics(measured)], shown("rates")))
+    if measured.worst_episodes:
+        tables = [_failures(measured), _worst(measured)]
+        sections.append(Section("Why it fails", tables, shown("collisions", "worst_episodes")))
+    sections.append(Section("Where it came from", [_provenance(record)]))
+    notices = list(record.notices)
+    if hurried and run.scored.any():
+        notices.append("The run had to end promptly. `velodyne-eval report` adds the figures and bootstrap intervals.")
+    if not run.traced.all():
+        notices.append(f"The folder lacks the trajectories of {(~run.traced).sum():,} episodes; no map has them.")
+    tone = "bad" if record.exit_code else "good" if record.gates else "plain"
+    data = {**record.model_dump(), **(measured.model_dump() if len(run) else {}), "source": stamp}
+    return Document(title, stamp, _verdict(record, measured), tone, notices, sections, data)
+
+
+def write_episode_table(run: Run, path: Path) -> None:
+    """One line an episode, for a spreadsheet."""
+    record = run.record
+    source = [csv_cell(text) for text in (policy_name(record), record.simulator or "", record.status.value)]
+    places = ("start_x_m", "start_y_m", "start_yaw_rad", "goal_x_m", "goal_y_m")
+    columns = (run.outcomes, run.failures, run.places, zip(*(run.numbers[key] for key in NUMBERS)))
+    with replacing(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(("episode", "outcome", "failure", *NUMBERS, *places, "policy", "simulator", "run_status"))
+        for i, (outcome, failure, place, numbers) in enumerate(zip(*columns)):
+            values = ("" if math.isnan(value) else f"{value:.12g}" for value in numbers)
+            writer.writerow((i, outcome, failure, *values, *place[: len(places)].tolist(), *source))
+
+
+def _verdict(record: RunRecord, measured: Measures) -> list[str]:
+    counts, goals = measured.counts, measured.rates["goal"]
+    if record.status == Status.COMPLETE:
+        lines = [f"Success: {rate_text(goals)}", *record.reason.splitlines()]
+    else:
+        lines = [f"{record.status.upper()}: this run is not a result.", *record.reason.splitlines()]
+        lines.append(f"PARTIAL success: {rate_text(goals)}" if counts["scored"] else "There is no score.")
+    unscored = f"{counts['invalid']:,} invalid and {counts['interrupted']:,} interrupted episodes are in no rate"
+    lines.append(f"The run is {record.status.value}, with exit code {record.exit_code}; {unscored}.")
+    return lines + [f"Gate {gate_line(gate)}" for gate in record.gates]
+
+
+def _outcomes(measured: Measures) -> Table:
+    rates, counts = measured.rates, measured.counts
+    rows: list[Sequence[Cell]] = [
+        [title, *(rate_cells(rates[key]) if key in rates else [number(counts[key]), *[number(None)] * 4])]
+        for key, title in OUTCOME_TITLES.items()
+    ]
+    note = "Wilson intervals. Invalid and interrupted episodes are in no rate."
+    return Table("Outcomes", ("Outcome", "Count", "Of", "Rate", *RATE_COLUMNS[-2:]), rows, note)
+
+
+def _distances(measured: Measures) -> Table:
+    rows = [[f"{band.from_m} to {band.to_m} m", *rate_cells(band)] for band in measured.success_by_distance]
+    return Table("Success by goal distance", ("Distance", *RATE_COLUMNS), rows, "The straight line from start to goal.")
+
+
+def _metrics(measured: Measures) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for key, metric in measured.metrics.items():
+        title, decimals = _TOTALS.get(key) or (METRICS[key].title, METRICS[key].decimals)
+        low, high = metric.interval or (None, None)
+        values = (number(value, f".{decimals}f") for value in (metric.mean, low, high, metric.sd, metric.median))
+        rows.append([title, number(metric.episodes), *values])
+    note = "Seeded bootstrap intervals of the mean. Time to goal is over the episodes that reached it."
+    if measured.counts["scored"] < _FEW_EPISODES:
+        note += f" With fewer than {_FEW_EPISODES} episodes these intervals tend to be too narrow."
+    return Table("Metrics", ("Metric", "Episodes", "Mean", "95% low", "95% high", "SD", "Median"), rows, note)
+
+
+def _failures(measured: Measures) -> Table:
+    failed = measured.counts["scored"] - measured.counts["goal"]
+    counts = {FAILURE_TITLES[label]: count for label, count in measured.failures.items()}
+    counts["Not labelled"] = failed - sum(counts.values())
+    ordered = sorted(counts.items(), key=lambda item: -item[1])
+    rows: list[Sequence[Cell]] = [(title, number(n), number(n / failed, ".1%")) for title, n in ordered if n]
+    return Table("Failures", ("Cause", "Count", "Share of failures"), rows)
+
+
+def _worst(measured: Measures) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for each in measured.worst_episodes:
+        cause = FAILURE_TITLES.get(each["failure"], OUTCOME_TITLES[each["outcome"]])
+        rows.append((number(each["episode"], "d"), cause, number(each["steps"]), number(each["return"], ".1f")))
+    note = "The lowest returns of each cause. Watch one with velodyne-eval replay."
+    return Table("Worst episodes", ("Episode", "Cause", "Steps", "Return"), rows, note)
+
+
+def _provenance(record: RunRecord) -> Table:
+    rows = [("Repeat with", record.command), *provenance_rows(record)]
+    actor = record.checkpoint.sha256 if record.checkpoint else None
+    digests = {"Actor": actor, "World": record.world.sha256, "Scenarios": record.scenarios.sha256}
+    rows += [(f"{name} SHA-256", digest) for name, digest in digests.items() if digest]
+    rows += [(f"{OUTCOME_TITLES[outcome]} when", rule) for outcome, rule in record.termination_policy.items()]
+    way = "through ROS" if record.through == "ros" else "in process"
+    rows.append(("Driven", f"{way}, in {record.resumed + 1} sittings" if record.resumed else way))
+    for title, values in (("Timing", record.timing.model_dump(exclude_none=True)), ("Versions", record.versions)):
+        rows.append((title, ", ".join(f"{name} {value}" for name, value in values.items())))
+    return Table("Provenance", (), rows)

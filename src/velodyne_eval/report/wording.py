@@ -1,0 +1,81 @@
+"""The words for outcomes, failures, policies, sources and verdicts, shared by every table, page, figure and export."""
+
+from velodyne_eval.analysis.comparison import Pair
+from velodyne_eval.analysis.measures import Rate
+from velodyne_eval.store.record import Gate, RunRecord, Status
+from velodyne_eval.task.contract import Outcome
+
+TOO_CLOSE = "too close to call"
+SIMULATOR_LABELS = {"gazebo": "Gazebo", "builtin": "built-in simulator (not Gazebo)", None: "none was reached"}
+OUTCOME_TITLES = {outcome.value: outcome.value.replace("_", " ").capitalize() for outcome in Outcome}
+FAILURE_TITLES = {
+    "hit_wall": "Hit a wall",
+    "hit_box": "Hit a movable box",
+    "hit_unmapped": "Hit something unmapped",
+    "stuck": "Stuck against something",
+    "dithering": "Dithering",
+    "circling": "Circling",
+    "standing_still": "Standing still",
+    "still_driving": "Still driving",
+}
+
+
+def policy_label(record: RunRecord) -> str:
+    if record.policy == "demo":
+        return "the bundled DEMO actor, not a policy of yours"
+    if record.policy != "checkpoint":
+        return f"the {record.policy} baseline, not a trained actor"
+    return record.checkpoint.path if record.checkpoint else "no checkpoint was admitted"
+
+
+def policy_name(record: RunRecord) -> str:
+    """Nearly every actor has the same name, so the start of its hash goes with it."""
+    if record.policy == "checkpoint" and record.checkpoint:
+        return f"{record.checkpoint.name} ({record.checkpoint.sha256[:8]})"
+    return policy_label(record)
+
+
+def setting_stamp(record: RunRecord) -> str:
+    """The simulator, and whatever sets the task apart from the reference."""
+    parts = [f"Simulator: {SIMULATOR_LABELS[record.simulator]}", f"world {record.world.name}"]
+    if record.world.unmodelled and record.simulator == "builtin":
+        parts.append("only partly modelled")
+    if record.bounds.max_steps != record.profile.max_steps:
+        parts.append(f"at most {record.bounds.max_steps} steps")
+    if not record.contract.reference:
+        parts.append("NOT the reference profile")
+    return "; ".join(parts)
+
+
+def run_stamp(record: RunRecord, scored: int) -> str:
+    planned = record.bounds.episodes
+    if record.status is Status.COMPLETE:
+        return f"{setting_stamp(record)}; complete, {planned:,} {'episodes' if planned > 1 else 'episode'}"
+    return f"{setting_stamp(record)}; {record.status.upper()}, {scored:,} of {planned:,} episodes scored"
+
+
+def rate_text(rate: Rate) -> str:
+    low, high = rate.interval or (0, 1)
+    return f"{rate.count:,} of {rate.of:,} = {rate.rate:.1%} (95% interval {low:.1%} to {high:.1%})"
+
+
+def gate_line(gate: Gate) -> str:
+    verdict = "met" if gate.passed else "MISSED" if gate.judged else "NOT JUDGED"
+    return f"{gate.name} {verdict}: {gate.detail}"
+
+
+def p_text(p: float) -> str:
+    return f"{p:.2g}" if p else "below 1e-300"
+
+
+def pair_verdict(pair: Pair) -> str:
+    if pair.better:
+        return f"{pair.better} is better than {pair.second if pair.better == pair.first else pair.first}"
+    return f"{pair.first} and {pair.second} are {'' if pair.difference else 'level, '}{TOO_CLOSE}"
+
+
+def pair_evidence(pair: Pair) -> str:
+    low, high = (100 * end for end in pair.interval)
+    size = f"{100 * pair.difference:+.1f} points of success (95% interval {low:+.1f} to {high:+.1f})"
+    p = f"p = {p_text(pair.adjusted_p)}" if pair.adjusted_p else f"p {p_text(0)}"
+    return f"{size}, Holm-adjusted {p}" if pair.tests > 1 else f"{size}, {p}"

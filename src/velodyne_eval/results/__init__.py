@@ -1,1 +1,0 @@
-"""The run folder, and everything that is worked out from it."""

@@ -1,0 +1,77 @@
+"""The one engine: it applies the task's rules to a batch of episodes on a backend, a step at a time.
+
+`run`, the nodes, Gymnasium and Stable-Baselines3 all drive it. It knows nothing of policies, ROS or files.
+"""
+
+from __future__ import annotations
+
+from typing import Iterable, NamedTuple, Sequence
+
+import numpy as np
+
+from velodyne_eval.task import contract
+from velodyne_eval.task.contract import Backend, Outcome, Reading, Scenario
+from velodyne_eval.task.profile import Profile
+
+
+class Step(NamedTuple):
+    """A reset or a step of some slots. Every array has a row for each of them."""
+
+    slots: np.ndarray
+    reading: Reading
+    states: np.ndarray
+    commands: np.ndarray
+    rewards: np.ndarray
+    least_bin_m: np.ndarray
+
+
+class Engine:
+    """Each slot holds one episode. The arrays have a row for each slot, and describe its latest episode."""
+
+    def __init__(self, profile: Profile, backend: Backend, slots: int, max_steps: int) -> None:
+        self._profile, self._backend, self._max_steps = profile, backend, max_steps
+        self.running = np.zeros(slots, bool)
+        self.outcomes = np.full(slots, None)  # None until the episode ends.
+        self.notes = np.full(slots, "", object)  # Why it is invalid or interrupted.
+        self.returns, self.steps = np.zeros(slots), np.zeros(slots, np.int64)
+        self.goals, self._distance_m = np.zeros((slots, 2)), np.zeros(slots)
+
+    def start(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Step:
+        """Begin a scenario in each of these slots. Nothing ends at a reset, unless its state is unsound."""
+        self.running[slots], self.outcomes[slots], self.notes[slots] = True, None, ""
+        self.returns[slots] = self.steps[slots] = 0
+        self.goals[slots] = [each.goal for each in scenarios]
+        reading, commands = self._backend.reset(slots, scenarios), np.zeros((len(slots), 2))
+        states, self._distance_m[slots] = contract.observe(self._profile, reading, self.goals[slots], commands)
+        self._void_unsound(slots, states)
+        return Step(slots, reading, states, commands, np.zeros(len(slots)), reading.bins_m.min(axis=1))
+
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
+        """Drive these running slots by normalised actions, which must be sound."""
+        commands = contract.to_commands(self._profile, actions)
+        reading = self._backend.step(slots, commands)
+        states, distance_m = contract.observe(self._profile, reading, self.goals.take(slots, axis=0), commands)
+        gained_m = self._distance_m[slots] - distance_m
+        judged = contract.judge(self._profile, reading.bins_m, distance_m, commands, gained_m)
+        self._distance_m[slots] = distance_m
+        self.returns[slots] += judged.reward
+        self.steps[slots] = steps = self.steps[slots] + 1
+        self.end(slots[steps >= self._max_steps], Outcome.TIME_LIMIT)  # A later ending replaces an earlier one.
+        self.end(slots[judged.collision], Outcome.COLLISION)
+        self.end(slots[judged.goal], Outcome.GOAL)
+        self._void_unsound(slots, states)
+        return Step(slots, reading, states, commands, judged.reward, judged.least_bin_m)
+
+    def end(self, slots: np.ndarray, outcome: Outcome, note: str = "") -> None:
+        if len(slots):
+            self.running[slots], self.outcomes[slots], self.notes[slots] = False, outcome, note
+
+    def void(self, slots: np.ndarray, violations: Iterable[str | None]) -> None:
+        """End as invalid each of these episodes that breaks the contract."""
+        for slot, violation in zip(slots, violations):
+            if violation:
+                self.end(np.array([slot]), Outcome.INVALID, f"Contract violation: {violation}.")
+
+    def _void_unsound(self, slots: np.ndarray, states: np.ndarray) -> None:
+        if not np.isfinite(states).all():
+            self.void(slots, (contract.state_violation(self._profile, state) for state in states))

@@ -1,0 +1,1 @@
+"""How a live simulator is started, checked and driven."""

@@ -1,0 +1,152 @@
+"""A live simulator as a batch of one. Gazebo and the built-in simulator's node are driven alike."""
+
+import math
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any, Sequence
+
+import numpy as np
+
+from velodyne_eval.errors import EpisodeSpoiled, SimulatorFault
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros.transport.connection import Connection, stamp_s
+from velodyne_eval.ros.transport.messages import Motion, read_bins, read_odometry
+from velodyne_eval.task.contract import Reading, Scenario
+from velodyne_eval.task.task import Task
+
+REST_M_S, REST_RAD_S = 0.01, 0.03  # Just above the jitter of a robot that rests in Gazebo.
+START_TOLERANCE_M, START_TOLERANCE_RAD = 0.05, 0.05  # A placed robot settles by less.
+FLIPPED_RAD = math.radians(45)  # Hard braking pitches it by far less.
+LONGEST_STEP = 3.5  # In steps. A robot that drove blind for longer was not under the policy's control.
+_BRAKE_S = 4.0  # Simulated.
+_ODOMETRY_LAG_S = 0.025  # Odometry comes every 0.02 s, so some reading this near to the scan is already on its way.
+_CLOSE_WALL_S, _CLOSE_ANSWER_WALL_S = 7.0, 1.5  # roslaunch allows 15 s in all after Ctrl-C.
+
+
+def at_rest(motion: Motion) -> bool:
+    return motion.speed_m_s < REST_M_S and abs(motion.yaw_rate_rad_s) < REST_RAD_S
+
+
+class LiveBackend:
+    def __init__(self, task: Task, sim: Connection) -> None:
+        self._task, self.connection = task, sim
+        self._scan: Any = None
+        self._first_stamp: Any = None
+
+    def connect(self, timeout_wall_s: float) -> None:
+        """Run the simulator, braking, until commands are heard and both sensors have arrived.
+
+        A message that is sent before its connection exists is lost, and a paused simulator sends no other.
+        """
+        sim, ends_at = self.connection, time.monotonic() + timeout_wall_s
+        sim.wait(lambda: sim.is_heard, min(timeout_wall_s, 2.0))
+        while not (sim.is_heard and len(sim.scans) > 2 and sim.odometry) and time.monotonic() < ends_at:
+            seen = sim.scans[-1] if sim.scans else None
+            sim.command(0.0, 0.0)
+            sim.unpause()
+            sim.wait(partial(_has_newer_scan, sim, seen), 0.3)
+        sim.pause()
+
+    def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
+        (scenario,), sim, profile = scenarios, self.connection, self._task.profile
+        # The wheels keep their speed through a reset, so the robot is stopped before it.
+        for _ in range(math.ceil(_BRAKE_S / profile.step_s)):
+            if at_rest(self._advance(0.0, 0.0)):
+                break
+        sim.reset_world()
+        sim.place(profile.robot_model, *scenario.start, z=0.0)
+        for model, (x, y) in zip(self._task.box_models, scenario.boxes):
+            sim.place(model, x, y, 0.0, z=self._task.world.models[model][2])
+        # The first scan after a teleport usually shows the place before it.
+        sound_after_s = sim.world_properties().sim_time + sim.scan_period_s + 1e-6
+        for _ in range(math.ceil(_BRAKE_S / profile.step_s)):
+            motion = self._advance(0.0, 0.0)
+            if stamp_s(self._scan) > sound_after_s and at_rest(motion):
+                break
+        else:
+            raise EpisodeSpoiled("after a reset the robot did not come to rest with a fresh scan.")
+        _require_start(motion, scenario)
+        self._first_stamp = self._scan.header.stamp
+        return self._reading(motion)
+
+    def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
+        before_s = stamp_s(self._scan)
+        motion = self._advance(*commands[0].tolist())
+        took_s = stamp_s(self._scan) - before_s
+        if took_s > LONGEST_STEP * self._task.profile.step_s:
+            raise EpisodeSpoiled(f"a step took {took_s:.2f} s of simulated time, not {self._task.profile.step_s} s.")
+        return self._reading(motion)
+
+    def close(self) -> None:
+        """Brake to rest and pause, as far as the simulator still allows. A command never expires by itself."""
+        sim = self.connection
+        sim.stop, sim.stall_wall_s = Stop(), min(sim.stall_wall_s, _CLOSE_ANSWER_WALL_S)
+        with suppress(SimulatorFault):
+            self._brake_without_scans()
+        with suppress(SimulatorFault):
+            sim.pause()
+        sim.close()
+
+    def _brake_without_scans(self) -> None:
+        """Until odometry shows rest or, if it cannot, until the clock shows that the robot has had long enough."""
+        sim, ends_at, braked_s = self.connection, time.monotonic() + _CLOSE_WALL_S, 0.0
+        while time.monotonic() < ends_at and braked_s < _BRAKE_S:
+            before_s = sim.clock_s
+            sim.forget()
+            sim.command(0.0, 0.0)
+            sim.unpause()
+            with suppress(SimulatorFault):
+                if sim.wait(lambda: sim.odometry, 0.1) and at_rest(read_odometry(sim.odometry[-1])):
+                    return
+                if not sim.wait(lambda: sim.clock_s or sim.odometry, sim.stall_wall_s):
+                    return
+            braked_s += max(0.0, sim.clock_s - before_s) if before_s else 0.0
+
+    def _advance(self, linear_m_s: float, angular_rad_s: float) -> Motion:
+        """Send a command and run for one step, as the scans' stamps tell it, at whatever speed the simulator goes."""
+        sim, profile = self.connection, self._task.profile
+        seen_s = stamp_s(sim.scans[-1]) if sim.scans else -math.inf
+        seen_odometry_s = stamp_s(sim.odometry[-1]) if sim.odometry else -math.inf
+        due_s = seen_s + 1e-6
+        if self._scan is not None:
+            due_s = max(due_s, stamp_s(self._scan) + profile.step_s - sim.scan_period_s / 2)
+        sim.command(linear_m_s, angular_rad_s)
+        sim.unpause()
+        scan = sim.wait(lambda: next((scan for scan in sim.scans if stamp_s(scan) >= due_s), None), sim.stall_wall_s)
+        if scan is None:
+            running = sim.odometry and stamp_s(sim.odometry[-1]) > seen_odometry_s
+            cause = "although odometry goes on" if running else "and no odometry: the simulator is frozen or gone"
+            raise SimulatorFault(f"No scan came on {profile.scan_topic} for {sim.stall_wall_s:g} s, {cause}.")
+        fresh_s = max(stamp_s(scan) - _ODOMETRY_LAG_S, seen_odometry_s + 1e-6)
+        if not sim.wait(lambda: sim.odometry and stamp_s(sim.odometry[-1]) >= fresh_s, sim.stall_wall_s):
+            raise SimulatorFault(f"No odometry came on {profile.odom_topic} for {sim.stall_wall_s:g} s.")
+        sim.pause()
+        self._scan = scan
+        return read_odometry(sim.wait(lambda: _odometry_at(sim, stamp_s(scan)), 0))
+
+    def _reading(self, motion: Motion) -> Reading:
+        if motion.tilt_rad > FLIPPED_RAD:
+            raise EpisodeSpoiled(f"the robot is flipped ({math.degrees(motion.tilt_rad):.0f} degrees from upright).")
+        bins_m = read_bins(self._task.profile, self._scan)
+        time_s = (self._scan.header.stamp - self._first_stamp).to_sec()
+        age_s = max(0.0, self.connection.clock_s - stamp_s(self._scan))
+        return Reading(bins_m[None], np.array([motion.pose]), np.array([time_s]), age_s)
+
+
+def _has_newer_scan(sim: Connection, seen: Any) -> bool:
+    return bool(sim.scans and sim.scans[-1] is not seen and sim.odometry)
+
+
+def _odometry_at(sim: Connection, scan_s: float) -> Any:
+    """The newest reading that still belongs with the scan, however far the simulator ran on before it paused."""
+    near = (each for each in reversed(sim.odometry) if stamp_s(each) <= scan_s + _ODOMETRY_LAG_S)
+    found = next(near, sim.odometry[-1])
+    return found if stamp_s(found) >= scan_s - _ODOMETRY_LAG_S else sim.odometry[-1]
+
+
+def _require_start(motion: Motion, scenario: Scenario) -> None:
+    off_m = math.dist(motion.pose[:2], scenario.start[:2])
+    off_rad = abs(math.remainder(motion.pose[2] - scenario.start[2], math.tau))
+    if off_m > START_TOLERANCE_M or off_rad > START_TOLERANCE_RAD:
+        raise EpisodeSpoiled(f"after a reset, odometry is {off_m:.2f} m and {off_rad:.2f} rad from the start.")

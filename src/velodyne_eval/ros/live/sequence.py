@@ -1,0 +1,106 @@
+"""The one sequence of a live run: `inspect`, `accept`, `play`. Each node takes a part, and the command line all."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Callable, Generator
+
+import rospy
+from std_srvs.srv import Trigger, TriggerResponse
+
+from velodyne_eval.checks import Check
+from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, SimulatorFault
+from velodyne_eval.planning.plan import Plan
+from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.recording.opening import Recording
+from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
+from velodyne_eval.rollout.records import Record, make_records
+from velodyne_eval.rollout.runner import Runner
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros.live.backend import LiveBackend
+from velodyne_eval.ros.live.markers import Markers
+from velodyne_eval.ros.live.readiness import Inspection
+from velodyne_eval.ros.transport import graph
+from velodyne_eval.ros.transport.connection import Connection
+from velodyne_eval.store.record import Simulator
+from velodyne_eval.text import printable
+
+_ARTIFACT = "an actor that passes the gate", "Choose another checkpoint; `velodyne-eval check` tests one."
+_SCENARIOS_AT_ONCE = 64  # Drawing them has a fixed cost.
+
+
+@dataclass
+class Verdict:
+    """Whether the run may start. It may if there is no `error`."""
+
+    checkpoint: Checkpoint | None = None
+    simulator: Simulator | None = None
+    checks: list[Check] = field(default_factory=list)
+    error: EvalError | None = None
+
+
+def inspect(plan: Plan, stop: Stop, join: Callable[[Verdict], Callable[[], str | None]]) -> Verdict:
+    """The checkpoint first, then the simulator.
+
+    `join` is called between the two, to start a simulator. It returns a way to ask why that has failed.
+    """
+    verdict = Verdict()
+    try:
+        verdict.checkpoint = checkpoint = plan.admit_checkpoint()
+        found = f"{checkpoint.path}, SHA-256 {checkpoint.sha256}" if checkpoint else "a baseline needs none"
+        verdict.checks.append(Check("artifact", True, found, *_ARTIFACT))
+        inspection = Inspection(plan, stop, join(verdict))
+        try:
+            inspection.run()
+        finally:
+            verdict.simulator = inspection.simulator
+            verdict.checks += inspection.checks
+    except EvalError as error:
+        verdict.error = error
+        if isinstance(error, CheckpointRejected):
+            verdict.checks = [Check("artifact", False, str(error), *_ARTIFACT)]
+    return verdict
+
+
+def accept(recording: Recording, verdict: Verdict) -> None:
+    recording.record.readiness = verdict.checks
+    if not isinstance(verdict.error, CheckpointRejected):
+        recording.identify(verdict.checkpoint, verdict.simulator)
+    if not verdict.error:
+        simulator, policy = SIMULATOR_LABELS[verdict.simulator], policy_label(recording.record)
+        logging.getLogger(__name__).info(printable(f"Ready. Simulator: {simulator}. Policy: {policy}."))
+
+
+def serve_abort(stop: Stop) -> Any:
+    """The answer never waits for the simulator: it only sets the flag that every wait looks at."""
+
+    def abort(_: Any) -> TriggerResponse:
+        stop.request("Aborted through /eval/abort.")
+        return TriggerResponse(True, "Stopping the robot; the run ends as incomplete.")
+
+    return rospy.Service(graph.ABORT_SERVICE, Trigger, abort)
+
+
+def play(plan: Plan, verdict: Verdict, first: int, stop: Stop) -> Generator[list[Record], None, None]:
+    """Yield each episode from `first` on as it ends. However this ends or is closed, the robot is braked."""
+    task, stall_wall_s, checkpoint = plan.task, plan.settings.stall_timeout, plan.admit_checkpoint()
+    if checkpoint and verdict.checkpoint and checkpoint.sha256 != verdict.checkpoint.sha256:
+        raise CheckpointRejected(f"{checkpoint.path} changed after it was checked. Evaluate a copy of it.")
+    policy = plan.make_policy(checkpoint, in_torch=True)
+    stop.start_clock(plan.deadline_wall_s)
+    connection = Connection(task.profile, stall_wall_s, stop)
+    with closing(LiveBackend(task, connection)) as backend:
+        try:
+            backend.connect(stall_wall_s)
+            if graph.identify(task.profile) != verdict.simulator:
+                raise SimulatorFault(f"The simulator that was found ready, {verdict.simulator}, has been replaced.")
+        except SimulatorFault as error:
+            raise Blocked(str(error)) from error
+        runner = Runner(task.profile, backend, policy, plan.max_steps, stop, True, Markers(connection).show)
+        for start in range(first, plan.episodes, _SCENARIOS_AT_ONCE):
+            block = range(start, min(start + _SCENARIOS_AT_ONCE, plan.episodes))
+            for index, scenario in zip(block, plan.scenarios.take(task, block)):
+                for episode in runner.play(index, [scenario], opens_run=index == 0):
+                    yield make_records(task, [episode])

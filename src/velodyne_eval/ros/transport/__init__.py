@@ -1,0 +1,1 @@
+"""How to talk to ROS: bounded calls, connections and messages."""

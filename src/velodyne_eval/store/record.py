@@ -1,0 +1,148 @@
+"""`run.json` as a model. A field that is added later needs a default, which is what older runs then have."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any, Dict, List, Literal, Optional, Tuple
+
+from pydantic import BaseModel, model_serializer
+
+from velodyne_eval.checks import Check
+from velodyne_eval.errors import ExitCode
+from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.profile import REFERENCE, Profile
+
+FORMAT = 1
+Simulator = Literal["builtin", "gazebo"]
+
+
+class Status(str, Enum):
+    COMPLETE = "complete"
+    INCOMPLETE = "incomplete"
+    INVALID = "invalid"
+    BLOCKED = "blocked"
+    REJECTED = "rejected"
+
+    @staticmethod
+    def of(exit_code: int) -> Status:
+        """The status of a run that an error with this code has ended."""
+        if exit_code == ExitCode.REJECTED:
+            return Status.REJECTED
+        return Status.INCOMPLETE if exit_code == ExitCode.INCOMPLETE else Status.BLOCKED
+
+
+class Contract(BaseModel):
+    """The profile, and what follows from it for those who read the file."""
+
+    profile: Profile
+
+    @property
+    def reference(self) -> bool:
+        return not self.profile.differences(REFERENCE)
+
+    @model_serializer
+    def _with_description(self) -> Dict[str, Any]:
+        return {
+            "reference": self.reference,
+            "overrides": self.profile.overrides(),
+            "state": f"{self.profile.bins} bins, goal distance, goal bearing, last linear and angular command",
+            "action": "2 values in [-1, 1], mapped onto linear_range_m_s and angular_range_rad_s",
+            "profile": self.profile.model_dump(mode="json"),
+        }
+
+
+class WorldSource(BaseModel):
+    name: str
+    sha256: str
+    unmodelled: List[str]
+    accept_unmodelled: bool
+
+
+class ScenarioFile(BaseModel):
+    path: Optional[str]  # None for sampled scenarios.
+    sha256: Optional[str]
+
+
+class Bounds(BaseModel):
+    episodes: int
+    max_steps: int
+    deadline_wall_s: float
+
+
+class Timing(BaseModel):
+    started: str  # The rest is of the last sitting alone.
+    finished: Optional[str] = None
+    wall_s: Optional[float] = None
+    stepping_wall_s: Optional[float] = None
+    steps: Optional[int] = None
+    steps_per_s: Optional[float] = None
+
+
+class Summary(BaseModel):
+    episodes: int  # Those that finished, invalid ones included.
+    goal: int
+    collision: int
+    time_limit: int
+    invalid: int
+    interrupted: int
+    scored: int
+    success_rate: Optional[float] = None
+    success_interval: Optional[Tuple[float, float]] = None
+    mean_return: Optional[float] = None
+    std_return: Optional[float] = None
+    mean_length: Optional[float] = None
+    std_length: Optional[float] = None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {outcome.value: getattr(self, outcome.value) for outcome in Outcome}
+
+
+class Gate(BaseModel):
+    name: str
+    passed: bool
+    judged: bool
+    detail: str
+
+
+class RunRecord(BaseModel):
+    format: int = FORMAT
+    status: Status
+    reason: str
+    exit_code: int
+    simulator: Optional[Simulator]  # A live one is named only once it has identified itself.
+    through: Literal["in_process", "ros"]
+    policy: str
+    checkpoint: Optional[Checkpoint]
+    device: str
+    contract: Contract
+    termination_policy: Dict[str, str]
+    world: WorldSource
+    scenarios: ScenarioFile
+    bounds: Bounds
+    seed: int
+    settings: Dict[str, Any]  # Those that were given, for resuming.
+    command: str
+    versions: Dict[str, str]
+    timing: Timing
+    resumed: int
+    trajectory_columns: List[str]
+    notices: List[str]
+    summary: Optional[Summary]
+    gates: List[Gate]
+    hints: Dict[str, str] = {}
+    readiness: List[Check] = []
+
+    @property
+    def profile(self) -> Profile:
+        return self.contract.profile
+
+
+UNFINISHED: dict[str, Any] = {
+    "status": Status.INCOMPLETE,
+    "reason": "The run has not finished: it is still going, or it was killed.",
+    "exit_code": ExitCode.INCOMPLETE,
+    "summary": None,
+    "gates": [],
+}

@@ -1,0 +1,1 @@
+"""What is there: geometry, free floor, shortest paths and the suite."""

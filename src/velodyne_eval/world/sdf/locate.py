@@ -1,0 +1,67 @@
+"""Find the files that a world refers to, where Gazebo looks for them, and never on the network."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from velodyne_eval.world.sdf.markup import Node, read_xml
+
+_NEWEST_SDF = (1, 7)  # That Gazebo 11 reads.
+_BUILT_IN = re.compile(r"(?:model://|https://fuel\..*/models/)(sun|ground(?:_| |%20)plane)/?", re.IGNORECASE)
+
+
+def built_in_name(uri: str) -> str | None:
+    """`sun` or `ground_plane`, if the URI names one of them."""
+    match = _BUILT_IN.fullmatch(uri)
+    return match and ("sun" if match[1].lower() == "sun" else "ground_plane")
+
+
+def find_file(owner: Node) -> Path:
+    """The file or folder that the <uri> within `owner` names."""
+    uri, at = owner.text("uri"), owner.find("uri") or owner
+    scheme, _, rest = uri.rpartition("://")
+    if not rest:
+        raise at.fault(f"the <{owner.tag}> has no <uri>")
+    if scheme == "model":
+        folders = [Path(os.path.expanduser("~/.gazebo/models")), *_listed("GAZEBO_MODEL_PATH")]
+        folders += [own / "models" for own in _gazebo_folders()]
+        rest, remedy = rest.lstrip("/"), f"Add the folder that holds {rest.split('/')[0]} to GAZEBO_MODEL_PATH"
+    elif scheme in ("", "file"):
+        folders = [owner.path.parent, *_listed("GAZEBO_RESOURCE_PATH"), *_gazebo_folders()]
+        remedy = "Correct the path, or add its folder to GAZEBO_RESOURCE_PATH"
+    else:
+        raise at.fault(f"{uri} is not fetched. Put a copy in a folder of GAZEBO_MODEL_PATH, and name it with model://")
+    for folder in folders:
+        if os.path.exists(folder / rest):
+            return folder / rest
+    raise at.fault(f"{uri} was not found. {remedy}")
+
+
+def model_file(include: Node) -> Path:
+    """The SDF file of an included model: the newest in its model.config that Gazebo 11 reads."""
+    folder = find_file(include)
+    manifests = [folder / name for name in ("model.config", "manifest.xml") if os.path.isfile(folder / name)]
+    if not manifests:
+        raise include.fault(f"{folder} is not a folder with a model.config, so Gazebo does not load it")
+    listed = read_xml(manifests[0]).children("sdf")
+    if not listed:
+        raise include.fault(f"{manifests[0]} names no <sdf> file")
+    readable = [entry for entry in listed if _version(entry) <= _NEWEST_SDF]
+    return folder / max(readable, key=_version, default=listed[0]).text()
+
+
+def _version(entry: Node) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", entry.get("version"))[:2]))
+
+
+def _listed(variable: str) -> list[Path]:
+    return [Path(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
+
+
+def _gazebo_folders() -> list[Path]:
+    server = shutil.which("gzserver")
+    prefixes = [Path(server).resolve().parent.parent] if server else []
+    return [prefix / "share" / "gazebo-11" for prefix in (*prefixes, Path("/usr"), Path("/usr/local"))]

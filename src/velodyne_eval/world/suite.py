@@ -1,0 +1,29 @@
+"""The worlds that ship with the package, and the choice between them and a user's file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from velodyne_eval.data import WORLDS_DIR
+from velodyne_eval.errors import InputError
+from velodyne_eval.text import suggestion
+from velodyne_eval.world.geometry import World
+
+REFERENCE_WORLD = "reference-v1"
+
+
+def suite_names() -> list[str]:
+    return sorted({path.stem for path in WORLDS_DIR.iterdir()})
+
+
+def load_world(source: Path | str | None) -> World:
+    """A world of the suite by name, or a Gazebo world file. None is the reference world."""
+    if source is None or str(source) == REFERENCE_WORLD:
+        return World.from_json((WORLDS_DIR / f"{REFERENCE_WORLD}.json").read_text(encoding="utf-8"))
+    path = WORLDS_DIR / f"{source}.world" if str(source) in suite_names() else Path(source)
+    if not path.suffix and not os.path.exists(path):
+        raise InputError(f"{source} is neither a file nor a world of the suite. {suggestion(path.name, suite_names())}")
+    from velodyne_eval.world.sdf.reader import read_world
+
+    return read_world(path, path.stem if path.parent == WORLDS_DIR else path.name)

@@ -1,0 +1,188 @@
+"""`rank` and `watch`."""
+
+import json
+import os
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+from made_runs import save_demo, straight_runs
+from support import read_run, save_constant_actor
+
+from velodyne_eval.jobs import rank, watch
+from velodyne_eval.jobs.child_run import run_apart
+from velodyne_eval.jobs.rank import Ranking, checkpoint_files
+from velodyne_eval.jobs.watch import Snapshots, WatchStop
+from velodyne_eval.planning.plan import make_plan
+from velodyne_eval.planning.settings import parse_settings
+from velodyne_eval.recording.opening import planned_record
+from velodyne_eval.report.exports import FORMATS
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.store.record import Status
+from velodyne_eval.task.profile import REFERENCE
+
+SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
+
+
+@pytest.fixture
+def lean(monkeypatch):
+    """Pages and figures take seconds, and other tests look at them."""
+    monkeypatch.setattr(Ranking, "save", lambda self, formats, save=Ranking.save: save(self, ["json"]))
+    monkeypatch.setattr("velodyne_eval.recording.closing._write_page", lambda folder, hurried: None)
+
+
+def after_each_entry(monkeypatch, action):
+    def enter(self, name, path, original=Ranking.enter):
+        original(self, name, path)
+        action(len(self.board.entries))
+
+    monkeypatch.setattr(Ranking, "enter", enter)
+
+
+def test_rank_finds_the_best_and_tests_it_on_other_scenarios(cli, tmp_path):
+    save_constant_actor(tmp_path / "in" / "epoch_2_actor.pth", 1.0, 0.0)
+    best = save_demo(tmp_path / "in" / "epoch_9_actor.pth")
+    save_constant_actor(tmp_path / "in" / "epoch_10_actor.pth", -1.0, 0.0)
+    (tmp_path / "in" / "=<b>cut_actor.pth").write_bytes(best.read_bytes()[:5000])
+    (tmp_path / "in" / "epoch_9_critic.pth").write_bytes(b"never read as an actor")
+    result = cli("rank", "in", *SHORT, "--test-episodes", 25, "--workers", 2, "--json")
+    data = json.loads(result.out)
+    assert (result.code, data["best"], data["simulator"]) == (0, str(best), "builtin")
+    assert [each["name"][:8] for each in data["learning_curve"]] == ["=<b>cut_", "epoch_2_", "epoch_9_", "epoch_10"]
+    assert [(each["status"], "cut short" in each["reason"]) for each in data["not_ranked"]] == [("rejected", True)]
+    assert data["leaderboard"][-1]["against_best"] == "worse"
+    starts = [{tuple(e["start"]) for e in read_run(each["run"])[1]} for each in (*data["leaderboard"], data["test"])]
+    assert starts[0] == starts[1] == starts[2] and len(starts[3]) == 25 and not starts[0] & starts[3]
+    assert data["test"]["success"]["count"] == read_run("out/test")[0]["summary"]["goal"]
+    assert {path.suffix[1:] for path in Path("out").glob("**/[rl][ae][na][kr]*.*")} == set(FORMATS)
+    assert "<b>" not in Path("out/ranking.html").read_text() and ",'=<b>" in Path("out/ranking.csv").read_text()
+
+
+def test_rank_shows_the_rise_and_fall_of_a_public_training_run(cli, material, lean):
+    folder = material / "checkpoints" / "training_series"
+    data = json.loads(cli("rank", folder, "--episodes", 150, "--test-episodes", 10, "--json").out)
+    curve = [each["success"]["rate"] for each in data["learning_curve"]]
+    assert curve[0] < curve[1] < curve[2] < curve[-1] < max(curve)
+    assert data["best"] != str(checkpoint_files(folder)[-1])
+
+
+def test_a_stopped_ranking_names_no_winner(cli, tmp_path, monkeypatch, lean):
+    for name in "ab":
+        save_demo(tmp_path / "in" / f"{name}.pth")
+    after_each_entry(monkeypatch, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    result = cli("rank", "in", *SHORT)
+    data = json.loads(Path("out/ranking.json").read_text())
+    assert (result.code, data["status"], data["best"]) == (5, "incomplete", None)
+    assert data["not_ranked"][0]["status"] == "not evaluated" and "INCOMPLETE" in result.out
+
+
+def test_a_winner_that_was_overwritten_is_not_named(cli, tmp_path, monkeypatch, lean):
+    actor = save_demo(tmp_path / "in" / "a.pth")
+    after_each_entry(monkeypatch, lambda _: save_demo(actor, jolt=0.1))
+    data = json.loads(cli("rank", "in", *SHORT, "--json").out)
+    assert (data["exit_code"], data["best"], data["test"]) == (5, None, None) and "changed" in data["reason"]
+
+
+def test_a_folder_of_rejects_has_no_winner(cli, tmp_path, lean):
+    (tmp_path / "a.pth").write_text("text")
+    result = cli("rank", ".", *SHORT, "--json")
+    assert (result.code, json.loads(result.out)["best"]) == (3, None)
+
+
+def test_a_blocked_simulator_ends_the_ranking_and_blames_no_file(cli, tmp_path, monkeypatch, lean):
+    def blocked(plan, stop):
+        ending = {"status": Status.BLOCKED, "reason": "Gazebo is not up.", "exit_code": 4}
+        return planned_record(plan, live=True).model_copy(update=ending), Path(plan.settings.output)
+
+    monkeypatch.setattr(rank, "run_apart", blocked)
+    for name in "ab":
+        (tmp_path / f"{name}.pth").touch()
+    data = json.loads(cli("rank", ".", "--simulator", "gazebo", "--json").out)
+    assert (data["exit_code"], [each["status"] for each in data["not_ranked"]]) == (4, ["blocked", "not evaluated"])
+
+
+def test_a_run_in_its_own_process_is_the_run_that_was_planned(tmp_path):
+    given = {"policy": "random", "episodes": 3, "seed": 4, "no_report": True, "output": tmp_path / "a b"}
+    record, folder = run_apart(make_plan(parse_settings(given)), Stop())
+    assert (record.status, record.seed, len(read_run(folder)[1])) == ("complete", 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["rank", "nowhere"], "not a folder"),
+        (["rank", "empty"], "holds no actor"),
+        (["rank", ".", "--scenarios=s.json", "--test-scenarios=s.json"], "2 test scenarios are also validation"),
+        (["rank", ".", "--output=."], "in use"),
+        (["watch", ".", "--poll=0"], "above 0"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(cli, tmp_path, words, said):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "a.pth").touch()
+    straight_runs(tmp_path / "s.json", 2, 0)
+    result = cli(*words)
+    assert result.code == 2 and said in result.err and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_half_written_file_is_never_a_snapshot(tmp_path, zipped):
+    whole = save_demo(tmp_path / "whole.pth", _use_new_zipfile_serialization=zipped).read_bytes()
+    (tmp_path / "in").mkdir()
+    target = tmp_path / "in" / "TD3_velodyne_actor.pth"
+    snapshots = Snapshots(target.parent, tmp_path / "kept", REFERENCE)
+    for size in (0, len(whole) // 2, len(whole) - 1):
+        target.write_bytes(whole[:size])
+        assert snapshots.look() == snapshots.look() == [] and target in snapshots.refused
+    target.write_bytes(whole)
+    assert snapshots.look() == []  # It has not stood still yet.
+    (snapshot,) = snapshots.look()
+    assert snapshot.read_bytes() == whole and not snapshots.refused
+    target.write_bytes(whole)
+    assert snapshots.look() == snapshots.look() == [] and list(snapshot.parent.iterdir()) == [snapshot]
+
+
+def test_watch_keeps_the_best_and_misses_no_version_while_it_is_busy(cli, tmp_path, monkeypatch, lean):
+    target = save_constant_actor(tmp_path / "in" / "TD3_velodyne_actor.pth", -1.0, 0.0)
+    good, bad = save_demo(tmp_path / "good.pth"), save_constant_actor(tmp_path / "bad.pth", 1.0, 1.0)
+    taken = threading.Semaphore(0)
+
+    def look(self, original=Snapshots.look):
+        made = original(self)
+        for _ in made:
+            taken.release()
+        return made
+
+    def train_on(entries):
+        for version in [good, bad] * (entries == 1):
+            assert taken.acquire(timeout=60)
+            target.write_bytes(version.read_bytes())
+        if entries == 1:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(Snapshots, "look", look)
+    after_each_entry(monkeypatch, train_on)
+    result = cli("watch", "in", *SHORT, "--poll", 0.02, "--json")
+    data = json.loads(result.out)
+    assert (result.code, len(data["leaderboard"]), Path(data["best"]).name) == (0, 3, "0002_TD3_velodyne_actor.pth")
+    assert Path("out/best/TD3_velodyne_actor.pth").read_bytes() == good.read_bytes()
+
+
+@pytest.mark.parametrize("ending", [("--versions", 1), ("--idle-timeout", 0.01)])
+def test_watch_can_end_by_itself(cli, tmp_path, lean, ending):
+    save_demo(tmp_path / "in" / "TD3_velodyne_actor.pth")
+    result = cli("watch", "in", *SHORT, "--poll", 0.02, *ending)
+    assert result.code == 0 and "Best: " in result.out
+
+
+def test_only_a_second_signal_or_the_deadline_stops_the_evaluations(monkeypatch):
+    stop, late = WatchStop(), WatchStop()
+    monkeypatch.setattr(watch, "_MOMENT_S", 1e6)
+    stop.request("first")
+    stop.request("its echo")
+    monkeypatch.setattr(watch, "_MOMENT_S", 0)
+    assert (stop.watching, stop.reason) == (False, None)
+    stop.request("second")
+    late.start_clock(0)
+    assert stop.reason == "second" and "deadline" in late.reason

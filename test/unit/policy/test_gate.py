@@ -1,0 +1,209 @@
+import hashlib
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, random_tensors, save
+
+from velodyne_eval.errors import CheckpointRejected
+from velodyne_eval.policy import containers
+from velodyne_eval.policy.architecture import actor_shapes, critic_shapes
+from velodyne_eval.policy.gate import admit, find_actor
+from velodyne_eval.task.profile import REFERENCE, Profile
+
+SMALL = Profile(hidden_widths=(4, 3))
+CONTAINERS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
+
+
+@pytest.fixture(params=["this torch", "older torch"])
+def any_guard(request, monkeypatch):
+    """Both ways of loading, whichever torch is installed."""
+    if request.param == "older torch":
+        monkeypatch.setattr(containers, "_SOUND_WEIGHTS_ONLY", (99, 0))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "TD3_velodyne_actor.pth"
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@CONTAINERS
+def test_a_good_actor_passes_with_its_hash_and_values(path, any_guard, zipped):
+    tensors = random_tensors()
+    found = admit(save(tensors, path, _use_new_zipfile_serialization=zipped))
+    assert found.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert (found.saved_device, found.critic, found.demo) == ("cpu", "absent", False)
+    assert all(np.array_equal(found.weights[key], tensors[key]) for key in tensors)
+
+
+def test_an_actor_saved_on_a_gpu_loads_on_the_cpu(path, any_guard):
+    data = save(random_tensors(), path, _use_new_zipfile_serialization=False).read_bytes()
+    path.write_bytes(data.replace(b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0"))
+    assert admit(path).saved_device == "cuda:0"
+
+
+@CONTAINERS
+def test_loading_runs_no_code(path, any_guard, zipped):
+    save({"layer_1.weight": MakesAFolder(path.parent / "ran")}, path, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(CheckpointRejected, match="mkdir"):
+        admit(path)
+    assert not (path.parent / "ran").exists()
+
+
+def changed(**tensors):
+    return {**random_tensors(), **{key.replace("__", "."): value for key, value in tensors.items()}}
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: [1, 2], "holds a list"),
+        (lambda: {"actor": random_tensors(), "epoch": 3}, "non-tensor entries: actor (dict), epoch (int)"),
+        (lambda: torch.nn.Linear(2, 2), "non-tensor object"),
+        (lambda: {"state": {}, "param_groups": []}, "optimizer"),
+        (lambda: changed(log_std=torch.zeros(2)), "extra keys log_std"),
+        (lambda: dict(list(random_tensors().items())[:-1]), "missing keys layer_3.bias"),
+        (lambda: {f"module.{key}": value for key, value in random_tensors().items()}, "DataParallel"),
+        (lambda: random_tensors(critic_shapes(REFERENCE)), "holds a critic"),
+        (lambda: random_tensors(actor_shapes(Profile(bins=40))), "800x44, expected 800x24: this actor takes 44 inputs"),
+        (lambda: random_tensors(actor_shapes(SMALL)), "hidden_widths: [4, 3]"),
+        (lambda: changed(layer_3__bias=torch.zeros(3)), "No profile fits"),
+        (lambda: changed(layer_3__bias=torch.tensor([0, float("nan")])), "non-finite"),
+        (lambda: changed(layer_3__bias=torch.tensor([0, 1e300], dtype=torch.float64)), "non-finite"),
+        (lambda: changed(layer_3__bias=torch.tensor([0, 1])), "floating-point"),
+        (lambda: changed(layer_2__weight=torch.zeros(1).expand(100_000, 100_000)), "100000x100000"),
+        (lambda: changed(layer_2__weight=torch.zeros(1).expand(600, 800)), "repeats"),
+    ],
+)
+def test_wrong_content_is_refused_with_its_cause(path, any_guard, make, cause):
+    with pytest.raises(CheckpointRejected) as refusal:
+        admit(save(make(), path))
+    assert cause in str(refusal.value)
+
+
+def archive(**members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as file:
+        for name, data in members.items():
+            file.writestr(f"archive/{name.replace('_', '.')}", data)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 2009175\n", "Git LFS pointer"),
+        (b"<!DOCTYPE html>", "DOCTYPE"),
+        (pickle.dumps({"a": 1}), "plain pickle"),
+        (tarfile.TarInfo("storages").tobuf() + bytes(1024), "tar archive"),
+        (archive(data_pkl=b"", constants_pkl=b""), "TorchScript"),
+        (archive(data_pkl=b"", big=bytes(20_000_000)), "unpacks to"),
+        (archive(notes=b""), "zip archive of"),
+        (archive(data_pkl=b"")[:-9], "cut short"),
+        (bytes(1_000_001), "limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_wrong_files_are_refused_before_torch_sees_them(path, data, cause):
+    path.write_bytes(data)
+    with pytest.raises(CheckpointRejected, match=cause):
+        admit(path, load=False, max_bytes=1_000_000)
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_only_a_regular_file_is_opened(path, make):
+    make(path)
+    with pytest.raises(CheckpointRejected, match="not a regular file"):
+        admit(path)
+
+
+@given(st.booleans(), st.floats(0, 0.999), st.integers(0, 255), st.booleans())
+def test_a_damaged_file_is_refused_or_loads_sound_values(tmp_path_factory, zipped, where, byte, cut):
+    tensors = random_tensors(actor_shapes(SMALL))
+    path = save(tensors, tmp_path_factory.mktemp("gate") / "a.pth", _use_new_zipfile_serialization=zipped)
+    data = path.read_bytes()
+    at = int(where * len(data))
+    path.write_bytes(data[:at] + (b"" if cut else bytes([byte]) + data[at + 1 :]))
+    try:
+        weights = admit(path, SMALL).weights
+    except CheckpointRejected:
+        return
+    assert not cut
+    assert all(np.isfinite(values).all() for values in weights.values())
+    assert not zipped or all(np.array_equal(weights[key], tensors[key]) for key in tensors)
+
+
+def test_the_critic_is_reported_apart(path):
+    save(random_tensors(), path)
+    critic = path.with_name("TD3_velodyne_critic.pth")
+    for content, state in ((None, "absent"), (random_tensors(), "incompatible")):
+        if content:
+            save(content, critic)
+        assert (admit(path).critic, admit(path).actor_only) == (state, True)
+        with pytest.raises(CheckpointRejected, match=f"required, but it is {state}"):
+            admit(path, require_critic=True)
+    save(random_tensors(critic_shapes(REFERENCE)), critic)
+    assert admit(path, require_critic=True).critic == "compatible"
+    path.unlink()
+    with pytest.raises(CheckpointRejected, match="only the critic"):
+        find_actor(path.parent, "TD3_velodyne")
+
+
+def test_a_wrong_name_lists_the_others_and_guesses_none(cli, tmp_path):
+    save(random_tensors(), tmp_path / "td3_velodyne_actor.pth")
+    result = cli("check", "--model-dir", ".")
+    assert result.code == 3
+    assert "names there: td3_velodyne." in result.err
+    assert "compatibility only" in cli("check", "--model-dir", ".", "--name", "td3_velodyne").out
+
+
+@pytest.mark.parametrize("words", [["--help"], ["run", "--help"], ["check", "--model-dir", "."]])
+def test_help_and_a_plain_check_import_neither_torch_nor_numba(path, words):
+    save({"not": "an actor"}, path)
+    command = [sys.executable, "-X", "importtime", "-m", "velodyne_eval", *words]
+    result = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"torch", "numba"}
+
+
+def test_the_aliases_run_their_commands(tmp_path):
+    def alias(name, *words):
+        return subprocess.run([sys.executable, ROOT / "scripts" / name, *words], capture_output=True, cwd=tmp_path)
+
+    assert alias("check_policy_artifacts.py", "--model-dir", ".").returncode == 3
+    assert b"[1.0, 0.0]" in alias("validate_navigation_contract.py", "validate-action", "1", "0").stdout
+
+
+def test_real_checkpoints(cli, material, any_guard):
+    for name, device in (("cuda_pair", "cuda:0"), ("legacy_format", None)):
+        found = json.loads(
+            cli("check", "--model-dir", material / "checkpoints" / name, "--load-state-dict", "--json").out
+        )
+        assert found["ok"]
+        assert device in (None, found["saved_device"])
+    causes = {"gru": "LSTM", "hidden_400_300": "[400, 300]", "inputs_26": "bins: 22", "inputs_44": "bins: 40"}
+    causes.update(optimizer_state="optimizer", sac="mean_linear", wrapped_dict="non-tensor")
+    for name, cause in causes.items():
+        (file,) = (material / "checkpoints" / "near_misses" / name).iterdir()
+        result = cli("check", "--load-path", file, "--load-state-dict")
+        assert (result.code, cause in result.err.partition(".pth")[2]) == (3, True)

@@ -1,0 +1,66 @@
+"""Clouds, scans and odometry as other drivers send them."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from velodyne_eval.errors import SimulatorFault
+from velodyne_eval.task.profile import REFERENCE, Profile
+
+messages = pytest.importorskip("velodyne_eval.ros.transport.messages", reason="these are ROS messages")
+sensor_msgs = pytest.importorskip("sensor_msgs.msg")
+
+
+def cloud(points, names="xyz", kind="<f4", gap=0, rows=1, row_gap=0):
+    size = np.dtype(kind).itemsize + gap
+    layout = {"names": list(names), "formats": [kind] * len(names), "itemsize": size * len(names)}
+    data = np.zeros(len(points), np.dtype({**layout, "offsets": [size * i + gap for i in range(len(names))]}))
+    for name in set(names) & set("xyz"):
+        data[name] = np.reshape(points, (-1, 3))[:, "xyz".index(name)]
+    message = sensor_msgs.PointCloud2(height=rows, width=len(points) // rows, is_bigendian=kind[0] == ">")
+    message.fields = [sensor_msgs.PointField(n, data.dtype.fields[n][1], 7 + (kind[2] == "8"), 1) for n in names]
+    message.point_step, message.row_step = data.itemsize, data.nbytes // rows + row_gap
+    message.data = b"".join(row.tobytes() + b"\xff" * row_gap for row in np.split(data, rows))
+    return message
+
+
+@given(st.permutations("xyzit"), st.sampled_from(["<f4", ">f4", "<f8"]), st.integers(0, 5), st.sampled_from([1, 2]))
+def test_any_layout_gives_the_same_bins(names, kind, gap, rows):
+    points = [(2, 0, 0), (0, 1, 0), (math.nan, 0, 0), (0, -3, 4)]
+    bins = messages.read_bins(REFERENCE, cloud(points, names, kind, gap, rows, row_gap=gap * (rows - 1)))
+    assert bins.tolist() == [5] + [10] * 9 + [2] + [10] * 8 + [1]
+
+
+def test_an_empty_cloud_is_a_clear_view():
+    assert messages.read_bins(REFERENCE, cloud([])).tolist() == [10] * 20
+
+
+@pytest.mark.parametrize("change", [{"data": b"\0" * 11}, {"point_step": 8}, {"fields": []}, {"width": 0}])
+def test_a_malformed_cloud_is_a_fault(change):
+    message = cloud([(1, 0, 0)])
+    for name, value in change.items():
+        setattr(message, name, value)
+    with pytest.raises(SimulatorFault, match="malformed"):
+        messages.read_bins(REFERENCE, message)
+
+
+def test_a_laser_scan_from_zero_to_a_full_turn():
+    ranges = [2.0, math.inf, -math.inf, 0.0, 0.5, math.nan, 3.0, 4.0]
+    scan = sensor_msgs.LaserScan(
+        angle_min=0.01, angle_increment=math.pi / 4, range_min=0.125, range_max=8, ranges=ranges
+    )
+    assert messages.read_bins(Profile(scan_type="LaserScan", bins=4), scan).tolist() == [3, 4, 2, 0.125]
+
+
+def test_the_gazebo_types_are_gazebos_on_the_wire():
+    from gazebo_msgs.msg import ModelState
+    from gazebo_msgs.srv import GetWorldProperties, SetModelState
+
+    assert [kind._md5sum for kind in (ModelState, SetModelState, GetWorldProperties)] == [
+        "9330fd35f2fcd82d457e54bd54e10593",
+        "5b3ab0281d4f5445def017e3a2e4a07b",
+        "36bb0f2eccf4d8be971410c22818ba3f",
+    ]

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import shapely
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from sdf_text import box, pose, read, room, solid, tag, walls
+
+from velodyne_eval.errors import InputError
+from velodyne_eval.report import drawing
+from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.task import Task
+
+
+def task_in(folder, *parts, **settings):
+    return Task(Profile(**settings), read(folder, *parts))
+
+
+def polylines(*halves):
+    squares = [[(-half, -half), (half, -half), (half, half), (-half, half)] for half in halves]
+    return "".join(tag("polyline", *(tag("point", *xy) for xy in square)) for square in squares)
+
+
+def split_room(gap_m):
+    return room("r", 5), walls("a", (2, -5), (2, -gap_m / 2 - 0.05)), walls("b", (2, 5), (2, gap_m / 2 + 0.05))
+
+
+def test_only_what_is_at_the_robot_s_height_stops_it(tmp_path):
+    parts = solid("mat", box(1, 1, 0.02)), solid("lamp", None, pose(3, 0, 1)), solid("kerb", box(1, 2, 0.1), pose(6))
+    task = task_in(tmp_path, *parts)
+    assert task.fixed_outline.bounds == (5.5, -1, 6.5, 1)
+    assert task.overhang_outline.bounds == (2.5, -0.5, 3.5, 0.5)
+    assert task_in(tmp_path, *parts, robot_height_m=0.6).fixed_outline.area == pytest.approx(3)
+
+
+def test_a_mesh_is_cut_at_the_robot_s_top(tmp_path):
+    outline = task_in(tmp_path, solid("ball", tag("sphere", tag("radius", 1)), pose(z=1))).fixed_outline
+    assert outline.area == pytest.approx(np.pi * (1 - (1 - 0.2877) ** 2), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("parts", "free", "not_free"),
+    [
+        pytest.param([], [(4.4, -4.4)], [(4.6, 0)], id="empty"),
+        pytest.param([solid("far", None, pose(9))], [(7, 0), (-4, 4)], [(8.1, 0), (11, 0)], id="open"),
+        pytest.param([room("r", 3)], [(2.3, 2.3)], [(2.5, 0), (4, 4)], id="room"),
+        pytest.param([room("r", 3, 20, 20)], [(20, 20)], [(0, 0)], id="far room"),
+        pytest.param([room("r", 3), room("s", 4, 10)], [(0, 0)], [(10, 0)], id="two rooms"),
+        pytest.param([room("r", 7), room("pen", 1.6)], [(4, 4)], [(0, 0)], id="pen at the origin"),
+        pytest.param([room("r", 3), solid("post"), solid("stray", None, pose(40, 40))], [(2, 2)], [(9, 9)], id="stray"),
+        pytest.param(
+            [walls("w", (0.6, 3), (3, 3), (3, -3), (-3, -3), (-3, 3), (-0.6, 3))], [(0, 0)], [(4, 4)], id="open door"
+        ),
+        pytest.param(split_room(1.0), [(0, 0), (4, 0)], [], id="wide gap"),
+        pytest.param(split_room(0.6), [(0, 0)], [(4, 0)], id="gap that reads as a collision"),
+        pytest.param([solid("block", polylines(2.5))], [(4, 4)], [(0, 0)], id="solid mesh"),
+        pytest.param([solid("yard", polylines(2.5, 2.4))], [(0, 0)], [(4, 4)], id="hollow mesh"),
+    ],
+)
+def test_free_floor(tmp_path, parts, free, not_free):
+    area = task_in(tmp_path, *parts).sampling_area
+    assert [shapely.contains_xy(area, *xy) for xy in free + not_free] == [True] * len(free) + [False] * len(not_free)
+
+
+def test_a_world_without_room_says_so(tmp_path):
+    with pytest.raises(InputError, match="has no floor that is"):
+        _ = task_in(tmp_path, solid("block", box(20, 20, 1))).sampling_area
+
+
+def test_a_frame_shows_each_thing_in_its_place(task):
+    canvas = FigureCanvasAgg(Figure(figsize=(9, 9)))
+    ax = canvas.figure.subplots()
+    bins_m = np.r_[np.full(10, 0.4), np.full(10, 1.5)]
+    scenario = Scenario((0, 0, 0), (0, -4), ((0, 3),))
+    drawing.draw_frame(ax, task, scenario, np.zeros((1, 2)), np.zeros(3), bins_m)
+    canvas.draw()
+    picture = np.asarray(canvas.buffer_rgba())[::-1, :, :3] / 255
+
+    def colour(x, y):
+        column, row = ax.transData.transform((x, y)).astype(int)
+        return tuple(picture[row, column])
+
+    assert colour(5.425, 0) == pytest.approx(to_rgb(drawing.WALL_COLOUR))
+    assert colour(0, 3) == pytest.approx(to_rgb(drawing.BOX_COLOUR))
+    assert colour(-0.2, 0.15) == pytest.approx(to_rgb(drawing.ROBOT_COLOUR))
+    assert colour(0.8, -0.8) == (1, 1, 1) != colour(0.8, 0.8)  # The long bins are on the robot's left.
+    assert colour(0, -4)[1] > colour(0, -4)[0]
