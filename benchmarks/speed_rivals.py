@@ -102,6 +102,9 @@ class IrSimBackend:
         self.step_times.append(time.perf_counter() - began)
         return self._sense()
 
+    def first_contacts(self, slots: np.ndarray) -> np.ndarray:
+        return np.full((1, 3), np.nan)  # Only its speed is of interest.
+
     def _sense(self) -> Reading:
         scan = self._env.get_lidar_scan()
         azimuths = np.linspace(scan["angle_min"], scan["angle_max"], len(scan["ranges"]))

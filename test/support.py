@@ -11,6 +11,7 @@ from velodyne_eval.task.profile import REFERENCE
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "test" / "data"
+CASES = DATA / "cases"
 # The folder with other people's checkpoints and worlds, and the full Gazebo recordings.
 MATERIAL = Path(os.environ["VELODYNE_EVAL_MATERIAL"]) if os.environ.get("VELODYNE_EVAL_MATERIAL") else None
 NO_MATERIAL = "VELODYNE_EVAL_MATERIAL does not name the folder of outside checkpoints and worlds"

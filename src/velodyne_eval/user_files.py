@@ -50,6 +50,11 @@ def explain(error: ValidationError, keys: Iterable[str]) -> tuple[tuple[Any, ...
     return place, f"{name or 'the content'} is {str(problem['input'])[:60]!r}. {wanted}."
 
 
+def is_nothing(value: Any) -> bool:
+    """How people write that there is no value. Scalars are text until a model reads them."""
+    return value is None or (isinstance(value, str) and value.lower() in ("", "null", "none", "~"))
+
+
 def must(key: str, holds: Callable[[Any], bool], otherwise: str) -> Any:
     """A model's check of one key, with what to say if it fails."""
 

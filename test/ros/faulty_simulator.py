@@ -32,6 +32,8 @@ class FaultySimulator(SimulatorServer):
             profile = profile.model_copy(update={"steering_sign": 1})
         if "slow_lidar" in faults:
             profile = profile.model_copy(update={"step_s": 0.2})
+        if "short_sighted" in faults:
+            profile = profile.model_copy(update={"scan_type": "LaserScan"})
         if "extra_obstacle" in faults:
             world = replace(world, shapes=(*world.shapes, Box("walls", (0.4, -0.3, 0.5), (1, 1, 1))))
         super().__init__(Task(profile, world), 0, factor)
@@ -102,6 +104,8 @@ class FaultySimulator(SimulatorServer):
             super().publish_odometry(odometry)
 
     def publish_scan(self, scan):
+        if "short_sighted" in self.faults:
+            scan.range_min = 0.4
         if "malformed_cloud" in self.faults:
             scan.data = scan.data[:1000]
         if "nan_cloud" in self.faults:

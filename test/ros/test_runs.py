@@ -11,7 +11,7 @@ import pytest
 import rospy
 from conftest import LAUNCHER, until
 from std_srvs.srv import Trigger
-from support import DATA, read_run, save_constant_actor
+from support import CASES, DATA, read_run, save_constant_actor
 from visualization_msgs.msg import MarkerArray
 
 from velodyne_eval import msg
@@ -174,3 +174,36 @@ def test_an_output_folder_in_use_is_left_alone(rig):
     assert rig.evaluate().wait() == 2
     rig.evaluate(command=["roslaunch", "velodyne_eval", "evaluate.launch"]).wait()
     assert [(path.name, path.read_text()) for path in (rig.folder / "run").iterdir()] == [("run.json", "mine")]
+
+
+def test_contact_is_judged_from_odometry_and_repeats_differ(rig):
+    (rig.folder / "s.yaml").write_text(
+        "scenarios: [{start: [-2, 0, 0], goal: [2, 0]}, {start: [-2, 3, 0], goal: [-1, 4], repeat: 3}]"
+    )
+    settings = {"world": CASES / "low_kerb.world", "profile": CASES / "laser.yaml", "max_steps": 60}
+    header, episodes = rig.drive(episodes=4, scenarios="s.yaml", **settings).expect("complete", 0)
+    assert [(each["contact"], each["hit"]) for each in episodes] == [(True, "kerb"), *[(False, None)] * 3]
+    assert (header["summary"]["contacts"], header["summary"]["scenarios"]) == (1, 2)
+    assert len({each["min_clearance_m"] for each in episodes[1:]}) == 3
+
+
+def test_with_unmodelled_parts_contact_is_said_to_be_unknown(rig):
+    world = (CASES / "low_kerb.world").read_text().replace("</world>", '<actor name="walker"/></world>')
+    (rig.folder / "my.world").write_text(world)
+    run = rig.evaluate(episodes=1, max_steps=2, policy="reactive", world="my.world", accept_unmodelled="true")
+    assert run.expect("complete", 0)[1][0]["contact"] is None and "cannot be judged" in run.text
+
+
+def test_a_scan_whose_range_min_hides_collisions_makes_contact_count(rig):
+    rig.simulator("short_sighted")
+    run = rig.evaluate(policy="random", episodes=4, profile=CASES / "laser.yaml", no_report="true")
+    header, episodes = run.expect("complete", 0)
+    assert header["collision_rule"] == "either" and "range_min is 0.4 m" in run.text
+    assert [(each["outcome"], each["contact"]) for each in episodes] == [("collision", True)] * 4
+
+
+def test_a_refused_launch_marks_its_junit_file(rig):
+    for command in (LAUNCHER, ["roslaunch", "velodyne_eval", "evaluate.launch"]):
+        (rig.folder / "j.xml").write_text("<testsuites/>")
+        rig.evaluate(command=command, episodes=0, junit="j.xml").wait()
+        assert "<error" in (rig.folder / "j.xml").read_text()

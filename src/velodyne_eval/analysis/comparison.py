@@ -1,4 +1,4 @@
-"""Compare runs episode by episode."""
+"""Compare runs scenario by scenario."""
 
 from __future__ import annotations
 
@@ -22,10 +22,12 @@ class Pair:
     first: str
     second: str
     episodes: int
+    scenarios: int  # How many different ones those are.
     left_out: int
     only_first: list[int]  # The episodes in which only the first reached the goal.
     only_second: list[int]
     difference: float
+    mean_square: float  # Of the scenarios' differences.
     interval: tuple[float, float]
     p: float
     adjusted_p: float
@@ -39,19 +41,24 @@ class Pair:
 
     @property
     def episodes_to_tell(self) -> int | None:
-        counts = len(self.only_first), len(self.only_second), self.episodes
-        return None if self.better else statistics.pairs_to_tell(*counts, self.tests)
+        if self.better or self.scenarios == 1 < self.episodes:
+            return None
+        scenarios = statistics.pairs_to_tell(self.difference, self.mean_square, self.tests)
+        return scenarios and round(scenarios * self.episodes / self.scenarios)
 
 
-def pair_up(first: str, second: str, ours: np.ndarray, theirs: np.ndarray, scored: np.ndarray | None = None) -> Pair:
-    """`ours` and `theirs` say which episodes reached the goal."""
-    scored = np.ones(len(ours), bool) if scored is None else scored
+def pair_up(first: str, second: str, ours: Run, theirs: Run) -> Pair:
+    scored = ours.scored & theirs.scored
     total = int(scored.sum())
     if not total:
         raise InputError(f"No episode was scored in both {first} and {second}, so there is nothing to compare.")
-    won, lost = (np.flatnonzero(scored & a & ~b).tolist() for a, b in ((ours, theirs), (theirs, ours)))
-    p, interval = statistics.mcnemar_p(len(won), len(lost)), statistics.paired_interval(len(won), len(lost), total)
-    return Pair(first, second, total, len(ours) - total, won, lost, (len(won) - len(lost)) / total, interval, p, p)
+    gains = (ours.reached.astype(int) - theirs.reached) * scored
+    won, lost = np.flatnonzero(gains > 0).tolist(), np.flatnonzero(gains < 0).tolist()
+    repeats, gains = (np.bincount(ours.units, values).astype(int) for values in (scored, gains))
+    difference, mean_square, trials = statistics.paired_moments(gains, repeats)
+    p, interval = statistics.paired_p(gains), statistics.paired_interval(difference, mean_square, trials)
+    sizes = total, int(np.count_nonzero(repeats)), len(ours) - total
+    return Pair(first, second, *sizes, won, lost, difference, mean_square, interval, p, p)
 
 
 def corrected(pairs: Sequence[Pair], runs: int) -> list[Pair]:
@@ -71,8 +78,5 @@ def compare(runs: Mapping[str, Run]) -> list[Pair]:
     (first_name, first), *others = runs.items()
     for name, run in others:
         require_comparable(first_name, name, first.record, first.places, run)
-    pairs = [
-        pair_up(a, b, runs[a].reached, runs[b].reached, runs[a].scored & runs[b].scored)
-        for a, b in combinations(runs, 2)
-    ]
+    pairs = [pair_up(a, b, runs[a], runs[b]) for a, b in combinations(runs, 2)]
     return corrected(pairs, len(runs))

@@ -18,6 +18,8 @@ def task_differences(ours: RunRecord, theirs: RunRecord, resuming: bool = False)
     if ours.world.sha256 != theirs.world.sha256:
         one, other = (f"{each.world.name}, SHA-256 {each.world.sha256[:8]}" for each in (ours, theirs))
         found["the world"] = one, other
+    if "the profile's collision_rule" not in found:
+        found["the collision rule"] = ours.collision_rule, theirs.collision_rule
     found["episodes"] = ours.bounds.episodes, theirs.bounds.episodes
     found["max_steps"] = ours.bounds.max_steps, theirs.bounds.max_steps
     if resuming:

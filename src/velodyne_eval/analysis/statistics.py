@@ -3,54 +3,88 @@
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from statistics import NormalDist
+from typing import Any, Sequence
 
 import numpy as np
 
-CONFIDENCE = 0.95
+_Z = 1.959963984540054  # Within so many standard deviations lie 95% of a normal distribution.
 ALPHA = 0.05
 POWER = 0.8
 _BOOTSTRAP_SEED = 0
 
 
-def _normal_quantile(share: float) -> float:
-    from scipy.special import ndtri
-
-    return float(ndtri(share))
-
-
-def wilson_interval(successes: int, trials: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The same as scipy.stats.binomtest's, which every run would wait over a second to import."""
-    z = _normal_quantile((1 + confidence) / 2)
+    z = _Z
     centre = (successes + z * z / 2) / (trials + z * z)
     half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
     return centre - half if successes else 0.0, centre + half if successes < trials else 1.0
 
 
-def bootstrap_interval(values: np.ndarray) -> tuple[float, float] | None:
-    """The seeded percentile interval of the mean; None for fewer than two values."""
+def effective_count(units: np.ndarray) -> float:
+    """How many independent trials some episodes are worth, if repeats of one scenario tell nothing new.
+
+    This is Kish's effective sample size. With equal repeats it is the number of scenarios.
+    """
+    return len(units) ** 2 / float(np.square(np.bincount(units)).sum())
+
+
+def rate_interval(count: int, units: np.ndarray) -> tuple[float, float]:
+    """Wilson's interval for so many of these episodes, with the scenario as the unit."""
+    trials = effective_count(units)
+    return wilson_interval(trials if count == len(units) else count * (trials / len(units)), trials)
+
+
+def bootstrap_interval(values: np.ndarray, units: np.ndarray | None = None) -> tuple[float, float] | None:
+    """The seeded percentile interval of the mean, drawing whole scenarios; None for fewer than two."""
     from scipy.stats import bootstrap
 
-    if len(values) < 2:
+    samples: tuple[np.ndarray, ...] = (values,)
+    if units is not None and len(values) and np.bincount(units).max() > 1:
+        counts = np.bincount(units)
+        samples = np.bincount(units, values)[counts > 0], counts[counts > 0]
+    size = len(samples[0])
+    if size < 2:
         return None
-    sizes = {"n_resamples": 2000 if len(values) <= 10_000 else 1000, "batch": max(1, 200_000 // len(values))}
-    rng = np.random.default_rng(_BOOTSTRAP_SEED)
-    low, high = bootstrap((values,), np.mean, method="percentile", random_state=rng, **sizes).confidence_interval
+
+    def mean(sums: np.ndarray, counts: np.ndarray | None = None, axis: int = -1) -> Any:
+        return sums.mean(axis) if counts is None else sums.sum(axis) / counts.sum(axis)
+
+    options = {"n_resamples": 2000 if size <= 10_000 else 1000, "batch": max(1, 200_000 // size)}
+    options["paired"], rng = len(samples) > 1, np.random.default_rng(_BOOTSTRAP_SEED)
+    low, high = bootstrap(samples, mean, method="percentile", random_state=rng, **options).confidence_interval
     return float(low), float(high)
 
 
-def mcnemar_p(only_first: int, only_second: int) -> float:
-    """McNemar's exact two-sided test, from the pairs in which only one side succeeded."""
-    from scipy.stats import binomtest
+def paired_p(gains: np.ndarray) -> float:
+    """The exact two-sided sign-flip test, from how many more goals one side reached in each scenario.
 
-    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
+    Without repeats every gain is -1, 0 or 1, and this is McNemar's exact test.
+    """
+    from scipy.stats import binom
+
+    sizes, counts = np.unique(np.abs(gains[gains != 0]), return_counts=True)
+    lesser = int(min(gains[gains > 0].sum(), -gains[gains < 0].sum()))
+    chances = np.ones(1)  # Of each sum of the gains that go to one side, up to the lesser side's.
+    for size, count in zip(sizes.tolist(), counts.tolist()):
+        spread = np.zeros(lesser + 1)
+        spread[::size] = binom.pmf(np.arange(lesser // size + 1), count, 0.5)
+        chances = np.convolve(chances, spread)[: lesser + 1]
+    return min(1.0, 2 * float(chances.sum()))
 
 
-def paired_interval(only_first: int, only_second: int, pairs: int) -> tuple[float, float]:
-    """Bonett and Price's interval for the first success rate less the second."""
-    first, second = (only_first + 1) / (pairs + 2), (only_second + 1) / (pairs + 2)
-    half = _normal_quantile((1 + CONFIDENCE) / 2) * math.sqrt((first + second - (first - second) ** 2) / (pairs + 2))
-    return max(first - second - half, -1.0), min(first - second + half, 1.0)
+def paired_moments(gains: np.ndarray, repeats: np.ndarray) -> tuple[float, float, float]:
+    """The mean and the mean square of the scenarios' differences in success, and what the scenarios are worth."""
+    trials = float(repeats.sum()) ** 2 / float(np.square(repeats).sum())
+    return float(gains.sum() / repeats.sum()), float(np.square(gains).sum() / np.square(repeats).sum()), trials
+
+
+def paired_interval(difference: float, mean_square: float, trials: float) -> tuple[float, float]:
+    """Bonett and Price's interval for a difference in success: Wald's, after one win and one loss are added."""
+    centre, mean_square = difference * trials / (trials + 2), (mean_square * trials + 2) / (trials + 2)
+    half = _Z * math.sqrt(max(mean_square - centre**2, 0) / (trials + 2))
+    return max(centre - half, -1.0), min(centre + half, 1.0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -61,17 +95,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return list(np.minimum(adjusted, 1.0).tolist())
 
 
-def pairs_to_tell(only_first: int, only_second: int, pairs: int, tests: int = 1) -> int | None:
-    """About how many pairs would show the observed difference, were it the true one. None if there is none.
+def pairs_to_tell(difference: float, mean_square: float, tests: int = 1) -> int | None:
+    """About how many scenarios would show the observed difference, were it the true one. None if there is none.
 
     This is the normal approximation's sample size at `POWER`, with a continuity correction for the exact test,
     rounded up to two figures.
     """
-    difference, disagreement = abs(only_first - only_second) / pairs, (only_first + only_second) / pairs
+    difference, disagreement = abs(difference), max(mean_square, difference**2)
     if not difference:
         return None
-    spread = _normal_quantile(1 - ALPHA / tests / 2) * math.sqrt(disagreement)
-    spread += _normal_quantile(POWER) * math.sqrt(disagreement - difference**2)
+    spread = NormalDist().inv_cdf(1 - ALPHA / tests / 2) * math.sqrt(disagreement)
+    spread += NormalDist().inv_cdf(POWER) * math.sqrt(disagreement - difference**2)
     needed = ((spread + math.sqrt(spread**2 + 4 * difference)) / (2 * difference)) ** 2
     unit = 10 ** max(int(math.log10(needed)) - 1, 0)
     return int(math.ceil(needed / unit) * unit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import secrets
 from collections import deque
 from pathlib import Path
@@ -116,7 +117,7 @@ class EpisodeStream:
         """Go back to scenario 0 of this seed."""
         if not isinstance(seed, (int, np.integer)) or not 0 <= seed < 2**63:
             raise InputError(f"seed is {seed!r}, expected one whole number from 0 to 2**63 - 1.")
-        self._backend.seed = int(seed)
+        self._backend.seed, self._chosen = int(seed), random.Random(int(seed))
         self._queues = ScenarioQueues(self.task, int(seed), len(self.all))
 
     def start(self, slots: np.ndarray, options: Mapping[str, Any] | None = None) -> None:
@@ -127,7 +128,8 @@ class EpisodeStream:
         if not len(slots):
             return
         if options and options["scenario"] is not None:
-            scenarios = [parse_scenario(options["scenario"], self.task)] * len(slots)
+            entry = options["scenario"]  # One without a start gets a new start each time.
+            scenarios = [parse_scenario(entry, self.task, self._chosen.getrandbits(63)) for _ in slots]
         else:
             scenarios = [self._queues.next_for(slot) for slot in slots.tolist()]
         self.scenarios[slots], self.started = scenarios, True
@@ -146,6 +148,7 @@ class EpisodeStream:
         return {
             "outcome": np.array([each.value if each else RUNNING for each in engine.outcomes], object),
             "is_success": engine.outcomes == Outcome.GOAL.value,
+            "contact": engine.touched(self.all),
             "true_return": engine.returns.round(6),
             "true_length": engine.steps.copy(),
             "pose": self.poses.copy(),

@@ -68,7 +68,7 @@ def evaluate(
             if record.outcome == Outcome.INVALID:
                 note = json.loads(record.line)["note"]
                 raise EvalError(f"Episode {record.episode} is invalid, so there is no score. {note}")
-            tally.add(record.outcome, record.steps, record.total_return)
+            tally.add(record.outcome, record.steps, record.total_return, record.contact)
     summary = summarise(tally)
     return {
         "mean_episode_length": summary.mean_length,

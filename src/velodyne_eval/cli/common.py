@@ -54,4 +54,7 @@ def _not_empty(text: str) -> str:
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
-    return {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
+    given = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
+    if isinstance(given.get("resume"), str):
+        given.update(resume=True, output=given["resume"])
+    return given

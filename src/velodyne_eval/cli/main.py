@@ -7,7 +7,7 @@ import importlib
 import logging
 import sys
 import traceback
-from typing import Sequence
+from typing import Callable, Sequence
 
 from velodyne_eval import __version__
 from velodyne_eval.cli.common import add_output_flags, print_json
@@ -36,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("velodyne-eval", description="Evaluate TD3 lidar-navigation policies.")
     parser.add_argument("--version", action="version", version=f"velodyne-eval {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    refused: Callable[[Sequence[str], str], None] = lambda words, reason: None  # noqa: E731
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
         if words[:1] == [name]:
@@ -43,12 +44,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.configure(command)
             add_output_flags(command)
             command.set_defaults(execute=module.execute)
-    arguments = parser.parse_args(words)
+            refused = getattr(module, "refused", refused)
+    try:
+        arguments = parser.parse_args(words)
+    except SystemExit as leaving:
+        if leaving.code:
+            refused(words, "Its flags are wrong.")
+        raise
     show_log(arguments.verbose)
     try:
         return int(arguments.execute(arguments))
     except EvalError as error:
         logging.getLogger(__name__).error("velodyne-eval: %s", error, exc_info=arguments.verbose)
+        refused(words, str(error))
         if getattr(arguments, "json", False):
             print_json({"ok": False, "error": str(error), "exit_code": int(error.exit_code)})
         return int(error.exit_code)

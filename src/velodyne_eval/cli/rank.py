@@ -14,6 +14,11 @@ _RUNNING = ("device", "ready_timeout", "stall_timeout", "workers", "scheduler")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_ranking_flags(parser)
+    parser.add_argument("--resume", nargs="?", const=True, metavar="DIR", help="Continue DIR, or that in --output")
+
+
+def add_ranking_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=lambda text: Path(os.path.abspath(text)), metavar="FOLDER", help="Of actors")
     parser.add_argument("--episodes", metavar="N", help="Validation episodes: 500, or all of a scenario file")
     parser.add_argument("--test-episodes", metavar="N", help="For the winner: as many, or all of --test-scenarios")

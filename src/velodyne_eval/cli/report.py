@@ -6,7 +6,8 @@ from pathlib import Path
 from velodyne_eval.cli.common import show
 from velodyne_eval.report.exports import FORMATS, export
 from velodyne_eval.report.run_report import run_report, write_episode_table
-from velodyne_eval.store.reader import REPORT, Run
+from velodyne_eval.store.files import REPORT
+from velodyne_eval.store.reader import Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

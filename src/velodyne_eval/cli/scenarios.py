@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
 from velodyne_eval.errors import InputError
 from velodyne_eval.planning.settings import parse_settings
-from velodyne_eval.recording.opening import world_notices
+from velodyne_eval.recording.notices import about_plan
 from velodyne_eval.report.drawing import draw_scenarios
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.task.contract import Scenario
@@ -55,7 +55,8 @@ def execute(arguments: argparse.Namespace) -> int:
     result.update(scenarios=count, seed=settings.seed, sha256=ScenarioSource(settings.seed, tuple(scenarios)).digest())
     result.update(world=task.world.name, free_area_m2=round(task.sampling_area.area, 2))
     result.update(missing_boxes=task.missing_boxes, unmodelled=task.world.unmodelled)
-    lines = [f"{title}, on {task.sampling_area.area:.1f} m2 of free floor", *world_notices(task)]
+    result.update(notices=about_plan(task, ScenarioSource(settings.seed), live=False))
+    lines = [f"{title}, on {task.sampling_area.area:.1f} m2 of free floor", *result["notices"]]
     lines += [f"File  {output}", f"Map   {picture}"]
     if arguments.json:
         print_json(result)

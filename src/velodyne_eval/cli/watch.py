@@ -13,7 +13,7 @@ from velodyne_eval.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    rank.configure(parser)
+    rank.add_ranking_flags(parser)
     parser.epilog = "Ctrl-C ends the watching, and the best is then tested. A second Ctrl-C stops at once."
     parser.add_argument("--poll", type=float, default=0.5, metavar="S", help="Seconds between looks (default: 0.5)")
     parser.add_argument("--idle-timeout", type=float, metavar="S", help="End when no file has changed for so long")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import math
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable
@@ -15,10 +17,13 @@ from velodyne_eval.jobs.run import run_builtin
 from velodyne_eval.planning.plan import Plan, make_plan, new_output_folder
 from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.policy.gate import CRITIC_SUFFIX
+from velodyne_eval.recording.opening import require_resumable
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import FORMATS, export
 from velodyne_eval.report.leaderboard import Entry, Leaderboard
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.store.digests import damaged
+from velodyne_eval.store.files import EPISODES, RECORD
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Status
 from velodyne_eval.store.writer import require_unused
@@ -26,6 +31,7 @@ from velodyne_eval.text import printable
 
 DEFAULT_EPISODES = 500
 STEM = "ranking"
+_SHORT_LIVED = ("workers", "scheduler", "verbose")
 _log = logging.getLogger(__name__)
 
 
@@ -33,7 +39,9 @@ class Ranking:
     """`given` holds the settings of the validation runs, and `for_test` those in which the test run differs."""
 
     def __init__(self, given: dict[str, Any], for_test: dict[str, Any], stop: Stop) -> None:
-        self._stop = stop
+        self._stop, self.resuming = stop, bool(given.pop("resume", False))
+        if self.resuming:
+            given, for_test = _with_stored(given, for_test)
         self._validation = _plan(given)
         settings = self._validation.settings
         inherited = {**settings.model_dump(exclude_defaults=True), "scenarios": None}
@@ -42,11 +50,15 @@ class Ranking:
         self._test = _plan({**inherited, **{name: value for name, value in for_test.items() if value is not None}})
         _require_separate(self._validation, self._test)
         self.profile = self._validation.task.profile
-        if settings.output:
+        if settings.output and not self.resuming:
             require_unused(Path(settings.output))
         self.folder = Path(settings.output or new_output_folder(Path.cwd()))
         self.board = Leaderboard()
-        self.save(["json"])
+        # What a resumed ranking starts from. The runs themselves are held against it.
+        kept = {"validation": settings, "test": self._test.settings}
+        self._settings = {name: each.model_dump(exclude_defaults=True) for name, each in kept.items()}
+        if not self.resuming:
+            self.save(["json"])
 
     def enter(self, name: str, path: Path) -> None:
         """Evaluate one file. Raises only for what is no fault of the file's, such as a lost simulator."""
@@ -65,11 +77,14 @@ class Ranking:
             self._test_winner()
             self.board.reason, self.board.exit_code = "", ExitCode.OK
         except EvalError as failure:
+            if isinstance(failure, InputError) and self.resuming:
+                raise  # A damaged or changed run, for which nothing that the ranking holds is touched.
             self.board.reason, self.board.exit_code = str(failure), failure.exit_code
         return self.save(FORMATS)
 
     def save(self, formats: Iterable[str]) -> Document:
         document = self.board.document(self.folder)
+        document.data["settings"] = self._settings
         export(document, self.folder, STEM, formats)
         return document
 
@@ -90,8 +105,15 @@ class Ranking:
         self._stop.check()
         chosen = {"load_path": str(path), "output": str(self.folder / subfolder), "no_report": plan is not self._test}
         plan = replace(plan, settings=plan.settings.model_copy(update={**chosen, "episodes": plan.episodes}))
-        live = plan.settings.simulator == "gazebo"
-        record, folder = run_apart(plan, self._stop) if live else run_builtin(plan, self._stop, quiet=True)
+        folder = self.folder / subfolder
+        if self.resuming:
+            plan = _continued(plan, folder)
+        if plan.resumed and plan.resumed.record.status in (Status.COMPLETE, Status.INVALID):
+            record = plan.resumed.record
+        elif plan.settings.simulator == "gazebo":
+            record = run_apart(plan, self._stop)[0]
+        else:
+            record = run_builtin(plan, self._stop, quiet=True)[0]
         self._stop.start_clock(math.inf)  # The deadline was that run's alone.
         run = Run(folder) if record.status is Status.COMPLETE else None
         return Entry(name, path, record.status.value, record.reason.replace(f"{path}: ", ""), record, folder, run)
@@ -120,6 +142,34 @@ def checkpoint_files(folder: Path, recursive: bool = True) -> list[Path]:
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(32), str(path)))
+
+
+def _with_stored(given: dict[str, Any], for_test: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Whatever a resumed ranking is not given comes from its folder."""
+    if not given.get("output"):
+        raise InputError("--resume needs the folder of the ranking to continue.")
+    path = Path(given["output"], f"{STEM}.json")
+    try:
+        stored = json.loads(path.read_bytes()).get("settings", {"validation": {}, "test": {}})
+        kept = [{k: v for k, v in stored[name].items() if k not in _SHORT_LIVED} for name in ("validation", "test")]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"Cannot resume, because {path} is missing or damaged: {error}.") from error
+    kept[1] = {name: kept[1].get(name) for name in for_test}
+    for values, typed in zip(kept, (given, for_test)):
+        values.update({name: value for name, value in typed.items() if value is not None})
+    return kept[0], kept[1]
+
+
+def _continued(plan: Plan, folder: Path) -> Plan:
+    """The plan that goes on with the run in this folder, if one got as far as its first episode."""
+    run = Run(folder) if (folder / RECORD).exists() else None
+    if run and len(run):
+        require_resumable(plan, run.record)
+        return replace(plan, resumed=run, settings=plan.settings.model_copy(update={"resume": True}))
+    if (folder / EPISODES).exists() and (folder / EPISODES).stat().st_size and run is None:
+        raise damaged(folder / RECORD, "it is missing")
+    shutil.rmtree(folder, ignore_errors=True)
+    return plan
 
 
 def _ended(entry: Entry) -> EvalError:

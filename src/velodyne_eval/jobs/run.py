@@ -10,8 +10,9 @@ from typing import Callable, Generator
 from velodyne_eval.errors import EvalError
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.policy.actor import require_device
-from velodyne_eval.recording.closing import claim_junit, conclude
-from velodyne_eval.recording.opening import Recording, require_same_checkpoint
+from velodyne_eval.recording.closing import conclude
+from velodyne_eval.recording.junit_file import claim_junit
+from velodyne_eval.recording.opening import Recording, require_resumable
 from velodyne_eval.recording.thresholds import check_baseline
 from velodyne_eval.report.progress import Progress
 from velodyne_eval.rollout.job import Job
@@ -32,8 +33,8 @@ def preflight(plan: Plan) -> None:
     if settings.baseline:
         check_baseline(plan)
     require_device(settings.device)
-    if plan.resumed and plan.resumed.checkpoint:
-        require_same_checkpoint(plan.resumed, plan.admit_checkpoint())
+    if plan.resumed:
+        require_resumable(plan, plan.resumed.record)
 
 
 def run_builtin(plan: Plan, stop: Stop | None = None, quiet: bool = False) -> tuple[RunRecord, Path]:

@@ -33,6 +33,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
         constants = {name: value for name, value in function.__globals__.items() if isinstance(value, (int, float))}
         compiled._cache._cache_file._source_stamp = _source_digest(), constants
+        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # A full disk only slows it.
     return compiled  # type: ignore[no-any-return]
 
 

@@ -16,8 +16,7 @@ from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.baselines import make_baseline
 from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, find_actor
-from velodyne_eval.store.reader import read_record
-from velodyne_eval.store.record import RunRecord
+from velodyne_eval.store.reader import Run, read_record
 from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
 from velodyne_eval.task.task import Task
 
@@ -31,11 +30,11 @@ class Plan:
     scenarios: ScenarioSource
     episodes: int
     max_steps: int
-    resumed: RunRecord | None = None  # The run that this one continues, as it was found.
+    resumed: Run | None = None  # The run that this one continues, as it was found.
 
     def over_ros(self, otherwise: bool) -> bool:
         """A resumed run goes on by the path that began it, because the two paths draw their noise differently."""
-        return self.resumed.through == "ros" if self.resumed else otherwise
+        return self.resumed.record.through == "ros" if self.resumed else otherwise
 
     @property
     def deadline_wall_s(self) -> float:
@@ -65,16 +64,21 @@ def make_plan(settings: Settings) -> Plan:
     task = Task.load(settings.world, settings.profile)
     if settings.simulator == "builtin":
         task.require_modelled(settings.accept_unmodelled)
-    listed = load_scenarios(Path(settings.scenarios), task) if settings.scenarios else ()
+    source = ScenarioSource(settings.seed)
+    if settings.scenarios:
+        source = load_scenarios(Path(settings.scenarios), task, settings.seed)
+    listed = source.listed
     episodes = settings.episodes or len(listed) or DEFAULT_EPISODES
     if listed and episodes > len(listed):
-        raise InputError(f"episodes is {episodes}, but {settings.scenarios} lists only {len(listed)} scenarios.")
+        raise InputError(
+            f"episodes is {episodes}, but {settings.scenarios} lists only {len(listed)}. "
+            "To drive a scenario several times, give its entry a `repeat`, as in `repeat: 20`."
+        )
     max_steps = settings.max_steps or task.profile.max_steps
     if max_steps > task.profile.max_steps:
         raise InputError(f"max_steps is {max_steps}, expected 1 to {task.profile.max_steps}, the profile's cap.")
-    source = ScenarioSource(settings.seed, listed)
     source.take(task, range(1))  # A world with no room for a scenario fails now, not in a worker.
-    resumed = read_record(Path(str(settings.output))) if settings.resume else None
+    resumed = Run(str(settings.output)) if settings.resume else None
     _log.debug("Planned %d episodes in %s, with %s", episodes, task.world.name, settings)
     return Plan(settings, task, source, episodes, max_steps, resumed)
 

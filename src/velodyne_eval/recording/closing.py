@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import logging
-import os
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
 from velodyne_eval.analysis.measures import summarise
-from velodyne_eval.errors import EvalError, ExitCode, InputError
+from velodyne_eval.errors import EvalError, ExitCode
+from velodyne_eval.recording import notices
 from velodyne_eval.recording.hints import constant_output, opposite_steering
 from velodyne_eval.recording.opening import Recording
 from velodyne_eval.recording.thresholds import judge_gates
-from velodyne_eval.report.exports import export
-from velodyne_eval.report.junit import write_junit, write_unfinished
-from velodyne_eval.report.run_report import run_report
-from velodyne_eval.store.reader import EPISODES, RECORD, REPORT, TRACES, WORLD, Run
+from velodyne_eval.report.junit import write_junit
+from velodyne_eval.store.files import REPORT
+from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
 
 _HURRIED_EPISODES = 50_000  # A stopped run has only seconds left, and reading back more than this would use them up.
@@ -26,7 +25,7 @@ _log = logging.getLogger(__name__)
 def conclude(recording: Recording, error: EvalError | None) -> RunRecord:
     """Store the verdict and return the record. `error` is whatever ended the run early.
 
-    JUnit and the page come after the verdict is stored. If either fails, the returned notices say so.
+    Hints and the page come after the verdict is stored. If one of them fails, the returned notices say so.
     """
     record, settings = recording.record, recording.plan.settings
     if error:
@@ -34,31 +33,40 @@ def conclude(recording: Recording, error: EvalError | None) -> RunRecord:
     record.timing = recording.timing()
     record.status, record.reason, record.exit_code = _ending(recording, error)
     if record.status not in (Status.BLOCKED, Status.REJECTED):
-        record.summary = summarise(recording.tally)
+        record.summary = summarise(recording.tally, recording.plan.scenarios.units)
     record.gates = judge_gates(recording)
     if record.status is Status.COMPLETE and not all(gate.passed for gate in record.gates):
         # A baseline that turns out to be unusable is the input's fault, not the policy's.
         record.exit_code = ExitCode.THRESHOLD_MISSED if all(g.judged for g in record.gates) else ExitCode.BAD_INPUT
     troubles: list[str] = []
-    record.notices = [each for each in record.notices if each not in record.hints.values()]  # From the last sitting.
-    record.hints = {}
+    with _optional("Looking for misleading results", troubles):
+        recording.add_notices(notices.about_episodes(recording.plan.task, Run(recording.folder, notices.SAMPLE)))
+    recording.writer.finish()
+    _write_junit(recording, troubles)
+
     for find in (constant_output,) if error else (constant_output, opposite_steering):
         with _optional(f"The check for {find.__name__.replace('_', ' ')}", troubles):
             if hint := find(recording):
                 record.hints[find.__name__] = hint
-    record.notices += record.hints.values()
-    recording.writer.finish()
-
-    if settings.junit:
-        with _optional("Writing the JUnit file", troubles):
-            write_junit(Path(settings.junit), record, recording.folder)
+    if record.hints:
+        recording.add_notices(record.hints.values())
+        with _optional("Storing the hints", troubles):
+            recording.writer.save()
+        _write_junit(recording, troubles)
+    recording.writer.close()
     if not settings.no_report and error and recording.tally.finished > _HURRIED_EPISODES:
         troubles.append(f"To end promptly, no {REPORT} was written. `velodyne-eval report` makes it.")
     elif not settings.no_report:
         with _optional(f"Writing {REPORT}", troubles):
             _write_page(recording.folder, hurried=error is not None)
-    record.notices += troubles
+    recording.add_notices(troubles)
     return record
+
+
+def _write_junit(recording: Recording, troubles: list[str]) -> None:
+    if recording.plan.settings.junit:
+        with _optional("Writing the JUnit file", troubles):
+            write_junit(Path(recording.plan.settings.junit), recording.record, recording.folder)
 
 
 @contextmanager
@@ -72,19 +80,10 @@ def _optional(what: str, troubles: list[str]) -> Iterator[None]:
 
 
 def _write_page(folder: Path, hurried: bool) -> None:
+    from velodyne_eval.report.exports import export
+    from velodyne_eval.report.run_report import run_report
+
     export(run_report(Run(folder), hurried=hurried), folder, Path(REPORT).stem, ["html"])
-
-
-def claim_junit(path: Path, output: Path | None) -> None:
-    """Nothing new is made yet, because the file may be meant for the run folder, which must start empty."""
-    own = output and path in (output, *output.parents, *(output / n for n in (RECORD, EPISODES, TRACES, WORLD, REPORT)))
-    if own or path.is_dir():
-        raise InputError(f"junit is {path}, a folder or a file of the run itself. Give the name of a new XML file.")
-    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
-    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        raise InputError(f"Cannot write the JUnit file {path}: {nearest} is not a writable place. Choose another.")
-    if path.is_file():
-        write_unfinished(path)
 
 
 def _ending(recording: Recording, error: EvalError | None) -> tuple[Status, str, ExitCode]:

@@ -8,15 +8,17 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from velodyne_eval import __version__
 from velodyne_eval.analysis.conditions import task_differences
 from velodyne_eval.errors import InputError
 from velodyne_eval.planning.plan import Plan, new_output_folder
 from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.recording import notices
 from velodyne_eval.rollout.trace import trace_columns
 from velodyne_eval.store.record import (
+    FORMAT,
     UNFINISHED,
     Bounds,
     Contract,
@@ -27,7 +29,7 @@ from velodyne_eval.store.record import (
     WorldSource,
 )
 from velodyne_eval.store.writer import RunWriter
-from velodyne_eval.task.task import Task
+from velodyne_eval.task.profile import CollisionRule, Rules
 
 
 class Recording:
@@ -39,9 +41,10 @@ class Recording:
         self.folder = Path(plan.settings.output or new_output_folder(cwd or Path.cwd()))
         record = planned_record(plan, live, launch)
         if plan.resumed:
-            _refuse_changes(task_differences(plan.resumed, record, resuming=True))
-            record = plan.resumed.model_copy(update={"settings": record.settings, "resumed": plan.resumed.resumed + 1})
-        self.writer = RunWriter(self.folder, record, plan.task.world, resume=plan.settings.resume)
+            before = plan.resumed.record
+            renewed = {"settings": record.settings, "notices": record.notices, "hints": {}, "format": FORMAT}
+            record = before.model_copy(update={**renewed, "resumed": before.resumed + 1})
+        self.writer = RunWriter(self.folder, record, plan.task.world, plan.resumed)
         self.record, self.tally = self.writer.record, self.writer.tally
         self._steps_before = self.tally.total_steps
 
@@ -63,6 +66,16 @@ class Recording:
         self.writer.save()
         self._stepping_began = time.monotonic()
 
+    def settle_rule(self, rule: CollisionRule) -> None:
+        """A live simulator's scan may turn out to be blind to collisions."""
+        if self.tally.finished:
+            _refuse_changes({"the collision rule": (self.record.collision_rule, rule)})
+        self.record.collision_rule = rule
+        self.record.termination_policy["collision"] = _collision_text(self.record.profile, rule)
+
+    def add_notices(self, found: Iterable[str]) -> None:
+        self.record.notices = list(dict.fromkeys([*self.record.notices, *found]))
+
     def timing(self) -> Timing:
         now, steps = time.monotonic(), self.tally.total_steps - self._steps_before
         return Timing(
@@ -73,6 +86,16 @@ class Recording:
             steps=steps,
             steps_per_s=round(steps / max(now - self._stepping_began, 1e-9), 1),
         )
+
+
+def require_resumable(plan: Plan, stored: RunRecord) -> None:
+    """Raise `InputError` if the plan is not that of the stored run."""
+    changes = task_differences(stored, planned_record(plan), resuming=True)
+    if stored.through == "ros" and stored.format > 1:
+        changes.pop("the collision rule", None)  # The simulator has a say in it, and is asked later.
+    _refuse_changes(changes)
+    if stored.checkpoint:
+        require_same_checkpoint(stored, plan.admit_checkpoint())
 
 
 def require_same_checkpoint(stored: RunRecord, checkpoint: Checkpoint | None) -> None:
@@ -90,11 +113,9 @@ def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
-def world_notices(task: Task) -> list[str]:
-    notices = [f"Not modelled: {part}" for part in task.world.unmodelled]
-    if task.missing_boxes:
-        notices.append(f"The world lacks {', '.join(task.missing_boxes)}, so scenarios do not place them.")
-    return notices
+def _collision_text(rules: Rules, rule: CollisionRule) -> str:
+    sensed, contact = f"least bin < {rules.collision_distance_m} m", "the body touches something"
+    return {"sensed": sensed, "contact": contact, "either": f"{sensed}, or {contact}"}[rule]
 
 
 def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunRecord:
@@ -112,9 +133,10 @@ def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunR
         checkpoint=None,
         device=settings.device,
         contract=Contract(profile=profile),
+        collision_rule=profile.rule_in_force,
         termination_policy={
             "goal": f"distance < {profile.goal_distance_m} m; wins over a collision",
-            "collision": f"least bin < {profile.collision_distance_m} m",
+            "collision": _collision_text(profile, profile.rule_in_force),
             "time_limit": f"neither, after {plan.max_steps} steps",
         },
         world=WorldSource.model_validate({**world, "accept_unmodelled": settings.accept_unmodelled}),
@@ -127,5 +149,5 @@ def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunR
         timing=Timing(started=_now()),
         resumed=0,
         trajectory_columns=trace_columns(profile, live),
-        notices=world_notices(task),
+        notices=notices.about_plan(task, plan.scenarios, live),
     )

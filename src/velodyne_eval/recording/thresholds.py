@@ -50,7 +50,7 @@ def judge_gates(recording: Recording) -> list[Gate]:
 def _no_regression(recording: Recording, folder: str) -> tuple[bool, str]:
     run = Run(recording.folder)
     baseline = _baseline(folder, run.record, run.places, str(run.record.simulator))
-    pair = pair_up("this run", "the baseline", run.reached, baseline.reached)
+    pair = pair_up("this run", "the baseline", run, baseline)
     regressed = bool(pair.better) and pair.difference < 0
     return not regressed, f"{'a' if regressed else 'no'} regression is shown against {folder}: {pair_evidence(pair)}."
 

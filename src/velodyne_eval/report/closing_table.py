@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from velodyne_eval.report.wording import SIMULATOR_LABELS, gate_line, policy_label
+from velodyne_eval.report.wording import SIMULATOR_LABELS, contact_text, gate_line, policy_label, repeats_text
 from velodyne_eval.store.record import RunRecord, Summary
 from velodyne_eval.task.profile import REFERENCE
 from velodyne_eval.text import printable
@@ -51,6 +51,10 @@ def _score_rows(summary: Summary, planned: int) -> list[tuple[str, str]]:
         rate = f"{summary.goal:,} of {summary.scored:,} = {summary.success_rate:.1%}"
         partial = " (PARTIAL)" if summary.scored < planned else ""
         rows.append(("Success", f"{rate}, 95% interval {low:.1%} to {high:.1%}{partial}"))
+        if summary.scenarios and summary.scenarios < summary.scored:
+            rows.append(("Repeats", repeats_text(summary.scored, summary.scenarios)))
+        if summary.contacts:
+            rows.append(("Contact", contact_text(summary.contacts, summary.goals_with_contact or 0)))
         rows.append(("Return", f"mean {summary.mean_return:.1f}, sd {summary.std_return:.1f}"))
         rows.append(("Length", f"mean {summary.mean_length:.1f} steps, sd {summary.std_length:.1f}"))
     return rows

@@ -21,6 +21,7 @@ from velodyne_eval.report.wording import (
     pair_evidence,
     pair_verdict,
     policy_name,
+    repeats_text,
     setting_stamp,
 )
 from velodyne_eval.store.reader import Run
@@ -51,6 +52,7 @@ def comparison_report(folders: Sequence[Path], across_simulators: bool = False) 
             verdict.append(described["verdict"])
     stamp = " AGAINST ".join(dict.fromkeys(setting_stamp(run.record) for run in runs.values()))
     notices = [f"{name}: {notice}" for name, run in runs.items() for notice in run.record.notices]
+    notices += dict.fromkeys(repeats_text(p.episodes, p.scenarios) for p in pairs if p.scenarios < p.episodes)
     flawed = [name for name, run in runs.items() if run.record.status is not Status.COMPLETE]
     if flawed:
         notices += [f"{name} is INVALID: {runs[name].record.reason} Its pairs leave them out." for name in flawed]
@@ -93,15 +95,17 @@ def _describe_pair(pair: Pair, ours: Run, theirs: Run) -> dict[str, Any]:
         "better": pair.better,
         "verdict": pair_verdict(pair),
         "episodes_to_tell": pair.episodes_to_tell,
-        "same_outcome": rate(int((ours.outcomes == theirs.outcomes)[both].sum()), len(gains)).model_dump(),
+        "same_outcome": rate(int((ours.outcomes == theirs.outcomes)[both].sum()), ours.units[both]).model_dump(),
         "return_difference": float(np.mean(gains)),
-        "return_interval": bootstrap_interval(gains),
+        "return_interval": bootstrap_interval(gains, ours.units[both]),
     }
 
 
 def _advice(pair: Pair) -> str:
     if pair.better:
         return ""
+    if pair.scenarios < pair.episodes:
+        return " More scenarios would tell; more repeats would not."
     if pair.episodes_to_tell:
         return f" If this difference is real, about {pair.episodes_to_tell:,} episodes would tell."
     if pair.only_first:
@@ -134,7 +138,7 @@ def _pairs(pairs: Sequence[Pair]) -> Table:
         points = [Number(100 * value, f"{100 * value:+.1f}") for value in (pair.difference, *pair.interval)]
         tests = (Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p))
         rows.append([f"{pair.first} less {pair.second}", number(pair.episodes), *points, *tests])
-    note = "Bonett-Price intervals, each for its own pair. McNemar's exact test, with Holm's adjustment over the pairs."
+    note = "Bonett-Price intervals, each for its own pair. Exact tests by scenario, with Holm's adjustment over pairs."
     columns = ("Pair", "Episodes", "Points", "95% low", "95% high", "p", "Adjusted p")
     return Table("Difference in success", columns, rows, note)
 

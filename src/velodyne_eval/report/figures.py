@@ -47,14 +47,11 @@ def run_pictures(run: Run, measured: Measures, stamp: str) -> dict[str, Picture]
     pictures = []
     with plain_figures():
         if run.scored.any():
-            pictures.append(_rates(measured, stamp))
-        if (run.scored & run.traced).any():
-            pictures.append(_trajectories(run, stamp))
-        if (run.traced & (run.outcomes == "collision")).any():
+            pictures += [_rates(measured, stamp), _trajectories(run, stamp)]
+        if run.counts["collision"]:
             pictures.append(_collisions(run, stamp))
-        worst = [each for each in measured.worst_episodes if run.traced[each["episode"]]]
-        if worst:
-            pictures.append(_worst(run, worst, stamp))
+        if measured.worst_episodes:
+            pictures.append(_worst(run, measured.worst_episodes, stamp))
     return {picture.name: picture for picture in pictures}
 
 
@@ -111,7 +108,7 @@ def _show_paths(ax: Axes, paths: Sequence[np.ndarray], **style: Any) -> None:
 def _trajectories(run: Run, stamp: str) -> Picture:
     figure = stamped_figure(stamp, 2.35)
     for ax, (outcome, colour) in zip(figure.subplots(1, len(_COLOURS)), _COLOURS.items()):
-        shown = np.flatnonzero((run.outcomes == outcome) & run.traced)[:_MOST_PATHS]
+        shown = np.flatnonzero(run.outcomes == outcome)[:_MOST_PATHS]
         draw_world(ax, run.task)
         _show_paths(ax, [run.trace(i)[:, [X, Y]] for i in shown], color=colour, linewidth=0.7, alpha=0.55)
         ax.plot(*run.last_rows(shown)[:, [X, Y]].T, ".", color=colour, markersize=3)
@@ -127,7 +124,7 @@ def _part(shown: int, total: int) -> str:
 def _collisions(run: Run, stamp: str) -> Picture:
     figure = stamped_figure(stamp, 3.0, below_in=0.75)
     left, right = figure.subplots(1, 2)
-    collided = np.flatnonzero((run.outcomes == "collision") & run.traced)
+    collided = np.flatnonzero(run.outcomes == "collision")
     ends, shown = run.last_rows(collided)[:, [X, Y]], collided[:_MOST_POINTS]
     for ax in (left, right):
         draw_world(ax, run.task)

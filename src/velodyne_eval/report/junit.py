@@ -1,5 +1,6 @@
 """A run's verdict as JUnit XML: one test case for the run itself, and one for each gate."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
     facts = {"simulator": SIMULATOR_LABELS[record.simulator], "policy": policy_label(record)}
     for name, value in {**facts, "status": record.status.value, "command": record.command}.items():
         suite.add_property(name, printable(value))
+    for notice in record.notices:
+        suite.add_property("notice", printable(notice))
     detail = f"{record.status.value}. {record.reason}".strip()
     run = _add_case(suite, _FINISHED, None if record.status is Status.COMPLETE else Error, detail)
     run.time, run.system_out = record.timing.wall_s or 0.0, closing_table(record, folder)
@@ -30,10 +33,10 @@ def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
     _write(path, suite)
 
 
-def write_unfinished(path: Path) -> None:
+def write_unfinished(path: Path, reason: str) -> None:
     """Stands in until the verdict is known, so that a killed run cannot leave an earlier run's pass behind."""
     suite = TestSuite("velodyne_eval")
-    _add_case(suite, _FINISHED, Error, "The run was refused, killed, or is still going.")
+    _add_case(suite, _FINISHED, Error, reason)
     _write(path, suite)
 
 
@@ -48,5 +51,7 @@ def _write(path: Path, suite: TestSuite) -> None:
     root = JUnitXml()
     root.add_testsuite(suite)
     root.update_statistics()
+    with suppress(OSError):
+        path.unlink()  # Even on a full disk, the old verdict goes.
     with replacing(path) as file:
         file.write(b'<?xml version="1.0" encoding="utf-8"?>\n' + root.tostring() + b"\n")

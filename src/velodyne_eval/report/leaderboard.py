@@ -121,7 +121,7 @@ class Leaderboard:
 
 def _standings(ranked: Sequence[Entry]) -> list[dict[str, Any]]:
     runs = [entry.run for entry in ranked if entry.run]
-    pairs = corrected([pair_up("best", "other", runs[0].reached, other.reached) for other in runs[1:]], len(runs))
+    pairs = corrected([pair_up("best", "other", runs[0], other) for other in runs[1:]], len(runs))
     verdicts = [("best", None), *(("worse" if pair.better else TOO_CLOSE, pair.adjusted_p) for pair in pairs)]
     return [
         {"rank": rank, **entry.described(), "against_best": verdict, "adjusted_p": p}

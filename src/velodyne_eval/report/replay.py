@@ -32,7 +32,7 @@ def replay(folder: Path, index: int, path: Path) -> dict[str, Any]:
         held = f"episodes 0 to {len(run) - 1}" if len(run) else "no episode"
         raise InputError(f"There is no episode {index}: {folder} holds {held}.")
     trace = run.trace(index)
-    if not run.traced[index] or not np.isfinite(trace[:, :LINEAR]).all():
+    if not np.isfinite(trace[:, :LINEAR]).all():
         raise InputError(f"{folder} holds no trajectory for episode {index}, which is {run.outcomes[index]}.")
     steps = [*range(0, len(trace) - 1, -(-len(trace) // _MOST_FRAMES)), len(trace) - 1]
     durations_ms = [max(20, round(1000 * gap_s)) for gap_s in np.diff(trace[steps, TIME]).tolist()] + [_LAST_FRAME_MS]

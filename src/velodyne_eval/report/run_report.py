@@ -12,13 +12,23 @@ from velodyne_eval.analysis.measures import Measures, Rate, measure
 from velodyne_eval.report.closing_table import provenance_rows
 from velodyne_eval.report.document import Cell, Document, Picture, Section, Table, interval_cells, number
 from velodyne_eval.report.exports import csv_cell, replacing
-from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, gate_line, policy_name, rate_text, run_stamp
+from velodyne_eval.report.wording import (
+    FAILURE_TITLES,
+    OUTCOME_TITLES,
+    contact_text,
+    gate_line,
+    policy_name,
+    rate_text,
+    repeats_text,
+    run_stamp,
+)
 from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.reader import NUMBERS, Run
 from velodyne_eval.store.record import RunRecord, Status
 
 RATE_COLUMNS = ("Goals", "Of", "Success", "95% low", "95% high")
 _FEW_EPISODES = 100  # Below this, bootstrap intervals of these lopsided metrics are too narrow.
+_MOST_HITS = 10
 _TOTALS = {"return": ("Return", 1), "steps": ("Length (steps)", 1)}  # Titles and decimals, as `METRICS` has them.
 
 
@@ -43,17 +53,17 @@ def run_report(run: Run, with_figures: bool = True, hurried: bool = False) -> Do
     if run.scored.any():
         sections.append(Section("How good it is", [_outcomes(measured), _distances(measured)], shown("trajectories")))
         sections.append(Section("In detail", [_metrics(measured)], shown("rates")))
-    if measured.worst_episodes:
-        tables = [_failures(measured), _worst(measured)]
+    if measured.worst_episodes or measured.hits:
+        tables = [table for table in (_failures(measured), _hits(measured), _worst(measured)) if table.rows]
         sections.append(Section("Why it fails", tables, shown("collisions", "worst_episodes")))
     sections.append(Section("Where it came from", [_provenance(record)]))
     notices = list(record.notices)
     if hurried and run.scored.any():
         notices.append("The run had to end promptly. `velodyne-eval report` adds the figures and bootstrap intervals.")
-    if not run.traced.all():
-        notices.append(f"The folder lacks the trajectories of {(~run.traced).sum():,} episodes; no map has them.")
     tone = "bad" if record.exit_code else "good" if record.gates else "plain"
     data = {**record.model_dump(), **(measured.model_dump() if len(run) else {}), "source": stamp}
+    if record.summary and record.summary.scored:  # Format 1 stored an interval that counted repeats as scenarios.
+        data["summary"]["success_interval"] = measured.rates["goal"].interval
     return Document(title, stamp, _verdict(record, measured), tone, notices, sections, data)
 
 
@@ -63,12 +73,16 @@ def write_episode_table(run: Run, path: Path) -> None:
     source = [csv_cell(text) for text in (policy_name(record), record.simulator or "", record.status.value)]
     places = ("start_x_m", "start_y_m", "start_yaw_rad", "goal_x_m", "goal_y_m")
     columns = (run.outcomes, run.failures, run.places, zip(*(run.numbers[key] for key in NUMBERS)))
+    last, contacts = ("contact", "hit", "scenario"), {0.0: "false", 1.0: "true"}
     with replacing(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(("episode", "outcome", "failure", *NUMBERS, *places, "policy", "simulator", "run_status"))
+        writer.writerow(
+            ("episode", "outcome", "failure", *NUMBERS, *places, "policy", "simulator", "run_status", *last)
+        )
         for i, (outcome, failure, place, numbers) in enumerate(zip(*columns)):
             values = ("" if math.isnan(value) else f"{value:.12g}" for value in numbers)
-            writer.writerow((i, outcome, failure, *values, *place[: len(places)].tolist(), *source))
+            rest = contacts.get(run.numbers["contact"][i], ""), csv_cell(run.hits[i]), run.units[i]
+            writer.writerow((i, outcome, failure, *values, *place[: len(places)].tolist(), *source, *rest))
 
 
 def _verdict(record: RunRecord, measured: Measures) -> list[str]:
@@ -78,6 +92,14 @@ def _verdict(record: RunRecord, measured: Measures) -> list[str]:
     else:
         lines = [f"{record.status.upper()}: this run is not a result.", *record.reason.splitlines()]
         lines.append(f"PARTIAL success: {rate_text(goals)}" if counts["scored"] else "There is no score.")
+    if counts["scenarios"] < counts["scored"]:
+        lines.append(repeats_text(counts["scored"], counts["scenarios"]))
+    if counts["contacts"]:
+        lines.append(f"Contact: {contact_text(counts['contacts'], counts['goals_with_contact'])}.")
+    if counts["contact_unknown"]:
+        lines.append(f"Contact was not judged in {counts['contact_unknown']:,} of the episodes.")
+    for most in measured.hits[:1]:
+        lines.append(f"Hit most often: {most.model}, in {most.collisions + most.other_contacts:,} of the episodes.")
     unscored = f"{counts['invalid']:,} invalid and {counts['interrupted']:,} interrupted episodes are in no rate"
     lines.append(f"The run is {record.status.value}, with exit code {record.exit_code}; {unscored}.")
     return lines + [f"Gate {gate_line(gate)}" for gate in record.gates]
@@ -118,6 +140,12 @@ def _failures(measured: Measures) -> Table:
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     rows: list[Sequence[Cell]] = [(title, number(n), number(n / failed, ".1%")) for title, n in ordered if n]
     return Table("Failures", ("Cause", "Count", "Share of failures"), rows)
+
+
+def _hits(measured: Measures) -> Table:
+    rows = [(each.model, number(each.collisions), number(each.other_contacts)) for each in measured.hits[:_MOST_HITS]]
+    note = f"The first {_MOST_HITS} of {len(measured.hits):,} models." if len(measured.hits) > _MOST_HITS else ""
+    return Table("What was hit", ("Model", "Collisions", "Other contacts"), rows, note)
 
 
 def _worst(measured: Measures) -> Table:

@@ -9,7 +9,7 @@ TOO_CLOSE = "too close to call"
 SIMULATOR_LABELS = {"gazebo": "Gazebo", "builtin": "built-in simulator (not Gazebo)", None: "none was reached"}
 OUTCOME_TITLES = {outcome.value: outcome.value.replace("_", " ").capitalize() for outcome in Outcome}
 FAILURE_TITLES = {
-    "hit_wall": "Hit a wall",
+    "hit_wall": "Hit a wall or furniture",
     "hit_box": "Hit a movable box",
     "hit_unmapped": "Hit something unmapped",
     "stuck": "Stuck against something",
@@ -59,6 +59,15 @@ def rate_text(rate: Rate) -> str:
     return f"{rate.count:,} of {rate.of:,} = {rate.rate:.1%} (95% interval {low:.1%} to {high:.1%})"
 
 
+def repeats_text(episodes: int, scenarios: int) -> str:
+    count = "one scenario" if scenarios == 1 else f"{scenarios:,} scenarios"
+    return f"The {episodes:,} episodes are repeats of {count}. Intervals and tests count scenarios, not episodes."
+
+
+def contact_text(contacts: int, goals: int) -> str:
+    return f"the body touched something in {contacts:,} of the episodes; {goals:,} of the goals had a contact"
+
+
 def gate_line(gate: Gate) -> str:
     verdict = "met" if gate.passed else "MISSED" if gate.judged else "NOT JUDGED"
     return f"{gate.name} {verdict}: {gate.detail}"
@@ -69,6 +78,8 @@ def p_text(p: float) -> str:
 
 
 def pair_verdict(pair: Pair) -> str:
+    if pair.scenarios == 1 < pair.episodes:
+        return f"One scenario allows no verdict on {pair.first} and {pair.second}"
     if pair.better:
         return f"{pair.better} is better than {pair.second if pair.better == pair.first else pair.first}"
     return f"{pair.first} and {pair.second} are {'' if pair.difference else 'level, '}{TOO_CLOSE}"

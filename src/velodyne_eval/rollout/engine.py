@@ -30,6 +30,7 @@ class Engine:
 
     def __init__(self, profile: Profile, backend: Backend, slots: int, max_steps: int) -> None:
         self._profile, self._backend, self._max_steps = profile, backend, max_steps
+        self._contact_counts = profile.rule_in_force != "sensed"
         self.running = np.zeros(slots, bool)
         self.outcomes = np.full(slots, None)  # None until the episode ends.
         self.notes = np.full(slots, "", object)  # Why it is invalid or interrupted.
@@ -52,7 +53,8 @@ class Engine:
         reading = self._backend.step(slots, commands)
         states, distance_m = contract.observe(self._profile, reading, self.goals.take(slots, axis=0), commands)
         gained_m = self._distance_m[slots] - distance_m
-        judged = contract.judge(self._profile, reading.bins_m, distance_m, commands, gained_m)
+        touched = self._contact_counts and self.touched(slots)
+        judged = contract.judge(self._profile, reading.bins_m, distance_m, commands, gained_m, touched)
         self._distance_m[slots] = distance_m
         self.returns[slots] += judged.reward
         self.steps[slots] = steps = self.steps[slots] + 1
@@ -61,6 +63,9 @@ class Engine:
         self.end(slots[judged.goal], Outcome.GOAL)
         self._void_unsound(slots, states)
         return Step(slots, reading, states, commands, judged.reward, judged.least_bin_m)
+
+    def touched(self, slots: np.ndarray) -> np.ndarray:
+        return np.asarray(np.isfinite(self._backend.first_contacts(slots)[:, 0]))
 
     def end(self, slots: np.ndarray, outcome: Outcome, note: str = "") -> None:
         if len(slots):

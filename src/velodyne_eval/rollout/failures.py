@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from enum import Enum
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from velodyne_eval.kernels import Array, Numbers, inline, kernel
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
+from velodyne_eval.task.body import nearest_obstacle
 from velodyne_eval.task.contract import EDGE_MARGIN_RAD, Outcome
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import edges
@@ -36,21 +39,32 @@ PUSHING_M_S = 0.2  # Below this, a command that keeps reversing can stall the wh
 STANDING_M_S = 0.02  # Above the jitter of a robot that rests in Gazebo.
 
 
-def label(task: Task, episode: Episode) -> Failure | None:
-    """None unless the episode ended in a collision or at the time limit."""
-    if episode.outcome is Outcome.COLLISION:
-        return _what_was_hit(task, episode)
-    return _why_it_took_so_long(episode.trace) if episode.outcome is Outcome.TIME_LIMIT else None
+class Blame(NamedTuple):
+    failure: Failure | None  # None for a goal.
+    hit: str | None  # The model of the collision or, failing that, of the first contact.
 
 
-def _what_was_hit(task: Task, episode: Episode) -> Failure:
+def blame(task: Task, episode: Episode) -> Blame:
+    """For a scored episode."""
+    touched = None
+    if episode.contact_pose:
+        touched = nearest_obstacle(task, episode.contact_pose, task.box_poses([episode.scenario])[0])[1]
+    if episode.outcome is not Outcome.COLLISION:
+        return Blame(_why_it_took_so_long(episode.trace) if episode.outcome is Outcome.TIME_LIMIT else None, touched)
+    hit = touched if touched and task.profile.rule_in_force != "sensed" else _nearest_in_view(task, episode)
+    if hit is None:
+        return Blame(Failure.HIT_UNMAPPED, touched)
+    return Blame(Failure.HIT_BOX if hit in task.box_models else Failure.HIT_WALL, hit)
+
+
+def _nearest_in_view(task: Task, episode: Episode) -> str | None:
+    """The model that the lidar was too near to, if the map has one there."""
     profile = task.profile
-    half_view_rad = profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD
-    box_poses = task.box_poses([episode.scenario])[0]
-    wall_m, box_m = _nearest(episode.trace[-1], box_poses, _outlines(task), (profile.lidar_forward_m, half_view_rad))
-    if min(wall_m, box_m) > profile.collision_distance_m + MAP_SLACK_M:
-        return Failure.HIT_UNMAPPED
-    return Failure.HIT_BOX if box_m < wall_m else Failure.HIT_WALL
+    view = profile.lidar_forward_m, profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD
+    distance_m, group, point = _nearest(episode.trace[-1], task.box_poses([episode.scenario])[0], _outlines(task), view)
+    if distance_m > profile.collision_distance_m + MAP_SLACK_M:
+        return None
+    return task.box_models[group - 1] if group else task.nearest_fixed(shapely.points(point.real, point.imag))[1]
 
 
 def _why_it_took_so_long(trace: Array) -> Failure:
@@ -109,13 +123,13 @@ def _motion(trace: Array) -> tuple[float, float, float, float, float, int, float
 
 
 @kernel
-def _nearest(row: Array, box_poses: Array, outlines: tuple[Array, Array], view: Numbers) -> tuple[float, float]:
-    """From the lidar to the nearest fixed obstacle, and to the nearest box, within its field of view."""
+def _nearest(row: Array, box_poses: Array, outlines: tuple[Array, Array], view: Numbers) -> tuple[float, int, complex]:
+    """The outline's nearest point within the lidar's field of view: its distance, its group and its place."""
     (segments, starts), (lidar_forward_m, half_view_rad) = outlines, view
     facing = complex(math.cos(row[YAW]), math.sin(row[YAW]))
     lidar = complex(row[X], row[Y]) + lidar_forward_m * facing
     edge = complex(math.cos(min(half_view_rad, math.pi)), math.sin(min(half_view_rad, math.pi)))
-    nearest = np.full(2, np.inf)
+    nearest, nearest_group = complex(np.inf, 0), 0
     for group in range(len(starts) - 1):
         turn, shift = facing.conjugate(), -lidar * facing.conjugate()
         if group:
@@ -124,24 +138,25 @@ def _nearest(row: Array, box_poses: Array, outlines: tuple[Array, Array], view: 
         for i in range(starts[group], starts[group + 1]):
             start = complex(segments[i, 0], segments[i, 1]) * turn + shift
             end = complex(segments[i, 2], segments[i, 3]) * turn + shift
-            kind = min(group, 1)
-            nearest[kind] = _nearer_in_view(start, end - start, edge, nearest[kind])
-    return nearest[0], nearest[1]
+            point = _nearer_in_view(start, end - start, edge, nearest)
+            if point != nearest:
+                nearest, nearest_group = point, group
+    return abs(nearest), nearest_group, lidar + nearest * facing
 
 
 @inline
-def _nearer_in_view(start: complex, along: complex, edge: complex, best_m: float) -> float:
+def _nearer_in_view(start: complex, along: complex, edge: complex, best: complex) -> complex:
     """A segment's nearest visible point is its nearest point, or else where it crosses an edge of the view."""
     share = -(start * along.conjugate()).real / (along * along.conjugate()).real
     point = start + along * min(max(share, 0.0), 1.0)
-    distance_m = math.sqrt(point.real**2 + point.imag**2)
+    distance_m, best_m = math.sqrt(point.real**2 + point.imag**2), math.sqrt(best.real**2 + best.imag**2)
     if distance_m >= best_m:
-        return best_m
+        return best
     if point.real >= edge.real * distance_m:
-        return distance_m
+        return point
     for turn in (edge, edge.conjugate()):
         share = -(start * turn).imag / (along * turn).imag
         crossing_m = (start * turn).real + share * (along * turn).real
         if 0 <= share <= 1 and 0 <= crossing_m < best_m:
-            best_m = crossing_m
-    return best_m
+            best, best_m = start + along * share, crossing_m
+    return best

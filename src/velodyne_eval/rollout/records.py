@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from pydantic_core import to_json
 
-from velodyne_eval.rollout.failures import label
+from velodyne_eval.rollout.failures import blame
 from velodyne_eval.rollout.metrics import measure_all
 from velodyne_eval.rollout.trace import SCAN_AGE, TIME, Episode
 from velodyne_eval.task.contract import SCORED
@@ -21,8 +22,15 @@ class Record(NamedTuple):
     outcome: str
     steps: int
     total_return: float
+    contact: bool | None  # None where it was not judged.
     line: bytes
     trace: bytes
+
+    @staticmethod
+    def of_line(line: bytes, trace: bytes) -> Record:
+        fields = json.loads(line)
+        totals = fields["episode"], fields["outcome"], fields["steps"], fields["return"]
+        return Record(*totals, fields.get("contact"), line, trace)
 
 
 def make_records(task: Task, episodes: Sequence[Episode]) -> list[Record]:
@@ -43,13 +51,19 @@ def _record(task: Task, episode: Episode, metrics: dict[str, Any]) -> Record:
         "boxes": scenario.boxes,
     }
     if metrics:
-        fields["failure"] = label(task, episode)
+        (fields["failure"], hit), live = blame(task, episode), episode.trace.shape[1] > SCAN_AGE
         fields.update(metrics)
-        if episode.trace.shape[1] > SCAN_AGE:
+        if live:
             fields["step_time_s"] = round(round(float(episode.trace[-1, TIME]), 4) / steps, 4)
             fields["scan_age_s"] = round(float(np.median(episode.trace[:, SCAN_AGE])), 4)
+        fields["contact"], fields["hit"] = episode.contact_pose is not None, hit
+        if live and task.world.unmodelled and not fields["contact"]:
+            fields["contact"] = None  # It may have touched what the map lacks.
+    if scenario.repeat:
+        fields["repeat"] = scenario.repeat
     if episode.note:
         fields["note"] = episode.note
     if episode.retries:
         fields["retries"] = episode.retries
-    return Record(episode.index, outcome, steps, total_return, to_json(fields) + b"\n", episode.trace.tobytes())
+    line = to_json(fields) + b"\n"
+    return Record(episode.index, outcome, steps, total_return, fields.get("contact"), line, episode.trace.tobytes())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Callable, Iterator, Sequence
 
@@ -91,9 +92,11 @@ class _Batch:
         for step, (slots, rows) in enumerate(self.rows):
             traces[starts[slots] + step] = rows
         returns = np.nan_to_num(engine.returns).tolist()
+        contacts = self._runner.backend.first_contacts(np.arange(len(starts))).tolist()
         for i, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
-            trace = traces[start : start + length]
-            yield Episode(first + i, self._scenarios[i], engine.outcomes[i], returns[i], trace, engine.notes[i])
+            trace, contact = traces[start : start + length], None if math.isnan(contacts[i][0]) else contacts[i]
+            outcome, note = engine.outcomes[i], engine.notes[i]
+            yield Episode(first + i, self._scenarios[i], outcome, returns[i], trace, note, contact)
 
     def _still_running(self, slots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(self._engine.running[slots])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Sequence
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Episode:
     total_return: float
     trace: np.ndarray  # float32; empty if the reset never finished
     note: str = ""  # Why it is invalid or interrupted.
+    contact_pose: Sequence[float] | None = None  # Where the body first touched something.
     retries: int = 0
 
     @property

@@ -17,7 +17,9 @@ from velodyne_eval.interpreter import tune_process
 from velodyne_eval.jobs.run import preflight
 from velodyne_eval.planning.plan import make_plan, new_output_folder, with_stored_settings
 from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
-from velodyne_eval.store.reader import RECORD, read_record
+from velodyne_eval.recording.junit_file import refusal_in_junit
+from velodyne_eval.store.files import RECORD
+from velodyne_eval.store.reader import read_record
 from velodyne_eval.text import suggestion
 
 _COMMAND = ["roslaunch", "velodyne_eval", "evaluate.launch"]
@@ -28,7 +30,8 @@ def main(words: Sequence[str]) -> int:
         print("usage: scripts/evaluate [NAME:=VALUE ...]", flush=True)
         return subprocess.call([*_COMMAND, "--ros-args"])
     try:
-        return _launch(_arguments(words))
+        with refusal_in_junit({name: value for name, _, value in (word.partition(":=") for word in words)}):
+            return _launch(_arguments(words))
     except EvalError as error:
         print(f"scripts/evaluate: {error}", file=sys.stderr)
         return int(error.exit_code)

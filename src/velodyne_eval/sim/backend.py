@@ -4,7 +4,7 @@ from typing import Sequence
 
 import numpy as np
 
-from velodyne_eval.sim.drive import COLUMNS, Drive
+from velodyne_eval.sim.drive import COLUMNS, CONTACT, Drive
 from velodyne_eval.sim.lidar import Lidar, noise_keys
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario
 from velodyne_eval.task.randomness import scramble
@@ -27,7 +27,7 @@ class BuiltinBackend:
         self._robots[slots] = 0
         self._robots[slots, :3] = starts
         self._box_poses[slots] = self._task.box_poses(scenarios)
-        self._noise_keys[slots] = noise_keys(self.seed, starts)
+        self._noise_keys[slots] = noise_keys(self.seed, starts, np.array([each.repeat for each in scenarios]))
         self._steps[slots] = 0
         return self._sense(slots, starts, self._steps[slots])
 
@@ -35,6 +35,10 @@ class BuiltinBackend:
         poses = self._drive.advance(self._robots, slots, commands, self._box_poses, self._drive.ticks_per_step)
         self._steps[slots] = steps = self._steps[slots] + 1
         return self._sense(slots, poses, steps)
+
+    def first_contacts(self, slots: np.ndarray) -> np.ndarray:
+        contacts = self._robots[slots, CONTACT:]
+        return np.where(contacts[:, :1] > 0, contacts[:, 1:], np.nan)
 
     def bins_along(self, scenario: Scenario, poses: np.ndarray) -> np.ndarray:
         """The bins that an episode saw at its successive poses, noise included."""

@@ -9,13 +9,14 @@ import numpy as np
 
 from velodyne_eval.kernels import Array, Numbers, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
+from velodyne_eval.task.body import disc_centres_m
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import edges
 
 TICK_S = 0.02  # The drive's update period.
 # Columns of a robot's row. SPEED and YAW_RATE are the body's. ROOM is how far it can surely move without touching.
 X, Y, YAW, SPEED, YAW_RATE, LEFT, RIGHT, LEFT_SETPOINT, RIGHT_SETPOINT, LEFT_TARGET, RIGHT_TARGET, ROOM = range(12)
-COLUMNS = 12
+CONTACT, COLUMNS = 12, 16  # Whether it has touched anything, and then the pose at which it first did.
 _SNAP_M_S = 0.01  # That of Gazebo's drive plugin.
 # Fitted to Gazebo's odometry: the body's greatest accelerations, which share one budget of grip, and the share of
 # a change in yaw rate that it follows in one tick.
@@ -38,14 +39,11 @@ class Drive:
         self.tick_s = profile.step_s / self.ticks_per_step
         steering_m = profile.steering_sign * profile.track_m / 2
         self._wheels = self.tick_s, steering_m, profile.track_m, profile.wheel_acceleration_m_s2
-        radius_m = profile.robot_radius_m
-        rear, front = sorted((radius_m - profile.robot_rear_m, profile.robot_front_m - radius_m))
         walls = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
         walls = [np.resize(part, (len(part) + -len(part) % WIDTH, 4)) for part in walls]
         x, y, end_x, end_y = np.vstack(walls).T
         segments = np.array([x, y, end_x - x, end_y - y], np.float32, order="C")
-        centres_m = np.linspace(rear, front, 2 + int(2 * (front - rear) / radius_m))
-        self._body = _Body(centres_m, radius_m, segments, np.cumsum([0, *map(len, walls)]))
+        self._body = _Body(disc_centres_m(profile), profile.robot_radius_m, segments, np.cumsum([0, *map(len, walls)]))
 
     def advance(self, robots: Array, rows: Array, commands: Array, box_poses: Array, ticks: int) -> Array:
         """Move `robots[rows]` in place and return their poses.
@@ -77,9 +75,12 @@ def _advance(
             ahead, turn = robot[SPEED] * tick_s, robot[YAW_RATE] * tick_s
             heading = robot[YAW] + turn / 2
             dx, dy = ahead * math.cos(heading), ahead * math.sin(heading)
-            robot[ROOM] -= abs(ahead) + abs(turn) * lever_m
-            if robot[ROOM] < 0:
-                _move_with_care(robot, dx, dy, turn, boxes[rows[i]], body)
+            travel_m = abs(ahead) + abs(turn) * lever_m
+            robot[ROOM] -= travel_m
+            if robot[ROOM] <= 0:
+                pieces = 1 + int(travel_m / body.radius_m)  # A small, fast robot must not jump a thin wall.
+                for _ in range(pieces):
+                    _move_with_care(robot, dx / pieces, dy / pieces, turn / pieces, boxes[rows[i]], body)
             else:
                 robot[X], robot[Y], robot[YAW] = robot[X] + dx, robot[Y] + dy, robot[YAW] + turn
         robot[YAW] -= 2 * math.pi * np.rint(robot[YAW] / (2 * math.pi))
@@ -107,6 +108,8 @@ def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Arra
         x, y, yaw = robot[X] + dx * advances, robot[Y] + dy * advances, robot[YAW] + turn * turns
         room = _room(x, y, yaw, boxes, body)
         if room < 0 and advances and turns:
+            if not robot[CONTACT]:
+                robot[CONTACT], robot[CONTACT + 1], robot[CONTACT + 2], robot[CONTACT + 3] = 1.0, x, y, yaw
             allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body))
         if room >= allowed:
             robot[X], robot[Y], robot[YAW], robot[ROOM] = x, y, yaw, room

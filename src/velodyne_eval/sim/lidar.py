@@ -20,9 +20,10 @@ CLOUD_RANGE_M = 130.0
 _VELODYNE_ELEVATIONS_RAD = np.radians(np.arange(-15, 16, 2))
 
 
-def noise_keys(seed: int, starts: np.ndarray) -> np.ndarray:
-    """One key for each start pose, so that noise depends only on the seed, the start and the step."""
-    return scramble(seed, *np.rint(starts.T * 1e4).astype(np.int64))
+def noise_keys(seed: int, starts: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """One key for each start pose, so that noise depends only on the seed, the start, the repeat and the step."""
+    keys = scramble(seed, *np.rint(starts.T * 1e4).astype(np.int64))
+    return np.where(repeats > 0, scramble(keys, repeats), keys)
 
 
 class Lidar:

@@ -1,13 +1,14 @@
-"""The one reader of run folders."""
+"""The one reader of run folders. It hands out nothing that it has not checked."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import sys
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from pydantic import ValidationError
@@ -15,86 +16,106 @@ from pydantic_core import from_json
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.rollout.metrics import METRICS
-from velodyne_eval.store.record import FORMAT, RunRecord
+from velodyne_eval.store import format_1
+from velodyne_eval.store.digests import damaged, hash_file, record_digest
+from velodyne_eval.store.files import EPISODES, RECORD, TRACES, WORLD
+from velodyne_eval.store.record import FORMAT, RunRecord, Status
 from velodyne_eval.task.contract import SCORED, Outcome, Scenario
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.task import Task
 from velodyne_eval.user_files import explain
 from velodyne_eval.world.geometry import World
 
-RECORD, EPISODES, TRACES, WORLD, REPORT = "run.json", "episodes.jsonl", "trajectories.f32", "world.json", "report.html"
 # The numbers of episodes.jsonl, in the order of a report's table.
 NUMBERS = tuple(dict.fromkeys(["return", "steps", "spl", *sorted(METRICS, key=lambda key: not METRICS[key].title)]))
+_COLUMNS = (*NUMBERS, "contact", "repeat")
 _CHUNK = 512  # Lines that are held as dicts at one time.
-_MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}  # Each turns a record of that format into the next.
+_MIGRATIONS = {1: format_1.migrate}  # Each turns a record of that format into one of the next.
 
 
 def read_record(folder: Path) -> RunRecord:
+    path = folder / RECORD
     try:
-        stored = json.loads((folder / RECORD).read_bytes())
-        if stored["format"] not in (*_MIGRATIONS, FORMAT):
-            raise InputError(
-                f"it has format {stored['format']}, and this version reads {FORMAT}. Upgrade velodyne_eval"
-            )
-        for version in range(stored["format"], FORMAT):
-            _MIGRATIONS[version](stored)
+        stored = json.loads(path.read_bytes())
+        version = stored["format"]
+        if version not in (*_MIGRATIONS, FORMAT):
+            raise InputError(f"{path} has format {version}; this version reads up to {FORMAT}. Upgrade velodyne_eval.")
+        if (version > 1 or "files" in stored) and stored["sha256"] != record_digest(stored):
+            raise damaged(path, "it fails its own checksum")
+        for older in range(version, FORMAT):
+            _MIGRATIONS[older](stored)
         return RunRecord.model_validate(stored)
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"{folder} is not a run folder: cannot read {RECORD} ({error.strerror}).") from error
     except ValidationError as error:
-        raise InputError(f"Cannot use {folder / RECORD}: {explain(error, Profile.model_fields)[1]}") from error
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise InputError(f"Cannot use {folder / RECORD}: {error}.") from error
-
-
-def read_episodes(folder: Path) -> Iterator[tuple[dict[str, Any], int]]:
-    """Each episode and its line's length in bytes. A torn last line, as a killed run leaves, is not an episode."""
-    path = folder / EPISODES
-    if not path.is_file():
-        return
-    with path.open("rb") as lines:
-        for index, line in enumerate(lines):
-            try:
-                episode = from_json(line)
-                if episode["episode"] != index or not {"outcome", "steps", "return"} <= episode.keys():
-                    raise ValueError(f"expected a whole record of episode {index}")
-            except (ValueError, LookupError, TypeError) as error:
-                if not lines.read(1 << 16).strip():
-                    return
-                raise InputError(f"{path}, line {index + 1}, is damaged: {error}.") from error
-            if line.endswith(b"\n"):
-                yield episode, len(line)
-
-
-def read_traces(folder: Path, record: RunRecord) -> np.ndarray:
-    """Every trace, one after the other. Episode i has `steps + 1` rows."""
-    path, width = folder / TRACES, len(record.trajectory_columns)
-    rows = path.stat().st_size // (4 * width) if path.is_file() else 0
-    return np.memmap(path, "<f4", "r", shape=(rows, width)) if rows else np.empty((0, width), np.float32)
+        raise damaged(path, explain(error, Profile.model_fields)[1].rstrip(".")) from error
+    except KeyError as error:
+        raise damaged(path, f"{error} is missing") from error
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise damaged(path, str(error)) from error
 
 
 class Run:
-    """A stored run. Row i of each column is episode i, and a number that it lacks is NaN."""
+    """A stored run. Row i of each column is episode i, and a number that it lacks is NaN.
 
-    def __init__(self, folder: Path | str) -> None:
+    `first` is for the process that has just written the folder: it reads only so many episodes, and no digest.
+    """
+
+    def __init__(self, folder: Path | str, first: int | None = None) -> None:
         self.folder = Path(folder)
-        self.record = read_record(self.folder)
-        lines, boxes = (episode for episode, _ in read_episodes(self.folder)), len(self.record.profile.box_models)
         try:
-            chunks = [_columns(chunk, boxes) for chunk in chain([[]], iter(lambda: list(islice(lines, _CHUNK)), []))]
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{self.folder / EPISODES} is damaged: {error!r}.") from error
-        self.outcomes, self.failures, self.places, numbers = (np.concatenate(part) for part in zip(*chunks))
-        self.numbers = dict(zip(NUMBERS, numbers.T))
+            self._read(first)
+        except OSError as error:
+            raise damaged(Path(error.filename or folder), str(error.strerror).lower()) from error
+
+    def _read(self, first: int | None) -> None:
+        # A run that is going stores each write's digests before the write, so sizes are taken before the record.
+        sizes = {path.name: path.stat().st_size for name in (EPISODES, TRACES) for path in self.folder.glob(name)}
+        self.record = read_record(self.folder)
+        size_bytes = self._verify(sizes) if first is None and self.record.files else sizes.get(EPISODES, 0)
+        boxes, chunks = len(self.record.profile.box_models), []
+        with (self.folder / EPISODES).open("rb") as file:
+            lines = islice(_whole_lines(file, size_bytes), first)
+            try:
+                for start in itertools.count(0, _CHUNK):
+                    chunks.append(_columns(list(islice(lines, _CHUNK)), start, boxes))
+                    if len(chunks[-1][0]) < _CHUNK:
+                        break
+            except (ValueError, LookupError, TypeError) as error:
+                raise damaged(self.folder / EPISODES, f"from line {start + 1} on, {error!r}") from error
+        words, self.places, numbers, self.line_bytes = (np.concatenate(part) for part in zip(*chunks))
+        self.outcomes, self.failures, self.hits = words.T
+        self.numbers = dict(zip(_COLUMNS, numbers.T))
         self.counts = {each.value: int((self.outcomes == each.value).sum()) for each in Outcome}
         self.reached = self.outcomes == Outcome.GOAL.value
         self.scored = np.isin(self.outcomes, [each.value for each in SCORED])
         self.traces = read_traces(self.folder, self.record)
         self._row_ends = np.cumsum(self.numbers["steps"].astype(np.int64) + 1)
-        self.traced = self._row_ends <= len(self.traces)  # Which episodes have their whole trace in the folder.
-        stated = self.record.summary.counts if self.record.summary else self.counts
-        if stated != self.counts:  # A folder that was copied only in part must not pass for the whole run.
-            raise InputError(f"{self.folder} is damaged: {RECORD} counts {stated}, but {EPISODES} holds {self.counts}.")
+        if not self.record.files:
+            format_1.check(self)
+
+    def _verify(self, sizes: Mapping[str, int]) -> int:
+        """Return how many bytes of episodes are vouched for. A kill can leave a part of the last write."""
+        record = self.record
+        latest = record.files_next or record.files
+        landed = all(sizes.get(name, 0) >= latest[name].size_bytes for name in (EPISODES, TRACES))
+        trusted = latest if landed else record.files
+        for name, expected in trusted.items():
+            path = self.folder / name
+            found = hash_file(path, expected.size_bytes).digest()
+            if found.size_bytes < expected.size_bytes:
+                raise damaged(path, f"it has {found.size_bytes:,} bytes, and {RECORD} says {expected.size_bytes:,}")
+            if found != expected:
+                raise damaged(path, f"it fails its checksum in {RECORD}")
+            with path.open("rb") as file:
+                file.seek(latest[name].size_bytes)
+                rest = file.read(max(sizes.get(name, path.stat().st_size) - latest[name].size_bytes, 0))
+            torn = name == EPISODES and record.status is not Status.COMPLETE and b"\n" not in rest
+            if rest and not torn:
+                raise damaged(path, f"it is {len(rest):,} bytes longer than {RECORD} says")
+        return trusted[EPISODES].size_bytes
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -102,20 +123,34 @@ class Run:
     @cached_property
     def task(self) -> Task:
         try:
-            world = World.from_json((self.folder / WORLD).read_text(encoding="utf-8"))
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(f"Cannot read {self.folder / WORLD}: {error}.") from error
-        return Task(self.record.profile, world)
+            return Task(self.record.profile, World.from_json((self.folder / WORLD).read_text(encoding="utf-8")))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise damaged(self.folder / WORLD, repr(error)) from error
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """For each episode, a number that only repeats of its scenario share."""
+        if not self.record.scenarios.path:
+            return np.arange(len(self))
+        return np.unique(self.places + 0.0, axis=0, return_inverse=True)[1].reshape(-1)
 
     def scenario(self, index: int) -> Scenario:
         x, y, yaw, goal_x, goal_y, *boxes = self.places[index][np.isfinite(self.places[index])].tolist()
-        return Scenario((x, y, yaw), (goal_x, goal_y), tuple(zip(boxes[::2], boxes[1::2])))
+        repeat = int(np.nan_to_num(self.numbers["repeat"][index]))
+        return Scenario((x, y, yaw), (goal_x, goal_y), tuple(zip(boxes[::2], boxes[1::2])), repeat=repeat)
 
     def trace(self, index: int) -> np.ndarray:
         return np.asarray(self.traces[self._row_ends[index - 1] if index else 0 : self._row_ends[index]])
 
     def last_rows(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(self.traces[self._row_ends[indices] - 1])
+
+
+def read_traces(folder: Path, record: RunRecord) -> np.ndarray:
+    """Every trace, one after the other. Episode i has `steps + 1` rows."""
+    width = len(record.trajectory_columns)
+    rows = (folder / TRACES).stat().st_size // (4 * width)
+    return np.memmap(folder / TRACES, "<f4", "r", shape=(rows, width)) if rows else np.empty((0, width), np.float32)
 
 
 def places_of(scenarios: Sequence[Mapping[str, Any]], boxes: int) -> np.ndarray:
@@ -127,8 +162,20 @@ def places_of(scenarios: Sequence[Mapping[str, Any]], boxes: int) -> np.ndarray:
     return np.array(rows, np.float64).reshape(len(rows), 5 + 2 * boxes)
 
 
-def _columns(chunk: Sequence[Mapping[str, Any]], boxes: int) -> tuple[np.ndarray, ...]:
-    outcomes = np.array([sys.intern(episode["outcome"]) for episode in chunk], object)
-    failures = np.array([sys.intern(episode.get("failure") or "") for episode in chunk], object)
-    numbers = np.array([list(map(episode.get, NUMBERS)) for episode in chunk], np.float64)
-    return outcomes, failures, places_of(chunk, boxes), numbers.reshape(len(chunk), len(NUMBERS))
+def _whole_lines(file: Iterable[bytes], size_bytes: int) -> Iterator[bytes]:
+    """A torn last line, as a killed run leaves, is not an episode."""
+    for line in file:
+        size_bytes -= len(line)
+        if size_bytes < 0 or not line.endswith(b"\n"):
+            return
+        yield line
+
+
+def _columns(lines: Sequence[bytes], first: int, boxes: int) -> tuple[np.ndarray, ...]:
+    chunk = [from_json(line) for line in lines]
+    for index, each in enumerate(chunk, start=first):
+        if each["episode"] != index or not Outcome(each["outcome"]) or each["steps"] < 0 or each["return"] is None:
+            raise ValueError(f"expected a whole record of episode {index}")
+    words = [[sys.intern(each.get(key) or "") for key in ("outcome", "failure", "hit")] for each in chunk]
+    numbers = np.array([list(map(each.get, _COLUMNS)) for each in chunk], np.float64).reshape(-1, len(_COLUMNS))
+    return np.array(words, object).reshape(-1, 3), places_of(chunk, boxes), numbers, np.array([*map(len, lines)], int)

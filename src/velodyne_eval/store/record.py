@@ -11,9 +11,9 @@ from velodyne_eval.checks import Check
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.policy.gate import Checkpoint
 from velodyne_eval.task.contract import Outcome
-from velodyne_eval.task.profile import REFERENCE, Profile
+from velodyne_eval.task.profile import REFERENCE, CollisionRule, Profile
 
-FORMAT = 1
+FORMAT = 2
 Simulator = Literal["builtin", "gazebo"]
 
 
@@ -87,6 +87,9 @@ class Summary(BaseModel):
     invalid: int
     interrupted: int
     scored: int
+    scenarios: Optional[int] = None  # How many different ones those are. Intervals rest on this.
+    contacts: Optional[int] = None  # Scored episodes in which the body touched something.
+    goals_with_contact: Optional[int] = None
     success_rate: Optional[float] = None
     success_interval: Optional[Tuple[float, float]] = None
     mean_return: Optional[float] = None
@@ -106,6 +109,16 @@ class Gate(BaseModel):
     detail: str
 
 
+class Digest(BaseModel):
+    """Of the first so many bytes of a file."""
+
+    size_bytes: int
+    sha256: str
+
+
+Digests = Dict[str, Digest]  # By file name.
+
+
 class RunRecord(BaseModel):
     format: int = FORMAT
     status: Status
@@ -117,6 +130,7 @@ class RunRecord(BaseModel):
     checkpoint: Optional[Checkpoint]
     device: str
     contract: Contract
+    collision_rule: CollisionRule  # That in force, which may not be the profile's.
     termination_policy: Dict[str, str]
     world: WorldSource
     scenarios: ScenarioFile
@@ -133,6 +147,8 @@ class RunRecord(BaseModel):
     gates: List[Gate]
     hints: Dict[str, str] = {}
     readiness: List[Check] = []
+    files: Digests = {}  # What the folder holds for certain. Format 1 has none.
+    files_next: Optional[Digests] = None  # What it holds once the write in hand is done. None once the run has ended.
 
     @property
     def profile(self) -> Profile:

@@ -1,20 +1,30 @@
-"""Write a run folder. It says `incomplete` from its first moment until the run proves otherwise."""
+"""Write a run folder. It says `incomplete` from its first moment until the run proves otherwise.
 
+The record takes the digests of each write before the write is made. So at any moment the files match one of the two
+sets in the record, or lie between them, and a kill cannot be mistaken for damage.
+"""
+
+from __future__ import annotations
+
+import errno
 import fcntl
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
 from velodyne_eval.errors import ExitCode, InputError, Interrupted
 from velodyne_eval.rollout.records import Record
-from velodyne_eval.store.reader import EPISODES, RECORD, REPORT, TRACES, WORLD, read_episodes
-from velodyne_eval.store.record import UNFINISHED, RunRecord, Status
+from velodyne_eval.store.digests import Hasher, hash_file, record_digest
+from velodyne_eval.store.files import EPISODES, RECORD, REPORT, TRACES, WORLD
+from velodyne_eval.store.reader import Run, read_record
+from velodyne_eval.store.record import UNFINISHED, Digests, RunRecord, Status
 from velodyne_eval.store.tally import Tally
 from velodyne_eval.world.geometry import World
 
-_DRAFT = ".run.json.next"
-_RESERVED_BYTES = 1 << 16  # Several times the size of a record with its verdict.
+_DRAFT, _RESERVE = ".run.json.next", ".reserved"
+_RESERVED_BYTES = 1 << 16  # Set aside so that a full disk still gets its verdict: several times a record's size.
 
 
 def require_unused(folder: Path) -> None:
@@ -23,23 +33,23 @@ def require_unused(folder: Path) -> None:
 
 
 class RunWriter:
-    def __init__(self, folder: Path, record: RunRecord, world: World, resume: bool = False) -> None:
+    def __init__(self, folder: Path, record: RunRecord, world: World, resumed: Run | None = None) -> None:
         self.folder, self.record = folder, record.model_copy(update=UNFINISHED)
         self.tally = Tally()
         self._row_bytes = 4 * len(record.trajectory_columns)
+        self._files: dict[str, Any] = {}
+        self._hashers: dict[str, Hasher] = {}
         try:
-            if not resume:
-                require_unused(folder)
-                folder.mkdir(parents=True, exist_ok=True)
-            self._episodes = (folder / EPISODES).open("ab" if resume else "xb", buffering=0)
-            self._lock()
-            self._traces = (folder / TRACES).open("ab", buffering=0)
-            if resume:
-                self._keep_what_is_whole()
-            self._save_record()
-            (folder / WORLD).write_text(world.to_json(), encoding="utf-8")
+            if resumed:
+                self._reopen(resumed)
+            else:
+                self._create(world)
         except OSError as error:
-            raise InputError(f"Cannot write the output folder {folder}: {error.strerror}.") from error
+            if not resumed and EPISODES in self._files:  # Leave nothing that would pass for a run in use.
+                for name in (RECORD, EPISODES, TRACES, WORLD, _DRAFT, _RESERVE):
+                    (folder / name).unlink(missing_ok=True)
+            remedy = "Free some space, or choose another." if error.errno == errno.ENOSPC else "Choose another."
+            raise InputError(f"Cannot write the output folder {folder}: {error.strerror}. {remedy}") from error
 
     def save(self) -> None:
         try:
@@ -53,67 +63,106 @@ class RunWriter:
             raise Interrupted(f"Episode {self.tally.finished} was lost: episode {records[0].episode} came instead.")
         # An episode whose reset never finished still has its row, so that `steps` alone locates every trace.
         traces = b"".join(record.trace or b"\xff" * self._row_bytes for record in records)
-        sizes = [(file, file.seek(0, os.SEEK_END)) for file in (self._traces, self._episodes)]
+        additions = {TRACES: traces, EPISODES: b"".join(record.line for record in records)}
+        hashers = {name: hasher.extended(additions.get(name, b"")) for name, hasher in self._hashers.items()}
         try:
-            for file, data in ((self._traces, traces), (self._episodes, b"".join(record.line for record in records))):
+            self._sync()  # What the record vouches for must survive a power cut.
+            self.record.files, self.record.files_next = _digests(self._hashers), _digests(hashers)
+            self._save_record()
+            for name, data in additions.items():
                 rest = memoryview(data)
                 while rest:
-                    rest = rest[file.write(rest) :]
+                    rest = rest[self._files[name].write(rest) :]
         except OSError as error:
-            for file, size in sizes:
-                file.truncate(size)
-            if len(records) == 1:
+            self._truncate()
+            if len(records) <= 1:
                 raise self._cannot_write(error) from error
             self.append(records[: len(records) // 2])
             self.append(records[len(records) // 2 :])
             return
+        self._hashers = hashers
         for record in records:
-            self.tally.add(record.outcome, record.steps, record.total_return)
+            self.tally.add(record.outcome, record.steps, record.total_return, record.contact)
 
     def finish(self) -> None:
         """Store the verdict. If even that fails, the folder and `record` go on saying `incomplete`."""
+        self.record.files, self.record.files_next = _digests(self._hashers), None
         try:
-            for file in (self._traces, self._episodes):
-                os.fsync(file.fileno())
-            self._save_record(final=True)
+            self._files[_RESERVE].truncate(0)
+            self._sync()
+            self._save_record()
         except OSError as error:
             self.record.status, self.record.exit_code = Status.INCOMPLETE, ExitCode.INCOMPLETE
             self.record.reason = str(self._cannot_write(error))
-        self._traces.close()
-        self._episodes.close()
 
-    def _lock(self) -> None:
-        """The lock goes with this process, so workers that it forks cannot hold it after a kill."""
+    def close(self) -> None:
+        with suppress(OSError):
+            (self.folder / _RESERVE).unlink()
+        for file in self._files.values():
+            file.close()
+
+    def _create(self, world: World) -> None:
+        require_unused(self.folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._open("xb")
+        geometry = world.to_json().encode()
+        (self.folder / WORLD).write_bytes(geometry)
+        self._hashers = {EPISODES: Hasher(), TRACES: Hasher(), WORLD: Hasher().extended(geometry)}
+        self.record.files = self.record.files_next = _digests(self._hashers)
+        self._save_record()
+
+    def _reopen(self, run: Run) -> None:
+        """Keep the episodes that finished."""
+        kept = len(run) - run.counts["interrupted"]
+        steps, returns, contacts = (run.numbers[key][:kept].tolist() for key in ("steps", "return", "contact"))
+        for outcome, length, total_return, contact in zip(run.outcomes, steps, returns, contacts):
+            self.tally.add(outcome, int(length), total_return, contact == 1)
+        sizes = {EPISODES: int(run.line_bytes[:kept].sum()), TRACES: (self.tally.total_steps + kept) * self._row_bytes}
+        self._hashers = {name: hash_file(self.folder / name, size) for name, size in {**sizes, WORLD: 2**62}.items()}
+        self._open("ab")
+        if read_record(self.folder) != run.record:
+            raise InputError(f"The output folder {self.folder} is in use by a run that has only just ended.")
+        before = run.record.files_next or run.record.files
+        self.record.files, self.record.files_next = _digests(self._hashers), before
+        if before:  # Until they are cut, the files are as the old digests say.
+            self._save_record()
+        self._truncate()
+        self.record.files_next = self.record.files
+        self._save_record()
+        (self.folder / REPORT).unlink(missing_ok=True)
+
+    def _open(self, mode: str) -> None:
+        self._files[EPISODES] = (self.folder / EPISODES).open(mode, buffering=0)
+        self._files[TRACES] = (self.folder / TRACES).open("ab", buffering=0)
+        reserve = self._files[_RESERVE] = (self.folder / _RESERVE).open("ab", buffering=0)
         try:
-            fcntl.lockf(self._episodes, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The lock goes with this process, so workers that it forks cannot hold it after a kill. Closing any
+            # handle of a file would let go of it, so it is on one that nothing else opens.
+            fcntl.lockf(reserve, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError) as error:
             raise InputError(f"The output folder {self.folder} is in use by a run that is still going.") from error
         except OSError:
             pass  # Some cluster file systems have no locks.
+        reserve.write(b" " * (_RESERVED_BYTES - reserve.tell()))
 
-    def _keep_what_is_whole(self) -> None:
-        line_bytes = trace_bytes = 0
-        available = self._traces.seek(0, os.SEEK_END)
-        for episode, size in read_episodes(self.folder):
-            needed = trace_bytes + (episode["steps"] + 1) * self._row_bytes
-            if episode["outcome"] == "interrupted" or needed > available:
-                break
-            self.tally.add(episode["outcome"], episode["steps"], episode["return"])
-            line_bytes, trace_bytes = line_bytes + size, needed
-        self._lock()  # Closing the reader let go of it.
-        self._episodes.truncate(line_bytes)
-        self._traces.truncate(trace_bytes)
-        (self.folder / REPORT).unlink(missing_ok=True)
+    def _truncate(self) -> None:
+        for name in (EPISODES, TRACES):
+            self._files[name].truncate(self._hashers[name].size_bytes)
+            self._files[name].seek(0, os.SEEK_END)
 
-    def _save_record(self, final: bool = False) -> None:
-        """Replace the record in one step. The draft's space is set aside, so a full disk still gets its verdict."""
-        draft = self.folder / _DRAFT
-        with draft.open("r+b" if draft.exists() else "wb") as file:
-            file.write(json.dumps(self.record.model_dump(), indent=2).encode() + b"\n")
-            file.truncate()
-        draft.replace(self.folder / RECORD)
-        if not final:
-            draft.write_bytes(b" " * _RESERVED_BYTES)
+    def _sync(self) -> None:
+        for name in (TRACES, EPISODES):
+            os.fsync(self._files[name].fileno())
+
+    def _save_record(self) -> None:
+        """Replace the record in one step."""
+        stored = self.record.model_dump()
+        (self.folder / _DRAFT).write_text(json.dumps({**stored, "sha256": record_digest(stored)}, indent=2) + "\n")
+        (self.folder / _DRAFT).replace(self.folder / RECORD)
 
     def _cannot_write(self, error: OSError) -> Interrupted:
         return Interrupted(f"Cannot write to {self.folder}: {error.strerror}. Free some disk space, then --resume.")
+
+
+def _digests(hashers: Mapping[str, Hasher]) -> Digests:
+    return {name: hasher.digest() for name, hasher in hashers.items()}

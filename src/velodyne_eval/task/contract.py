@@ -31,6 +31,7 @@ class Scenario:
     goal: tuple[float, float]
     boxes: tuple[tuple[float, float], ...] = ()
     shortest_path_m: float | None = None  # To the edge of the goal circle; filled in by the task.
+    repeat: int = 0  # How many earlier episodes had the same start, goal and boxes. Each repeat has its own noise.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Backend(Protocol):
 
     def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
         """Drive the robots of these slots for one step."""
+
+    def first_contacts(self, slots: np.ndarray) -> np.ndarray:
+        """For each slot, the pose at which the body first touched something in its episode; NaN if it has not."""
 
 
 @dataclass(frozen=True)
@@ -116,12 +120,19 @@ def to_commands(robot: Robot, actions: np.ndarray) -> np.ndarray:
 
 
 def judge(
-    rules: Rules, bins_m: np.ndarray, distance_m: np.ndarray, sent: np.ndarray, gained_m: np.ndarray | float = 0.0
+    rules: Rules,
+    bins_m: np.ndarray,
+    distance_m: np.ndarray,
+    sent: np.ndarray,
+    gained_m: np.ndarray | float = 0.0,
+    touched: np.ndarray | bool = False,
 ) -> Transition:
     """The reward and ending of a step. Both thresholds are strict, and the goal wins over a collision."""
     least_m = np.ascontiguousarray(bins_m.T).min(axis=0).astype(np.float64)  # Far faster than min(axis=1).
     goal = distance_m < rules.goal_distance_m
-    collision = (least_m < rules.collision_distance_m) & ~goal
+    collision = touched & ~goal  # The caller gives `touched` only where contact counts.
+    if rules.collision_rule != "contact":
+        collision |= (least_m < rules.collision_distance_m) & ~goal
     reward = (
         rules.linear_reward * sent[:, 0]
         + rules.angular_reward * np.abs(sent[:, 1])

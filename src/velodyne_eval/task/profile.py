@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Tuple
+from typing import Any, ClassVar, Literal, Optional, Tuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from velodyne_eval.user_files import YamlFile, must
+from velodyne_eval.user_files import YamlFile, is_nothing, must
 
 MAX_PROFILE_BYTES = 1 << 20
+TOP_RING_RAD = math.radians(15)  # A Velodyne's rings lie within this of the horizontal.
+CollisionRule = Literal["sensed", "contact", "either"]
 _BOXES = tuple(f"cardboard_box_{i}" for i in range(4))
 _NOT_A_RANGE = "It must be [lowest, highest], within -10 to 10"
 _NOT_A_NAME = "A model's name may not be empty, or hold an unseen character"
@@ -19,6 +21,10 @@ _SPARE_M = 0.1  # A start this far from a collision does not become one through 
 
 def _is_range(ends: tuple[float, float]) -> bool:
     return -10 <= ends[0] < ends[1] <= 10
+
+
+def _is_region(corners: tuple[float, ...] | None) -> bool:
+    return corners is None or (corners[0] < corners[2] and corners[1] < corners[3] and max(map(abs, corners)) <= 1e4)
 
 
 def _is_name(text: str) -> bool:
@@ -79,6 +85,13 @@ class Sensor(Group):
         spellings = {"pointcloud2": "PointCloud2", "laserscan": "LaserScan"}
         return spellings.get(str(value).lower().split("/")[-1], value)
 
+    @property
+    def least_range_m(self) -> float:
+        """Nothing nearer can reach a bin: it is in the blind zone, or the steepest ring is still below the filter."""
+        if self.scan_type == "LaserScan":
+            return self.lidar_blind_m
+        return max(self.lidar_blind_m, self.min_height_m / math.sin(TOP_RING_RAD))
+
 
 class State(Group):
     bin_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the bins in the state")
@@ -120,6 +133,7 @@ class Rules(Group):
     max_steps: int = _number(500, 1, 10_000, "The step cap")
     goal_distance_m: float = _number(0.3, 0.01, 10, "Nearer than this is a goal")
     collision_distance_m: float = _number(0.35, 0, 10, "A bin below this is a collision")
+    collision_rule: CollisionRule = _key("sensed", "`sensed`: a bin as above. `contact`: the body touches. Or `either`")
     goal_reward: float = _number(100.0, -1e6, 1e6, "For the step that reaches the goal")
     collision_reward: float = _number(-100.0, -1e6, 1e6, "For the step that collides")
     linear_reward: float = _number(0.5, -1e6, 1e6, "Other steps: times the linear command")
@@ -129,14 +143,29 @@ class Rules(Group):
     progress_reward: float = _number(0.0, -1e6, 1e6, "Other steps: times the metres gained towards the goal")
     step_reward: float = _number(0.0, -1e6, 1e6, "Other steps: a constant")
 
+    @field_validator("collision_rule", mode="before")
+    @classmethod
+    def _read_rule_in_any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
 
 class Sampling(Group):
     box_models: Tuple[str, ...] = _key(_BOXES, "Models that each scenario places", max_length=64)
     goal_offset_m: float = _number(5.0, 0.1, 1000, "A sampled goal is within this of the start on each axis")
+    min_goal_distance_m: float = _number(0.0, 0, 1000, "A sampled goal is at least this far from its start")
+    sampling_region_m: Optional[Tuple[float, float, float, float]] = _key(
+        None, "`[xmin, ymin, xmax, ymax]`; sampled starts, goals and boxes lie inside"
+    )
     box_clearance_m: float = _number(1.5, 0, 100, "A sampled box is at least this far from start and goal")
 
     _check_names = must("box_models", lambda names: all(map(_is_name, names)), _NOT_A_NAME)
     _check_repeats = must("box_models", lambda names: len(set(names)) == len(names), "Name each model only once")
+    _check_region = must("sampling_region_m", _is_region, "It must be [xmin, ymin, xmax, ymax], within 10,000 m")
+
+    @field_validator("sampling_region_m", mode="before")
+    @classmethod
+    def _read_nothing_as_no_region(cls, value: Any) -> Any:
+        return None if is_nothing(value) else value
 
 
 GROUPS: tuple[type[Group], ...] = (RosNames, Sensor, State, Actor, Robot, Rules, Sampling)
@@ -149,7 +178,18 @@ class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
             raise ValueError(f"{self.robot_model} is both the robot_model and one of the box_models")
         if self.collision_distance_m >= self.max_range_m:
             raise ValueError("collision_distance_m must be below max_range_m, or every step would be a collision")
+        if self.min_goal_distance_m >= math.sqrt(2) * self.goal_offset_m:
+            raise ValueError("No goal within goal_offset_m is min_goal_distance_m away. Raise goal_offset_m")
         return self
+
+    @property
+    def senses_collisions(self) -> bool:
+        return self.least_range_m < self.collision_distance_m
+
+    @property
+    def rule_in_force(self) -> CollisionRule:
+        """Where the lidar cannot sense a collision, contact counts as one."""
+        return "either" if self.collision_rule == "sensed" and not self.senses_collisions else self.collision_rule
 
     @property
     def state_size(self) -> int:

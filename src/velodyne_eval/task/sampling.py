@@ -8,12 +8,14 @@ import numpy as np
 import shapely
 
 from velodyne_eval.errors import InputError
+from velodyne_eval.task.body import CONTACT_GAP_M, nearest_obstacle
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.randomness import scramble, uniform
 from velodyne_eval.task.task import Task
 
 MAX_POINT_TRIES = 2000
 MAX_SCENARIO_TRIES = 50
+_HOPELESS = 100  # If not one of so many draws worked, more tries would only delay the message.
 _POINTS_AT_ONCE = 512
 _DECIMALS = 4  # So that a scenario, written to a file and read again, is the same scenario.
 _YAW, _START, _GOAL, _FIRST_BOX = range(4)
@@ -36,13 +38,61 @@ def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scen
         pending = pending[~good]
         if not len(pending):
             return [found[index] for index in indices]
-        if not found and len(pending) >= 100:
-            break  # Not one in a hundred worked, and more tries would only delay the message.
+        if not found and len(pending) >= _HOPELESS:
+            break
+    profile = task.profile
+    wanted = f"{len(task.box_models)} boxes {profile.box_clearance_m} m from start and goal"
+    remedy = "lower box_clearance_m or shorten box_models"
+    if profile.min_goal_distance_m:
+        wanted += f", and a goal {profile.min_goal_distance_m} m from the start"
+        remedy = f"lower min_goal_distance_m, {remedy}"
+    if profile.sampling_region_m:
+        remedy = f"widen sampling_region_m, {remedy}"
     raise InputError(
-        f"No reachable scenario was found in {task.world.name} with {len(task.box_models)} boxes "
-        f"{task.profile.box_clearance_m} m from start and goal. In the profile, lower box_clearance_m or shorten "
-        "box_models; or give a scenario file."
+        f"No reachable scenario was found in {task.world.name} with {wanted}. In the profile, {remedy}; "
+        "or give a scenario file."
     )
+
+
+def sample_starts(task: Task, keys: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """For each key, a start on the free floor from which its goal can be reached past its boxes; NaN if none is."""
+    profile, starts = task.profile, np.full((len(keys), 3), np.nan)
+    least_m = max(profile.min_goal_distance_m, profile.goal_distance_m)
+    pending = np.arange(len(keys))
+
+    def is_clear(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        far = np.hypot(*(points - goals[pending[rows]]).T) >= least_m
+        return np.asarray(far & ~task.buried(points, boxes[pending[rows]], profile.margin_m, fixed=False))
+
+    for attempt in range(MAX_SCENARIO_TRIES):
+        tried = scramble(keys[pending], attempt)
+        places = _points(task, scramble(tried, _START), *_bounds(task, len(pending)), is_clear)
+        drawn = np.column_stack([places, _yaws(tried)])
+        good = np.isfinite(places[:, 0])
+        good[good] = np.isfinite(task.shortest_paths(drawn[good], goals[pending[good]], boxes[pending[good]]))
+        good[good] = ~_touching(task, drawn[good], boxes[pending[good]])
+        starts[pending[good]], pending = drawn[good], pending[~good]
+        if not len(pending) or (not good.any() and len(pending) >= _HOPELESS):
+            break
+    return starts
+
+
+def _touching(task: Task, starts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The reference project's area lets the body start against the bookshelf. That must not count as a collision."""
+    touching = np.zeros(len(starts), bool)
+    if task.world.sampling_rectangles and task.profile.rule_in_force != "sensed":
+        for i in np.flatnonzero(task.buried(starts, boxes, task.profile.margin_m)):
+            touching[i] = nearest_obstacle(task, starts[i], boxes[i])[0] <= CONTACT_GAP_M
+    return touching
+
+
+def _bounds(task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
+    bounds = np.tile(task.sampling_area.bounds, (count, 1))
+    return bounds[:, :2], bounds[:, 2:]
+
+
+def _yaws(keys: np.ndarray) -> np.ndarray:
+    return np.round((2 * uniform(keys, _YAW) - 1) * np.pi, _DECIMALS).clip(-3.1415, 3.1415)
 
 
 def _sound(task: Task, starts: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -54,15 +104,20 @@ def _sound(task: Task, starts: np.ndarray, goals: np.ndarray, boxes: np.ndarray)
         good[good] = ~np.any(crowded, axis=0)
     if task.box_models and not task.world.sampling_rectangles:
         good[good] = task.passable(starts[good], goals[good], boxes[good])
+    good[good] = ~_touching(task, starts[good], boxes[good])
     return np.asarray(good)
 
 
 def _draw(task: Task, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     profile = task.profile
-    low, high = (np.tile(corner, (len(keys), 1)) for corner in np.reshape(task.sampling_area.bounds, (2, 2)))
+    low, high = _bounds(task, len(keys))
     starts = _points(task, scramble(keys, _START), low, high)
-    reach = profile.goal_offset_m
-    goals = _points(task, scramble(keys, _GOAL), np.maximum(low, starts - reach), np.minimum(high, starts + reach))
+    reach = np.maximum(low, starts - profile.goal_offset_m), np.minimum(high, starts + profile.goal_offset_m)
+
+    def is_far(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return np.hypot(*(points - starts[rows]).T) >= profile.min_goal_distance_m
+
+    goals = _points(task, scramble(keys, _GOAL), *reach, is_far)
 
     def is_clear(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         nearer = np.minimum(np.hypot(*(points - starts[rows]).T), np.hypot(*(points - goals[rows]).T))
@@ -72,8 +127,7 @@ def _draw(task: Task, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     for box in range(boxes.shape[1]):
         low[np.isnan(boxes[:, box - 1, 0] if box else goals[:, 0])] = np.nan  # These draws have already failed.
         boxes[:, box, :2] = _points(task, scramble(keys, _FIRST_BOX + box), low, high, is_clear)
-    yaws = np.round((2 * uniform(keys, _YAW) - 1) * np.pi, _DECIMALS).clip(-3.1415, 3.1415)
-    return np.column_stack([starts, yaws]), goals, boxes
+    return np.column_stack([starts, _yaws(keys)]), goals, boxes
 
 
 def _points(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ import shapely
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
-from velodyne_eval.world.floor_plan import FLOOR_M, Geometry, arena, shadow
+from velodyne_eval.world.floor_plan import FLOOR_M, Arena, Geometry, arena, floor_within, joined, shadow, shadows
 from velodyne_eval.world.geometry import Shape, World, about_model, heights, raised
 from velodyne_eval.world.shortest_paths import PathFinder
 from velodyne_eval.world.suite import load_world
@@ -53,8 +54,24 @@ class Task:
             )
 
     @cached_property
+    def _fixed_parts(self) -> list[tuple[str, Geometry]]:
+        return list(shadows(self.fixed_shapes, FLOOR_M, self.profile.top_m))
+
+    @cached_property
+    def _fixed_index(self) -> shapely.STRtree:
+        return shapely.STRtree([outline for _, outline in self._fixed_parts])
+
+    @cached_property
     def fixed_outline(self) -> Geometry:
-        return shadow(self.fixed_shapes, FLOOR_M, self.profile.top_m)
+        return joined(self._fixed_parts)
+
+    def nearest_fixed(self, place: Geometry) -> tuple[float, str]:
+        """How far the nearest fixed obstacle is, and the name of its model."""
+        found, distances_m = self._fixed_index.query_nearest(place, return_distance=True)
+        return (distances_m[0], self._fixed_parts[found.min()][0]) if len(found) else (math.inf, "")
+
+    def fixed_models_at(self, area: Geometry) -> list[str]:
+        return list(dict.fromkeys(self._fixed_parts[i][0] for i in sorted(self._fixed_index.query(area, "intersects"))))
 
     @cached_property
     def overhang_outline(self) -> Geometry:
@@ -73,7 +90,7 @@ class Task:
     @cached_property
     def sampling_area(self) -> Geometry:
         """Where starts, goals and boxes are drawn. The robot can drive between any two points of it."""
-        margin_m = self.profile.margin_m
+        margin_m, region = self.profile.margin_m, self.profile.sampling_region_m
         too_near = self.fixed_outline.buffer(margin_m)
         if self.world.sampling_rectangles:
             whole, *kept_out = (shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in self.world.sampling_rectangles)
@@ -81,23 +98,29 @@ class Task:
             if margin_m > REFERENCE.margin_m:
                 area = area.difference(too_near)
         else:
-            area = self._arena.difference(too_near)
+            area = self.arena.floor.difference(too_near)
+        if region:
+            inside = shapely.box(*region)
+            area = area.intersection(inside)
+            if area.area < _LEAST_FLOOR_M2 or not self.arena.enclosed:  # The region may hold a floor of its own.
+                area = floor_within(inside, self.fixed_outline, self.profile.passing_radius_m).difference(too_near)
         if area.area < _LEAST_FLOOR_M2:
             raise InputError(
                 f"{self.world.name} has no floor that is {margin_m:.2f} m from every obstacle, so no scenario can be "
-                "drawn. Give a scenario file, or a profile with a smaller robot or collision_distance_m."
+                "drawn. Give a scenario file, or a profile with a smaller robot or collision_distance_m"
+                + (", or a larger sampling_region_m." if region else ".")
             )
         shapely.prepare(area)
         return area
 
     @cached_property
-    def _arena(self) -> Geometry:
+    def arena(self) -> Arena:
         return arena(self.fixed_outline, self.profile.passing_radius_m)
 
     @cached_property
     def map_bounds(self) -> tuple[float, ...]:
         """The least x and y, then the greatest, that a map should show."""
-        return tuple(shapely.total_bounds([self.fixed_outline, self._arena]).tolist())
+        return tuple(shapely.total_bounds([self.fixed_outline, self.arena.floor]).tolist())
 
     @cached_property
     def _path_finder(self) -> PathFinder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
 import shapely
@@ -20,20 +20,28 @@ Geometry = Any  # shapely has no type information.
 
 def shadow(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Geometry:
     """The outline of whatever lies between two heights."""
-    parts = []
+    return joined(shadows(shapes, bottom_m, top_m))
+
+
+def joined(parts: Iterable[tuple[str, Geometry]]) -> Geometry:
+    return shapely.union_all([shapely.Polygon(), *(outline for _, outline in parts)])
+
+
+def shadows(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Iterator[tuple[str, Geometry]]:
+    """The same in parts, each with the name of its model."""
     for shape in shapes:
         low_m, high_m = heights(shape)
         if high_m <= bottom_m or low_m >= top_m:
             continue
         if isinstance(shape, Box):
             half_x, half_y = shape.size[0] / 2, shape.size[1] / 2
-            parts.append(placed(shapely.box(-half_x, -half_y, half_x, half_y), *shape.centre[:2], shape.yaw))
+            yield shape.model, placed(shapely.box(-half_x, -half_y, half_x, half_y), *shape.centre[:2], shape.yaw)
         elif isinstance(shape, Cylinder):
-            parts.append(shapely.Point(shape.centre[:2]).buffer(shape.radius, quad_segs=8).simplify(0.002))
+            yield shape.model, shapely.Point(shape.centre[:2]).buffer(shape.radius, quad_segs=8).simplify(0.002)
         else:
             outline = _slab_outline(shape.triangles, bottom_m, top_m)
-            parts += [outline, *_solid_holes(outline, shape.triangles, (bottom_m + top_m) / 2)]
-    return shapely.union_all([shapely.Polygon(), *parts])
+            for part in (outline, *_solid_holes(outline, shape.triangles, (bottom_m + top_m) / 2)):
+                yield shape.model, part
 
 
 def placed(outline: Geometry, x: float, y: float, yaw: float) -> Geometry:
@@ -94,7 +102,19 @@ def _solid_holes(outline: Geometry, triangles: np.ndarray, height_m: float) -> l
     return [holes[index] for index in np.flatnonzero((over > 0) & (under < 0))]
 
 
-def arena(fixed: Geometry, passing_radius_m: float) -> Geometry:
+class Arena(NamedTuple):
+    floor: Geometry
+    enclosed: bool
+
+
+def floor_within(region: Geometry, fixed: Geometry, passing_radius_m: float) -> Geometry:
+    """The largest part of a region in which the robot can get about, if need be by leaving it."""
+    outer = shapely.union(fixed, region).envelope.buffer(_WIDEST_DOOR_M + passing_radius_m, join_style="mitre")
+    floors = shapely.get_parts(outer.difference(fixed.buffer(passing_radius_m)))
+    return max(shapely.intersection(floors, region), key=shapely.area)
+
+
+def arena(fixed: Geometry, passing_radius_m: float) -> Arena:
     """One connected floor: a walled-in one, else one that is walled but for doors, else all around the obstacles."""
     reach, origin = OPEN_HALF_WIDTH_M, shapely.Point(0, 0)
     bounds = shapely.union(fixed, shapely.box(-reach, -reach, reach, reach)).envelope
@@ -106,12 +126,14 @@ def arena(fixed: Geometry, passing_radius_m: float) -> Geometry:
         large = [floor for floor in walled if floor.area > max(_LEAST_ROOM_M2, walled[-1].area / 4)]
         home = [floor for floor in large if floor.convex_hull.distance(origin) <= 2 * passing_radius_m]
         if home:
-            return min(home, key=origin.distance)
+            return Arena(min(home, key=origin.distance), True)
         if walled[-1].area > max(_LEAST_ROOM_M2, spread_m2 / 4):
-            return walled[-1]
+            return Arena(walled[-1], True)
     outdoors, _ = _floors(outer, fixed.buffer(_WIDEST_DOOR_M / 2, quad_segs=4))
     indoors = outside.difference(outdoors.buffer(_WIDEST_DOOR_M / 2 + passing_radius_m, quad_segs=4))
-    return indoors if indoors.area > max(_LEAST_ROOM_M2, spread_m2 / 2) else outside.intersection(bounds)
+    if indoors.area > max(_LEAST_ROOM_M2, spread_m2 / 2):
+        return Arena(indoors, True)
+    return Arena(outside.intersection(bounds), False)
 
 
 def _floors(outer: Geometry, solid: Geometry) -> tuple[Geometry, list[Geometry]]:

@@ -7,6 +7,7 @@ import pytest
 from made_runs import forwards, make_run, straight_runs
 
 from velodyne_eval.analysis.comparison import corrected, pair_up
+from velodyne_eval.store.reader import Run
 
 
 def stalls_in(*episodes):
@@ -64,8 +65,10 @@ def test_comparing_many_takes_more_evidence(cli, run):
     assert among_three[0]["adjusted_p"] == pytest.approx(3 * 2 / 2**6)
 
 
-def test_pairs_that_were_picked_out_are_corrected_for_all_pairs():
-    pair = pair_up("a", "b", np.ones(8, bool), np.zeros(8, bool))
+def test_pairs_that_were_picked_out_are_corrected_for_all_pairs(run, tmp_path):
+    run("a")
+    run("b", stalls_in(*range(8)))
+    pair = pair_up("a", "b", Run(tmp_path / "a"), Run(tmp_path / "b"))
     assert corrected([pair], runs=5)[0].adjusted_p == pytest.approx(10 * pair.p)
 
 

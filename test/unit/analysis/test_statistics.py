@@ -26,13 +26,13 @@ def test_wilson_is_scipys(goals, failures):
 
 def test_mcnemar_matches_the_statsdirect_manual():
     """Its example, from Armitage and Berry, has 12 and 2 discordant pairs."""
-    assert statistics.mcnemar_p(12, 2) == statistics.mcnemar_p(2, 12) == pytest.approx(0.0129, abs=5e-5)
-    assert statistics.mcnemar_p(0, 0) == 1
+    assert mcnemar_p(12, 2) == mcnemar_p(2, 12) == pytest.approx(0.0129, abs=5e-5)
+    assert mcnemar_p(0, 0) == 1
 
 
 def test_the_paired_interval_matches_the_contingencytables_package():
     """Its example, from Cavo and others, has 6 and 16 discordant pairs among 161."""
-    assert statistics.paired_interval(6, 16, 161) == pytest.approx((-0.1195, -0.0032), abs=5e-5)
+    assert statistics.paired_interval(*moments(6, 16, 161)) == pytest.approx((-0.1195, -0.0032), abs=5e-5)
 
 
 def test_holm_by_hand():
@@ -50,7 +50,7 @@ def test_wilson_covers_95_percent(n, rate):
 @pytest.mark.parametrize(("n", "first", "second"), [(100, 0.18, 0.04), (1000, 0.05, 0.05)])
 def test_the_paired_interval_covers_95_percent(n, first, second):
     draws = np.random.default_rng(0).multinomial(n, [first, second, 1 - first - second], 4000)
-    intervals = [statistics.paired_interval(won, lost, n) for won, lost, _ in draws.tolist()]
+    intervals = [statistics.paired_interval(*moments(won, lost, n)) for won, lost, _ in draws.tolist()]
     assert np.mean([low <= first - second <= high for low, high in intervals]) == pytest.approx(0.95, abs=0.02)
 
 
@@ -70,13 +70,21 @@ def test_the_bootstrap_repeats_itself_and_needs_two_values():
 
 @pytest.mark.parametrize(("won", "lost", "n"), [(9, 5, 100), (3, 0, 10)])
 def test_the_advised_episodes_tell_about_four_times_in_five(won, lost, n):
-    needed = statistics.pairs_to_tell(won, lost, n)
+    needed = statistics.pairs_to_tell(*moments(won, lost, n)[:2])
     draws = np.random.default_rng(0).multinomial(needed, [won / n, lost / n, 1 - (won + lost) / n], 300)
-    assert 0.74 < np.mean([statistics.mcnemar_p(a, b) < 0.05 for a, b, _ in draws.tolist()]) < 0.93
-    assert statistics.pairs_to_tell(won, lost, n, tests=6) > needed > n
-    assert statistics.pairs_to_tell(won, won, n) is None
+    assert 0.74 < np.mean([mcnemar_p(a, b) < 0.05 for a, b, _ in draws.tolist()]) < 0.93
+    assert statistics.pairs_to_tell(*moments(won, lost, n)[:2], tests=6) > needed > n
+    assert statistics.pairs_to_tell(*moments(won, won, n)[:2]) is None
 
 
 def test_noise_alone_seldom_reads_as_a_regression():
     draws = np.random.default_rng(0).multinomial(500, [0.05, 0.05, 0.9], 1000).tolist()
-    assert np.mean([lost > won and statistics.mcnemar_p(won, lost) < 0.05 for won, lost, _ in draws]) <= 0.025
+    assert np.mean([lost > won and mcnemar_p(won, lost) < 0.05 for won, lost, _ in draws]) <= 0.025
+
+
+def mcnemar_p(won, lost):
+    return statistics.paired_p(np.repeat([1, -1], [won, lost]))
+
+
+def moments(won, lost, n):
+    return statistics.paired_moments(np.repeat([1, -1, 0], [won, lost, n - won - lost]), np.ones(n))

@@ -3,7 +3,10 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -186,3 +189,25 @@ def test_only_a_second_signal_or_the_deadline_stops_the_evaluations(monkeypatch)
     stop.request("second")
     late.start_clock(0)
     assert stop.reason == "second" and "deadline" in late.reason
+
+
+def test_a_killed_ranking_resumes_to_the_same_result_without_playing_anything_twice(cli, tmp_path, lean):
+    for name, jolt in zip("abc", (0.8, 0.0, 0.4)):
+        save_demo(tmp_path / "in" / f"{name}.pth", jolt=jolt)
+    words = "rank", "in", "--episodes=3000", "--max-steps=30", "--test-episodes=20", "--seed=3"
+    second = tmp_path / "out" / "validation" / "0002" / "episodes.jsonl"
+    with subprocess.Popen([sys.executable, "-m", "velodyne_eval", *words, "--output=out"]) as process:
+        while process.poll() is None and not (second.exists() and second.stat().st_size):
+            time.sleep(0.002)
+        process.kill()
+    first = Path("out/validation/0001/run.json").read_bytes()
+    resumed = json.loads(cli("rank", "in", "--resume=out", "--json").out)
+    whole = json.loads(cli(*words, "--output=whole", "--json").out)
+    assert (resumed["best"], resumed["learning_curve"]) == (whole["best"], whole["learning_curve"])
+    assert read_run("out/test")[1] == read_run("whole/test")[1]
+    assert Path("out/validation/0001/run.json").read_bytes() == first
+
+    before = Path("out/ranking.json").read_bytes()
+    save_demo(tmp_path / "in" / "a.pth", jolt=0.7)
+    result = cli("rank", "in", "--resume=out")
+    assert (result.code, "checkpoint" in result.err, Path("out/ranking.json").read_bytes()) == (2, True, before)

@@ -45,7 +45,7 @@ def test_the_bare_command_says_what_it_ran_and_its_command_repeats_it(cli, tmp_p
     result = cli("run")
     (folder,) = (tmp_path / "runs").iterdir()
     header, episodes = read_run(folder)
-    assert (result.code, header["format"], header["status"], header["simulator"]) == (0, 1, "complete", "builtin")
+    assert (result.code, header["format"], header["status"], header["simulator"]) == (0, 2, "complete", "builtin")
     assert "DEMO actor" in result.out
     assert "not Gazebo" in result.out
     assert [episode["episode"] for episode in episodes] == list(range(10))

@@ -13,6 +13,7 @@ from support import read_run, save_constant_actor
 
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.recording import closing, thresholds
+from velodyne_eval.store.reader import Run
 
 
 @pytest.fixture
@@ -175,3 +176,16 @@ def test_a_constant_actor_is_flagged_once_and_gets_no_steering_hint(tmp_path):
 )
 def test_public_actors_get_their_hints(material, tmp_path, name, hints):
     assert list(make_run(tmp_path / "run", model_dir=material / "checkpoints" / name)["hints"]) == hints
+
+
+def test_the_verdict_is_on_disk_before_any_hint_is_worked_out(tmp_path, monkeypatch):
+    seen = []
+
+    def constant_output(recording):
+        seen.append((Run(recording.folder).record.status, junit(tmp_path / "j.xml")))
+        return "A hint."
+
+    monkeypatch.setattr(closing, "constant_output", constant_output)
+    make_run(tmp_path / "run", episodes=2, junit=tmp_path / "j.xml")
+    assert seen == [("complete", {"run is complete": None})]
+    assert Run(tmp_path / "run").record.notices == ["A hint."] and "A hint." in (tmp_path / "j.xml").read_text()

@@ -21,6 +21,7 @@ from velodyne_eval.report.replay import bins_seen
 from velodyne_eval.report.run_report import run_report
 from velodyne_eval.rollout.trace import LEAST_BIN
 from velodyne_eval.store.reader import Run
+from velodyne_eval.store.writer import RunWriter
 
 NAME = "=<b>a_b 5%$x^$ & é中|"
 TEXTS = ("report.html", "report.md", "report.tex", "report.csv", "report.json")
@@ -124,11 +125,12 @@ def test_every_table_and_figure_says_built_in(reported):
 
 
 @pytest.mark.parametrize("killed", [False, True])
-def test_a_cut_short_run_never_looks_complete(cli, tmp_path, killed):
+def test_a_cut_short_run_never_looks_complete(cli, tmp_path, monkeypatch, killed):
+    if killed:
+        monkeypatch.setattr(RunWriter, "finish", lambda self: None)
     make_run(tmp_path / "run", forwards, stop_after=3, scenarios=straight_runs(tmp_path / "s.json", 5, 0))
     if killed:
-        header, _ = read_run(tmp_path / "run")
-        (tmp_path / "run" / "run.json").write_text(json.dumps({**header, "summary": None}))
+        assert read_run(tmp_path / "run")[0]["summary"] is None
         with (tmp_path / "run" / "episodes.jsonl").open("a") as file:
             file.write('{"episode":3,"outc')
     for text in texts(cli, tmp_path / "run"):
@@ -150,17 +152,6 @@ def test_a_rejected_run_has_a_page_without_a_score(cli, tmp_path):
     assert cli("run", "--model-dir", tmp_path, "--output", "run").code == 3
     text = html.parse("run/report.html").getroot().text_content()
     assert "REJECTED" in text and "There is no score" in text and "Success" not in text
-
-
-def test_a_folder_that_lost_episodes_is_refused_and_one_that_lost_traces_says_so(reported, cli, tmp_path):
-    folder = shutil.copytree(reported, tmp_path / "copy")
-    (folder / "trajectories.f32").unlink()
-    assert "lacks the trajectories of 60 episodes" in cli("report", folder, "--format=html").out
-    assert "no trajectory" in cli("replay", folder, "--episode=0", "--output=a.gif").err
-    lines = (folder / "episodes.jsonl").read_text().splitlines(keepends=True)
-    (folder / "episodes.jsonl").write_text("".join(lines[:30]))
-    result = cli("report", folder)
-    assert result.code == 2 and "damaged" in result.err
 
 
 def test_replay_animates_every_step(cli, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from made_runs import Scripted, forwards
 
-from velodyne_eval.rollout.failures import label
+from velodyne_eval.rollout.failures import blame
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.records import make_records
 from velodyne_eval.rollout.trace import Episode
@@ -21,6 +21,9 @@ from velodyne_eval.world.geometry import Box, Cylinder, World
 RADIUS_M, GOAL_M = 0.191, 0.3
 WALL = Box("wall", (3.0, 0.0, 0.5), (0.2, 4.0, 1.0))  # Its faces are at x = 2.9 and 3.1, and its ends at y = +-2.
 CRATE = Box("crate", (0.0, 20.0, 0.15), (0.5, 0.4, 0.3))
+
+
+NAMES = {"hit_wall": "wall", "hit_box": "crate", "hit_unmapped": None}
 
 
 def arena(*shapes, crate_yaw=0.0, **profile):
@@ -150,4 +153,4 @@ def test_a_box_in_the_way_takes_the_blame():
 def test_only_what_the_lidar_could_see_takes_the_blame(pose, boxes, crate_yaw, expected):
     trace = np.array([[0, *pose, 0, 0, 0.34]] * 2, np.float32)
     episode = Episode(0, Scenario(pose, (0, 0), tuple(boxes)), Outcome.COLLISION, 0.0, trace)
-    assert label(arena(WALL, crate_yaw=crate_yaw), episode) == expected
+    assert blame(arena(WALL, crate_yaw=crate_yaw), episode) == (expected, NAMES[expected])

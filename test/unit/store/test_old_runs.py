@@ -30,6 +30,7 @@ def old_runs(tmp_path):
 def test_it_is_reported_replayed_compared_and_a_baseline(cli, name):
     report = json.loads(cli("report", name, "--format=md", "--json").out)
     assert report["summary"] == {**report["summary"], **read_run(name)[0]["summary"]}
+    assert report["counts"]["contact_unknown"] == 4
     assert report["rates"]["goal"]["count"] == report["summary"]["goal"]
     assert cli("replay", name, "--episode=0", "--output=a.gif").code == 0
     assert cli("run", *SAME_AGAIN[name], "--baseline", name, "--output=new", "--no-report").code == 0

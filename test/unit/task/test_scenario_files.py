@@ -16,7 +16,7 @@ AS_JSON = json.dumps({"scenarios": [{"start": [0, 0.1, 1.57], "goal": [0.5, 3], 
 
 def load(folder, task, text, encoding="utf-8"):
     (folder / "mes scénarios.yaml").write_bytes(text.encode(encoding))
-    return load_scenarios(folder / "mes scénarios.yaml", task)
+    return load_scenarios(folder / "mes scénarios.yaml", task).listed
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -64,7 +64,7 @@ def test_a_goal_at_the_start_is_legal_and_unlisted_boxes_stay(task):
 def test_a_written_set_reads_back_identically(cli, world, name):
     done = cli("scenarios", "--world", world, "--episodes", 150, "--output", name, "--json")
     result, task = json.loads(done.out), Task.load(world)
-    assert list(load_scenarios(Path(name), task)) == sample_scenarios(task, 0, range(150))
+    assert list(load_scenarios(Path(name), task).listed) == sample_scenarios(task, 0, range(150))
     assert Path(result["map"]).read_bytes().startswith(b"\x89PNG")
     assert not name.endswith("json") or len(json.loads(Path(name).read_text())["scenarios"]) == 150
 
@@ -83,7 +83,7 @@ def test_a_partly_modelled_world_needs_consent(cli, tmp_path):
     (tmp_path / "scenarios.yaml").write_text("mine")
     done = cli("scenarios", "--world", path, "--accept-unmodelled", "--map", "a.svg", "--force")
     assert (done.code, "no_such_shelf" in done.out, "lacks cardboard_box_0" in done.out) == (0, True, True)
-    assert len(load_scenarios(tmp_path / "scenarios.yaml", Task.load(path))) == 100
+    assert len(load_scenarios(tmp_path / "scenarios.yaml", Task.load(path)).listed) == 100
 
 
 @pytest.mark.parametrize("words", [("--episodes", 0), ("--episodes", 100_001), ("--map", "a.txt"), ("--output", ".")])

@@ -12,6 +12,7 @@ from velodyne_eval.errors import EpisodeSpoiled, SimulatorFault
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.transport.connection import Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Motion, read_bins, read_odometry
+from velodyne_eval.task.body import CONTACT_GAP_M, disc_centres_m, nearest_obstacle
 from velodyne_eval.task.contract import Reading, Scenario
 from velodyne_eval.task.task import Task
 
@@ -33,6 +34,7 @@ class LiveBackend:
         self._task, self.connection = task, sim
         self._scan: Any = None
         self._first_stamp: Any = None
+        self._contact = np.full((1, 3), np.nan)
 
     def connect(self, timeout_wall_s: float) -> None:
         """Run the simulator, braking, until commands are heard and both sensors have arrived.
@@ -55,6 +57,7 @@ class LiveBackend:
             if at_rest(self._advance(0.0, 0.0)):
                 break
         sim.reset_world()
+        sim.announce_repeat(scenario.repeat)
         sim.place(profile.robot_model, *scenario.start, z=0.0)
         for model, (x, y) in zip(self._task.box_models, scenario.boxes):
             sim.place(model, x, y, 0.0, z=self._task.world.models[model][2])
@@ -68,6 +71,8 @@ class LiveBackend:
             raise EpisodeSpoiled("after a reset the robot did not come to rest with a fresh scan.")
         _require_start(motion, scenario)
         self._first_stamp = self._scan.header.stamp
+        self._box_poses, self._contact = self._task.box_poses(scenarios)[0], np.full((1, 3), np.nan)
+        self._judged_s, self._free = stamp_s(self._scan), (motion.pose, 0.0)
         return self._reading(motion)
 
     def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
@@ -76,7 +81,25 @@ class LiveBackend:
         took_s = stamp_s(self._scan) - before_s
         if took_s > LONGEST_STEP * self._task.profile.step_s:
             raise EpisodeSpoiled(f"a step took {took_s:.2f} s of simulated time, not {self._task.profile.step_s} s.")
+        self._look_for_contact()
         return self._reading(motion)
+
+    def first_contacts(self, slots: np.ndarray) -> np.ndarray:
+        return self._contact
+
+    def _look_for_contact(self) -> None:
+        """At every pose that odometry has given since the last step, against the known world."""
+        sim, until_s = self.connection, stamp_s(self._scan) + _ODOMETRY_LAG_S
+        readings = sim.wait(lambda: [each for each in sim.odometry if self._judged_s < stamp_s(each) <= until_s], 0)
+        lever_m = np.abs(disc_centres_m(self._task.profile)).max()
+        for reading in readings or ():
+            pose, self._judged_s = read_odometry(reading).pose, stamp_s(reading)
+            last, free_m = self._free  # The last pose that was measured, and how far it was from a contact.
+            moved_m = math.dist(pose[:2], last[:2]) + abs(pose[2] - last[2]) * lever_m
+            if np.isnan(self._contact[0, 0]) and moved_m >= free_m:
+                self._free = pose, nearest_obstacle(self._task, pose, self._box_poses)[0] - CONTACT_GAP_M
+                if self._free[1] <= 0:
+                    self._contact = np.array([pose])
 
     def close(self) -> None:
         """Brake to rest and pause, as far as the simulator still allows. A command never expires by itself."""

@@ -27,6 +27,7 @@ from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, wrap_angle
 
 LEAST_AGREEMENT, LEAST_AGREEMENT_IF_UNMODELLED = 0.97, 0.7  # The right world gives 0.99; one more crate, under 0.97.
 STEP_TOLERANCE = 0.25  # Gazebo's steps vary by about a tenth.
+BLIND_SCAN = "range_min"  # This check is there only if the scan cannot show a collision. It blocks nothing.
 _LEAST_TURN_RAD = 0.1  # Of the 0.6 rad that the steering check commands.
 _TELL_EVERY_WALL_S = 10.0
 _MEND_TIMING = "Set step_s in a profile to a multiple of the lidar's period, or lower the real-time factor."
@@ -135,6 +136,11 @@ class Inspection:
             yield Awaited(name, bool(heard), observed, expected, remedy)
         read_bins(profile, connection.scans[-1])
         read_odometry(connection.odometry[-1])
+        range_min_m = round(getattr(connection.scans[-1], "range_min", 0.0), 6)  # It comes as a float32.
+        if profile.senses_collisions and range_min_m >= profile.collision_distance_m:
+            observed = f"the scan's range_min is {range_min_m:g} m"
+            remedy = f"Set `lidar_blind_m: {range_min_m:g}` in a profile, so that the built-in simulator agrees."
+            yield Check(BLIND_SCAN, True, observed, f"below {profile.collision_distance_m} m", remedy)
 
     def _behaviour(self) -> Iterator[Check]:
         backend, task = self._connected(), self.plan.task
@@ -185,6 +191,7 @@ class Inspection:
         excused = task.world.unmodelled and self.plan.settings.accept_unmodelled
         least = LEAST_AGREEMENT_IF_UNMODELLED if excused else LEAST_AGREEMENT
         remedy = "Give the simulator's .world file as `world` (world:=FILE), and its lidar's place in a profile."
+        remedy += " A GPU lidar sees visual geometry, but the map holds collision geometry."
         if task.world.unmodelled and not excused:
             remedy += " Parts of this world are not modelled; accept_unmodelled allows for them."
         observed = f"{agreement:.0%} of the bins of {len(scenarios)} scans match {task.world.name}"

@@ -14,6 +14,7 @@ from velodyne_eval.checks import Check
 from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, SimulatorFault
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.recording import notices
 from velodyne_eval.recording.opening import Recording
 from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
 from velodyne_eval.rollout.records import Record, make_records
@@ -21,10 +22,11 @@ from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
 from velodyne_eval.ros.live.markers import Markers
-from velodyne_eval.ros.live.readiness import Inspection
+from velodyne_eval.ros.live.readiness import BLIND_SCAN, Inspection
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.store.record import Simulator
+from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
 
 _ARTIFACT = "an actor that passes the gate", "Choose another checkpoint; `velodyne-eval check` tests one."
@@ -39,6 +41,10 @@ class Verdict:
     simulator: Simulator | None = None
     checks: list[Check] = field(default_factory=list)
     error: EvalError | None = None
+
+    @property
+    def blind_scan(self) -> Check | None:
+        return next((check for check in self.checks if check.name == BLIND_SCAN), None)
 
 
 def inspect(plan: Plan, stop: Stop, join: Callable[[Verdict], Callable[[], str | None]]) -> Verdict:
@@ -66,11 +72,21 @@ def inspect(plan: Plan, stop: Stop, join: Callable[[Verdict], Callable[[], str |
 
 def accept(recording: Recording, verdict: Verdict) -> None:
     recording.record.readiness = verdict.checks
+    if not verdict.error:
+        recording.settle_rule(_task_in_force(recording.plan.task, verdict).profile.rule_in_force)
+        if verdict.blind_scan:
+            recording.add_notices([notices.cannot_sense(verdict.blind_scan.observed, verdict.blind_scan.remedy)])
     if not isinstance(verdict.error, CheckpointRejected):
         recording.identify(verdict.checkpoint, verdict.simulator)
     if not verdict.error:
         simulator, policy = SIMULATOR_LABELS[verdict.simulator], policy_label(recording.record)
         logging.getLogger(__name__).info(printable(f"Ready. Simulator: {simulator}. Policy: {policy}."))
+
+
+def _task_in_force(task: Task, verdict: Verdict) -> Task:
+    if verdict.blind_scan and task.profile.rule_in_force == "sensed":
+        return Task(task.profile.model_copy(update={"collision_rule": "either"}), task.world)
+    return task
 
 
 def serve_abort(stop: Stop) -> Any:
@@ -85,7 +101,8 @@ def serve_abort(stop: Stop) -> Any:
 
 def play(plan: Plan, verdict: Verdict, first: int, stop: Stop) -> Generator[list[Record], None, None]:
     """Yield each episode from `first` on as it ends. However this ends or is closed, the robot is braked."""
-    task, stall_wall_s, checkpoint = plan.task, plan.settings.stall_timeout, plan.admit_checkpoint()
+    task, stall_wall_s = _task_in_force(plan.task, verdict), plan.settings.stall_timeout
+    checkpoint = plan.admit_checkpoint()
     if checkpoint and verdict.checkpoint and checkpoint.sha256 != verdict.checkpoint.sha256:
         raise CheckpointRejected(f"{checkpoint.path} changed after it was checked. Evaluate a copy of it.")
     policy = plan.make_policy(checkpoint, in_torch=True)

@@ -20,6 +20,7 @@ from velodyne_eval.jobs.run import preflight, run_builtin
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
 from velodyne_eval.recording.closing import conclude
+from velodyne_eval.recording.junit_file import refusal_in_junit
 from velodyne_eval.recording.opening import Recording
 from velodyne_eval.report.closing_table import closing_table
 from velodyne_eval.rollout.records import Record
@@ -37,8 +38,9 @@ _LEAST_SILENCE_WALL_S = 5.0
 
 
 def main(stop: Stop) -> int:
-    plan = launch.launch_plan()
-    record, folder = _record_launch(plan, stop) if plan.over_ros(otherwise=True) else run_builtin(plan, stop)
+    with refusal_in_junit(start.arguments(), start.callers_folder()):
+        plan = launch.launch_plan()
+        record, folder = _record_launch(plan, stop) if plan.over_ros(otherwise=True) else run_builtin(plan, stop)
     print(closing_table(record, folder), flush=True)
     return 0  # The verdict is in run.json. roslaunch would report any other code as a crash, and still exit 0.
 
@@ -122,10 +124,9 @@ class Recorder:
                     self._store(result)
 
     def _store(self, result: msg.EpisodeResult) -> None:
-        totals = result.episode, result.outcome, result.steps, result.total_return
         with self._progress:
             try:
-                self._recording.writer.append([Record(*totals, result.record_json.encode(), result.trajectory)])
+                self._recording.writer.append([Record.of_line(result.record_json.encode(), result.trajectory)])
             except Interrupted as error:
                 self._failure = error  # The evaluator learns of it from its next question, and brakes.
             self._progress.notify_all()

@@ -18,7 +18,7 @@ from std_srvs.srv import Empty, Trigger
 from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, absolute
+from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, REPEAT_PARAMETER, absolute
 from velodyne_eval.ros.transport.messages import SCAN_TYPES, ScanWriter, make_pose, planar
 from velodyne_eval.sim import drive
 from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar, noise_keys
@@ -124,9 +124,11 @@ class SimulatorServer:
         pose, boxes = planar(state.pose), self._task.box_models
         if state.reference_frame.strip("/") not in ("", "world", "map") or not all(map(math.isfinite, pose)):
             return False, "the pose must be finite and in the world's frame"
+        is_robot = state.model_name == self._task.profile.robot_model
+        repeat = int(rospy.get_param(REPEAT_PARAMETER, 0)) if is_robot else 0
         with self._state:
-            if state.model_name == self._task.profile.robot_model:
-                self._put_robot(pose)
+            if is_robot:
+                self._put_robot(pose, repeat)
             elif state.model_name in boxes:
                 self._boxes[0, boxes.index(state.model_name)] = pose
                 self.robot[0, drive.ROOM] = 0
@@ -144,12 +146,12 @@ class SimulatorServer:
     def publish_scan(self, scan: Any) -> None:
         self._scans.publish(scan)
 
-    def _put_robot(self, pose: tuple[float, float, float]) -> None:
+    def _put_robot(self, pose: tuple[float, float, float], repeat: int = 0) -> None:
         """As in Gazebo, wheels that are turning go on turning. A robot at rest keeps nothing of its past."""
         if np.abs(self.robot[0, [drive.LEFT, drive.RIGHT]]).max() < 0.05:
             self.robot[:] = 0
         self.robot[0, [drive.X, drive.Y, drive.YAW, drive.SPEED, drive.YAW_RATE, drive.ROOM]] = *pose, 0, 0, 0
-        self._noise_key, self._scans_since_placed = noise_keys(self._seed, np.array([pose])), 0
+        self._noise_key, self._scans_since_placed = noise_keys(self._seed, np.array([pose]), np.array([repeat])), 0
 
     def _now(self) -> Any:
         return rospy.Time(nsecs=self.ticks * round(self._drive.tick_s * 1e9))

@@ -18,7 +18,7 @@ from std_srvs.srv import Empty
 
 from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.transport.graph import POLL_WALL_S, Caller, absolute
+from velodyne_eval.ros.transport.graph import POLL_WALL_S, REPEAT_PARAMETER, Caller, absolute, ask_master
 from velodyne_eval.ros.transport.messages import SCAN_TYPES, make_pose
 from velodyne_eval.task.profile import Profile
 
@@ -36,6 +36,7 @@ class Connection:
         self.odometry: deque[Any] = deque(maxlen=256)
         self.clock_s = 0.0
         self._fault: str | None = None
+        self._repeat: int | None = None
         self._news = threading.Condition()
         self._caller = Caller()
         self._proxies: dict[str, Any] = {}
@@ -74,6 +75,12 @@ class Connection:
 
     def reset_world(self) -> None:
         self._call(self.profile.reset_service, Empty)
+
+    def announce_repeat(self, repeat: int) -> None:
+        """The built-in simulator seeds its noise by the start, and must be told when that is a repeat."""
+        if repeat != self._repeat:
+            ask_master("setParam", REPEAT_PARAMETER, repeat)
+            self._repeat = repeat
 
     def world_properties(self) -> Any:
         return self._call(self.profile.models_service, GetWorldProperties)

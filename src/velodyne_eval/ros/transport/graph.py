@@ -18,6 +18,7 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.profile import RosNames
 
 IDENTITY_SERVICE = "/velodyne_eval/builtin_simulator"
+REPEAT_PARAMETER = "/velodyne_eval/repeat"
 ABORT_SERVICE = "/eval/abort"
 POLL_WALL_S = 0.05
 _ASK_WALL_S = 5.0

@@ -1,0 +1,168 @@
+"""Does the result mean what it seems to? Each notice gives a cause and a remedy, and changes no score."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator
+
+import numpy as np
+
+from velodyne_eval.analysis.statistics import wilson_interval
+from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
+from velodyne_eval.sim.lidar import Lidar
+from velodyne_eval.store.reader import Run
+from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.profile import TOP_RING_RAD, Profile
+from velodyne_eval.task.scenario_file import ScenarioSource
+from velodyne_eval.task.task import Task
+from velodyne_eval.text import listing
+from velodyne_eval.world.floor_plan import shadow
+
+SAMPLE = 2000  # The first so many episodes show any habit that is common enough to matter.
+_SHORT_GOAL_SHARE = 0.25  # Of the free floor's diagonal. The reference's longest goals are over half of it.
+_LEDGE_M = 0.1  # A skirting or a foot that sticks out less is passed at the distance kept from what stands on it.
+_NOISE_SLACK_M = 0.05  # The reference's noise makes a bin read up to about 0.03 m short.
+_NOISE_SHARE = 0.25  # Of the collisions. Fewer can be the map's small errors.
+_FREE_GOAL_SHARE = 0.03  # Of the episodes. In the suite, 1 to 2% of the goals lie at their starts.
+_CONTACT_SHARE = 0.05  # Of the episodes. The reference robot's tail brushes something in fewer.
+_LEAST_CASES = 3  # One or two are chance, however short the run.
+
+
+def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
+    """What is known before the first episode."""
+    found = [f"Not modelled: {part}" for part in task.world.unmodelled]
+    if task.missing_boxes:
+        found.append(f"The world lacks {', '.join(task.missing_boxes)}, so scenarios do not place them.")
+    if live and task.world.unmodelled:
+        found.append(
+            "Contact is judged from odometry and the map, so it cannot be judged with the parts that are not modelled: "
+            "`contact` is null unless the robot touched something else. Mend those parts to have it judged."
+        )
+    if not task.profile.senses_collisions and task.profile.collision_rule != "contact":
+        found.append(_blind_profile(task.profile))
+    found += _unseen_obstacles(task)
+    if not scenarios.listed or scenarios.draws_starts:
+        found += _no_enclosure(task)
+    if not scenarios.listed:
+        found += _short_goals(task)
+    return found
+
+
+def about_episodes(task: Task, run: Run) -> list[str]:
+    if not run.scored.any():
+        return []
+    return [*_noise_collides(task, run), *_empty_bins(run), *_free_goals(run), *_uncounted_contacts(run)]
+
+
+def cannot_sense(cause: str, remedy: str) -> str:
+    return (
+        f"The lidar cannot sense a collision, because {cause}, which is not below collision_distance_m. "
+        f"So contact of the body counts as a collision. {remedy}"
+    )
+
+
+def _blind_profile(profile: Profile) -> str:
+    key = "lidar_blind_m" if profile.least_range_m == profile.lidar_blind_m else "min_height_m"
+    cause = f"with {key}: {getattr(profile, key):g} no bin reads less than {profile.least_range_m:.2f} m"
+    return cannot_sense(cause, f"Lower {key} or raise collision_distance_m; or choose `collision_rule: contact`.")
+
+
+def _unseen_obstacles(task: Task) -> Iterator[str]:
+    """Those that stop the body, but that no ray meets from near enough to sense a collision."""
+    profile = task.profile
+    low_m, high_m = profile.lidar_height_m - 1e-6, profile.lidar_height_m + 1e-6
+    if profile.scan_type != "LaserScan":
+        reach_m = profile.collision_distance_m if profile.senses_collisions else profile.max_range_m
+        rise_m = reach_m * math.sin(TOP_RING_RAD)
+        low_m, high_m = low_m + max(-rise_m, profile.min_height_m), high_m + rise_m
+    unseen = task.fixed_outline.difference(shadow(task.fixed_shapes, low_m, high_m).buffer(_LEDGE_M))
+    models = task.fixed_models_at(unseen.intersection(task.arena.floor.buffer(2 * profile.passing_radius_m)))
+    models += [
+        model
+        for model, shapes, outline in zip(task.box_models, task.box_shapes, task.box_outlines)
+        if not outline.is_empty and shadow(shapes, low_m, high_m).is_empty
+    ]
+    if models:
+        text = (
+            f"The lidar cannot see {listing(models, 6)} from close by, at least in part, though the body would hit it."
+        )
+        if profile.rule_in_force == "sensed":
+            text += " That is a contact, but no collision; `collision_rule: either` in a profile makes it one."
+        yield f"{text} If your lidar does see it, correct lidar_height_m or min_height_m."
+
+
+def _no_enclosure(task: Task) -> Iterator[str]:
+    if not (task.arena.enclosed or task.profile.sampling_region_m):
+        yield (
+            f"{task.world.name} has no enclosure, so scenarios are drawn all around its obstacles, also outside any "
+            "course. Give the course as `sampling_region_m: [xmin, ymin, xmax, ymax]` in a profile."
+        )
+
+
+def _short_goals(task: Task) -> Iterator[str]:
+    x0, y0, x1, y1 = task.sampling_area.bounds
+    longest_m = math.sqrt(2) * task.profile.goal_offset_m
+    if longest_m < _SHORT_GOAL_SHARE * math.hypot(x1 - x0, y1 - y0):
+        yield (
+            f"Every goal is within {longest_m:.1f} m of its start, on a floor of {x1 - x0:.0f} by {y1 - y0:.0f} m, so "
+            "the score says little about crossing it. Raise goal_offset_m and min_goal_distance_m in a profile."
+        )
+
+
+def _noise_collides(task: Task, run: Run) -> Iterator[str]:
+    """Look again, without noise, from where each sensed collision happened."""
+    profile, collided = task.profile, np.flatnonzero(run.outcomes == Outcome.COLLISION.value)
+    ends = run.last_rows(collided).astype(np.float64)
+    sensed = ends[:, LEAST_BIN] < profile.collision_distance_m
+    quiet = run.record.simulator == "builtin" and 4 * profile.lidar_noise_m < _NOISE_SLACK_M
+    if quiet or profile.collision_rule == "contact" or not sensed.any():
+        return
+    lidar = Lidar(Task(profile.model_copy(update={"lidar_noise_m": 0.0}), task.world))
+    boxes, rows = task.box_poses([run.scenario(i) for i in collided[sensed]]), np.arange(sensed.sum())
+    true_m = lidar.bins(rows, np.ascontiguousarray(ends[sensed, X:LINEAR]), boxes, rows.astype(np.uint64)).min(axis=1)
+    false = int((true_m > profile.collision_distance_m + _NOISE_SLACK_M).sum())
+    if false >= max(1 if run.record.simulator == "builtin" else _LEAST_CASES, _NOISE_SHARE * len(collided)):
+        yield (
+            f"Sensor noise trips the collision rule: in {false:,} of {len(collided):,} collisions, nothing on the map "
+            f"was within {profile.collision_distance_m + _NOISE_SLACK_M:g} m of the lidar. They are not the policy's "
+            "fault. Lower lidar_noise_m, or set `collision_rule: contact` in a profile."
+        )
+
+
+def _empty_bins(run: Run) -> Iterator[str]:
+    most_m = run.record.profile.max_range_m
+    if (run.numbers["min_clearance_m"][run.scored] >= round(most_m, 4)).all():
+        yield (
+            f"Every bin stayed at its maximum, {most_m:g} m, so the policy saw nothing and the score says nothing of "
+            "avoiding obstacles. Check that the world has some, and max_range_m, min_height_m and lidar_height_m."
+        )
+
+
+def _free_goals(run: Run) -> Iterator[str]:
+    radius_m = run.record.profile.goal_distance_m
+    free = run.reached & (run.numbers["goal_distance_m"] < radius_m)
+    if _is_common(free, run, _FREE_GOAL_SHARE):
+        yield (
+            f"{free.sum():,} of {run.reached.sum():,} goals{_among(run)} were won at the start, without driving: they "
+            f"lie within goal_distance_m, {radius_m:g} m, of it. Set min_goal_distance_m in a profile, or move them."
+        )
+
+
+def _uncounted_contacts(run: Run) -> Iterator[str]:
+    uncounted = (run.numbers["contact"] == 1) & (run.outcomes != Outcome.COLLISION.value)
+    if run.record.collision_rule == "sensed" and _is_common(uncounted, run, _CONTACT_SHARE):
+        yield (
+            f"In {uncounted.sum():,} episodes{_among(run)} the body touched something that the lidar did not sense as "
+            f"a collision, and {(uncounted & run.reached).sum():,} of those are goals. `collision_rule: either` in a "
+            "profile counts them as collisions."
+        )
+
+
+def _is_common(cases: np.ndarray, run: Run, share: float) -> bool:
+    """Whether these episodes are surely more than this share, and not just in this sample."""
+    count, total = int(cases.sum()), int(run.scored.sum())
+    return count >= min(_LEAST_CASES, total) and wilson_interval(count, total)[0] > share
+
+
+def _among(run: Run) -> str:
+    return f" among the first {SAMPLE:,} episodes" if len(run) == SAMPLE < run.record.bounds.episodes else ""
