@@ -17,7 +17,7 @@ setup(
         package_dir={"": "src"},
         package_data={"velodyne_eval": ["py.typed", "data/*/*", "report/templates/*"]},
         entry_points={"console_scripts": ["velodyne-eval = velodyne_eval.cli.main:main"]},
-        python_requires=">=3.8",
+        python_requires=">=3.8,<3.13",
         install_requires=[
             "gymnasium>=0.29",
             "jinja2>=3.0",

@@ -30,6 +30,9 @@
   <arg name="rviz" default="" doc="Show cloud, goal, path and commands (default: false)"/>
   <arg name="verbose" default="" doc="Show the log, and the traceback of an error (default: false)"/>
 
+  <!-- A node reads this once, as it starts, and roslaunch sets parameters first. -->
+  <param name="/use_sim_time" type="bool" value="true"/>
+
   <group>
     <env name="VELODYNE_EVAL_RUN" value="$(anon run)"/>
     <env name="VELODYNE_EVAL_ARG_episodes" value="$(arg episodes)"/>

@@ -6,6 +6,9 @@
   <arg name="seed" default="" doc="Decides the scenarios and the built-in lidar's noise (default: 0)"/>
   <arg name="accept_unmodelled" default="" doc="Run although parts of the world are not modelled (default: false)"/>
 
+  <!-- A node reads this once, as it starts, and roslaunch sets parameters first. -->
+  <param name="/use_sim_time" type="bool" value="true"/>
+
   <node pkg="velodyne_eval" type="simulator" name="simulator" output="screen" required="true">
     <env name="VELODYNE_EVAL_ARG_real_time_factor" value="$(arg real_time_factor)"/>
     <env name="VELODYNE_EVAL_ARG_world" value="$(arg world)"/>

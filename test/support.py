@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -50,3 +51,9 @@ def save_constant_actor(path, linear, angular):
     tensors = {key: value * 0 for key, value in random_tensors().items()}
     tensors["layer_3.bias"] = torch.atanh(torch.tensor([linear, angular], dtype=torch.float32)).clamp(-20, 20)
     return save(tensors, path)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

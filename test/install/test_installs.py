@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -10,7 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import ROOT, read_run
+from support import ROOT, free_port, read_run
 
 WITHOUT_ROS = {key: value for key, value in os.environ.items() if not key.startswith(("PYTHONPATH", "ROS", "CMAKE"))}
 
@@ -84,9 +83,3 @@ def test_it_runs_from_the_install_space_of_a_users_workspace(repository, tmp_pat
     launch = "roslaunch", "-p", free_port(), "velodyne_eval", "evaluate.launch", "episodes:=2", "no_report:=true"
     output = call(tmp_path / "install" / "env.sh", *launch, "output:=run", cwd=tmp_path, env=environment)
     assert read_run(tmp_path / "run")[0]["status"] == "complete", output
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
+from types import FrameType
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from velodyne_eval.api.episode_stream import EpisodeStream, checked_actions, info_of
+from velodyne_eval.api.seeding import Seeded
 from velodyne_eval.api.viewer import RENDER_MODES, Viewer
 
 
-class NavigationEnv(gymnasium.Env):
+class NavigationEnv(Seeded, gymnasium.Env):
     """After `reset(seed=s)`, the episodes are those that `velodyne-eval run --seed s` plays, in order.
 
     `task` may hold `world`, `profile`, `accept_unmodelled` and `max_steps`, as `run` takes them, and `seed`, which
-    holds until `reset` is given another.
+    holds until `reset` is given another. Gymnasium's `max_episode_steps` replaces the profile's step cap.
     """
 
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}  # noqa: RUF012 - Gymnasium reads it from the class.
 
     def __init__(self, render_mode: str | None = None, **task: Any) -> None:
+        task.setdefault("max_episode_steps", _limit_given_to_make(inspect.currentframe()))
         self._stream = EpisodeStream(1, **task)
+        self._seed(self._stream.seed)
         self._viewer = Viewer(self._stream, render_mode)
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": 1 / self._stream.profile.step_s}
@@ -31,9 +36,7 @@ class NavigationEnv(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """`options={"scenario": entry}` plays an entry of a scenario file, in place of the next sampled one."""
-        if seed is not None:
-            self._stream.reseed(seed)
-            super().reset(seed=int(seed))
+        self._seed(seed)
         self._stream.start(self._stream.all, options)
         self._viewer.follow(self._stream.all)
         return self._stream.states[0].copy(), info_of(self._stream.info(), 0)
@@ -52,3 +55,17 @@ class NavigationEnv(gymnasium.Env):
 
     def close(self) -> None:
         self._viewer.close()
+
+
+def _limit_given_to_make(frame: FrameType | None) -> int | None:
+    """`gymnasium.make` keeps `max_episode_steps` for a wrapper, which can shorten episodes but not lengthen them.
+
+    It offers an environment no way to learn the value, so this reads it from the call. Registering a limit, and
+    having no cap here, would instead cut short every profile with a higher one.
+    """
+    while frame and isinstance(frame.f_locals.get("self"), NavigationEnv):  # Past a subclass's constructor too.
+        frame = frame.f_back
+    if frame is None or frame.f_code is not gymnasium.make.__code__:
+        return None
+    registered = getattr(frame.f_locals.get("env_spec"), "max_episode_steps", None)
+    return frame.f_locals.get("max_episode_steps") or registered

@@ -6,7 +6,7 @@ import random
 import secrets
 from collections import deque
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 from gymnasium.error import ResetNeeded
@@ -25,6 +25,7 @@ from velodyne_eval.task.task import Task
 from velodyne_eval.world.suite import load_world
 
 RUNNING = "running"
+NO_TIME_LIMIT = -1  # Gymnasium's value of `max_episode_steps` for adding no limit to an environment's own.
 _BLOCK = 1024  # Scenarios drawn at once, because a draw has a fixed cost.
 
 
@@ -65,6 +66,7 @@ class EpisodeStream:
         profile: Profile | Path | str | None = None,
         accept_unmodelled: bool = False,
         max_steps: int | None = None,
+        max_episode_steps: int | None = None,
         seed: int | None = None,
     ) -> None:
         if not isinstance(count, (int, np.integer)) or count < 1:
@@ -76,6 +78,10 @@ class EpisodeStream:
         self.max_steps = settings.max_steps or self.profile.max_steps
         if self.max_steps > self.profile.max_steps:
             raise InputError(f"max_steps is {max_steps}, but the profile allows at most {self.profile.max_steps}.")
+        if max_episode_steps not in (None, NO_TIME_LIMIT):  # Gymnasium's limit replaces the profile's.
+            if not isinstance(max_episode_steps, (int, np.integer)) or max_episode_steps < 1:
+                raise InputError(f"max_episode_steps is {max_episode_steps!r}, expected a whole number from 1.")
+            self.max_steps = min(int(max_episode_steps), settings.max_steps or int(max_episode_steps))
         self.all, self.started = np.arange(count), False
         self.scenarios = np.full(count, None)
         self.states = np.zeros((count, self.profile.state_size), np.float32)
@@ -115,10 +121,17 @@ class EpisodeStream:
 
     def reseed(self, seed: int) -> None:
         """Go back to scenario 0 of this seed."""
-        if not isinstance(seed, (int, np.integer)) or not 0 <= seed < 2**63:
-            raise InputError(f"seed is {seed!r}, expected one whole number from 0 to 2**63 - 1.")
-        self._backend.seed, self._chosen = int(seed), random.Random(int(seed))
-        self._queues = ScenarioQueues(self.task, int(seed), len(self.all))
+        self.seed = _checked_seed(seed)
+        self._chosen = random.Random(self.seed)
+        self._queues = ScenarioQueues(self.task, self.seed, len(self.all))
+        self._alone: dict[int, tuple[int, ScenarioQueues]] = {}
+
+    def reseed_each(self, seeds: Sequence[int | None]) -> None:
+        """Each slot with a seed becomes what a single environment is after that seed. The others go on."""
+        if len(seeds) != len(self.all):
+            raise InputError(f"There are {len(seeds)} seeds, expected one for each of {len(self.all)} environments.")
+        given = {slot: _checked_seed(seed) for slot, seed in enumerate(seeds) if seed is not None}
+        self._alone.update({slot: (seed, ScenarioQueues(self.task, seed, 1)) for slot, seed in given.items()})
 
     def start(self, slots: np.ndarray, options: Mapping[str, Any] | None = None) -> None:
         """Begin the next scenario in each of these slots, or the one in `options`."""
@@ -131,9 +144,15 @@ class EpisodeStream:
             entry = options["scenario"]  # One without a start gets a new start each time.
             scenarios = [parse_scenario(entry, self.task, self._chosen.getrandbits(63)) for _ in slots]
         else:
-            scenarios = [self._queues.next_for(slot) for slot in slots.tolist()]
+            scenarios = [self._next_for(slot) for slot in slots.tolist()]
         self.scenarios[slots], self.started = scenarios, True
-        self._keep(self._engine.start(slots, scenarios))
+        seeds = np.array([self._alone[slot][0] if slot in self._alone else self.seed for slot in slots.tolist()])
+        for seed in set(seeds.tolist()):
+            self._backend.seed, group = seed, slots[seeds == seed]  # A reset fixes the episode's noise.
+            self._keep(self._engine.start(group, list(self.scenarios[group])))
+
+    def _next_for(self, slot: int) -> Scenario:
+        return self._alone[slot][1].next_for(0) if slot in self._alone else self._queues.next_for(slot)
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Drive these slots for one step, and return their rewards."""
@@ -162,6 +181,12 @@ class EpisodeStream:
         self.states[step.slots] = step.states
         self.bins_m[step.slots], self.poses[step.slots] = step.reading.bins_m, step.reading.pose
         return step
+
+
+def _checked_seed(seed: Any) -> int:
+    if not isinstance(seed, (int, np.integer)) or not 0 <= seed < 2**63:
+        raise InputError(f"seed is {seed!r}, expected one whole number from 0 to 2**63 - 1.")
+    return int(seed)
 
 
 def checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,23 @@ from velodyne_eval.api.episode_stream import EpisodeStream, checked_actions, inf
 from velodyne_eval.errors import InputError
 
 try:
+    from stable_baselines3.common.monitor import Monitor
     from stable_baselines3.common.vec_env import VecEnv
 except ImportError as error:
     raise ImportError('SB3VecEnv needs Stable-Baselines3. In a clone, run: pip install ".[train]"') from error
 
 
 class SB3VecEnv(VecEnv):
-    """Takes the arguments of `NavigationEnv`, but does not render. An info is empty until its episode ends."""
+    """Takes the arguments of `NavigationEnv`, but does not render. An info is empty until its episode ends.
+
+    It then holds `episode`, as from a `Monitor`, which is where that library's logs and evaluation look.
+    """
 
     render_mode = None
 
     def __init__(self, num_envs: int = 1, **task: Any) -> None:
         self._stream = EpisodeStream(num_envs, **task)
+        self._made_at = time.monotonic()
         super().__init__(num_envs, *self._stream.spaces())
 
     def reset(self) -> np.ndarray:
@@ -45,8 +51,10 @@ class SB3VecEnv(VecEnv):
         ended, info = stream.ended, stream.info()
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for slot in np.flatnonzero(ended).tolist():
+            totals = {"r": info["true_return"].item(slot), "l": info["true_length"].item(slot)}
             infos[slot] = {
                 **info_of(info, slot),
+                "episode": {**totals, "t": round(time.monotonic() - self._made_at, 6)},
                 "terminal_observation": stream.states[slot].copy(),
                 "TimeLimit.truncated": bool(stream.truncated[slot]),
             }
@@ -68,4 +76,4 @@ class SB3VecEnv(VecEnv):
         return [getattr(self, method_name)(*arguments, **options)] * len(list(self._get_indices(indices)))
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]

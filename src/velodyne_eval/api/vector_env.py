@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Sequence
 
 import gymnasium
 import numpy as np
@@ -11,14 +11,15 @@ from gymnasium.vector.utils import batch_space
 
 from velodyne_eval.api import autoreset
 from velodyne_eval.api.episode_stream import EpisodeStream, checked_actions, info_of
+from velodyne_eval.api.seeding import Seeded
 from velodyne_eval.api.viewer import RENDER_MODES, Viewer
 from velodyne_eval.errors import InputError
 
 
-class NavigationVectorEnv(VectorEnv):
+class NavigationVectorEnv(Seeded, VectorEnv):
     """After `reset(seed=s)`, environment i plays episodes i, i + num_envs, ... of `velodyne-eval run --seed s`.
 
-    `task` is as for `NavigationEnv`. `max_episode_steps` is Gymnasium's name for `max_steps`.
+    After a list of seeds, each plays as a single environment does after its own. `task` is as for `NavigationEnv`.
     """
 
     # Gymnasium 0.29 sets these in a constructor that later versions lack.
@@ -32,8 +33,8 @@ class NavigationVectorEnv(VectorEnv):
         max_episode_steps: int | None = None,
         **task: Any,
     ) -> None:
-        task.setdefault("max_steps", max_episode_steps)
-        self._stream = EpisodeStream(num_envs, **task)
+        self._stream = EpisodeStream(num_envs, max_episode_steps=max_episode_steps, **task)
+        self._seed(self._stream.seed)
         self._viewer = Viewer(self._stream, render_mode)
         self._mode = autoreset.mode_name(autoreset_mode)
         self.num_envs, self.render_mode = num_envs, render_mode
@@ -54,7 +55,7 @@ class NavigationVectorEnv(VectorEnv):
         super().__setattr__(name, value)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """`options` may hold a `scenario`, and a `reset_mask` that chooses the environments to reset."""
         stream, options = self._stream, dict(options or {})
@@ -63,8 +64,14 @@ class NavigationVectorEnv(VectorEnv):
             raise InputError(f"reset_mask is {mask.dtype} of shape {mask.shape}, expected {self.num_envs} booleans.")
         if not mask.all() and (seed is not None or not stream.started):
             raise InputError("The first reset, and any reset with a seed, is of every environment. Drop reset_mask.")
-        if seed is not None:
-            stream.reseed(seed)
+        if isinstance(seed, (Sequence, np.ndarray)):
+            self._seed(None)
+            stream.reseed_each(seed)
+            given = [int(each) for each in seed if each is not None]
+            if given:
+                self.np_random = self._followed = np.random.default_rng(given)
+        else:
+            self._seed(seed)
         self._start(mask, options)
         return stream.states.copy(), _masked(stream.info(), mask)
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import json
 import logging
 import sys
 import traceback
-from typing import Callable, Sequence
+from contextlib import suppress
+from typing import Sequence
 
 from velodyne_eval import __version__
-from velodyne_eval.cli.common import add_output_flags, print_json
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.interpreter import show_log, tune_process
+from velodyne_eval.libraries import explaining_imports, require_libraries
 
 # Each is a module of this package with `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -33,35 +35,47 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         tune_process()
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser("velodyne-eval", description="Evaluate TD3 lidar-navigation policies.")
-    parser.add_argument("--version", action="version", version=f"velodyne-eval {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    refused: Callable[[Sequence[str], str], None] = lambda words, reason: None  # noqa: E731
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
-        if words[:1] == [name]:
-            module = importlib.import_module(f"velodyne_eval.cli.{name}")
-            module.configure(command)
-            add_output_flags(command)
-            command.set_defaults(execute=module.execute)
-            refused = getattr(module, "refused", refused)
     try:
-        arguments = parser.parse_args(words)
+        with explaining_imports():
+            arguments = _parse(words)
+            show_log(arguments.verbose)
+            return int(arguments.execute(arguments))
     except SystemExit as leaving:
         if leaving.code:
-            refused(words, "Its flags are wrong.")
+            _note_refusal(words, "Its flags are wrong.")
         raise
-    show_log(arguments.verbose)
-    try:
-        return int(arguments.execute(arguments))
     except EvalError as error:
-        logging.getLogger(__name__).error("velodyne-eval: %s", error, exc_info=arguments.verbose)
-        refused(words, str(error))
-        if getattr(arguments, "json", False):
-            print_json({"ok": False, "error": str(error), "exit_code": int(error.exit_code)})
+        _note_refusal(words, str(error))
+        logging.getLogger(__name__).error("velodyne-eval: %s", error, exc_info="--verbose" in words)
+        if "--json" in words:
+            print(json.dumps({"ok": False, "error": str(error), "exit_code": int(error.exit_code)}, indent=2))
         return int(error.exit_code)
     except KeyboardInterrupt:
         print("velodyne-eval: interrupted.", file=sys.stderr)
     except Exception:  # Python's own exit code, 1, would read as a finished run that missed a threshold.
         traceback.print_exc()
     return int(ExitCode.INCOMPLETE)
+
+
+def _note_refusal(words: list[str], reason: str) -> None:
+    if words[:1] == ["run"]:
+        with suppress(ImportError):  # The error that is on its way names the library.
+            importlib.import_module("velodyne_eval.cli.run").refused(words, reason)
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("velodyne-eval", description="Evaluate TD3 lidar-navigation policies.")
+    parser.add_argument("--version", action="version", version=f"velodyne-eval {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
+        if words[:1] == [name]:
+            if name != "doctor":  # It lists them itself.
+                require_libraries()
+            from velodyne_eval.cli.common import add_output_flags
+
+            module = importlib.import_module(f"velodyne_eval.cli.{name}")
+            module.configure(command)
+            add_output_flags(command)
+            command.set_defaults(execute=module.execute)
+    return parser.parse_args(words)

@@ -4,24 +4,32 @@ import os
 import shutil
 import subprocess
 from contextlib import suppress
-from importlib import metadata
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Iterator
 
 from velodyne_eval.checks import Check
+from velodyne_eval.libraries import LIBRARIES, pip_install
 
-_LIBRARIES = "torch numpy numba scipy shapely squaternion trimesh lxml matplotlib jinja2 gymnasium".split()  # noqa: SIM905
 _SET_UP = "In a clone, scripts/shell installs ROS, builds the workspace and enters it."
 _SOURCE = "Source your DRL-robot-navigation workspace: source catkin_ws/devel_isolated/setup.bash."
 
 
 def builtin_checks() -> Iterator[Check]:
-    for library in _LIBRARIES:
-        version = None
+    for module, library in LIBRARIES.items():
+        try:
+            import_module(module)
+        except Exception as error:  # One that was built for another numpy can raise anything.
+            if isinstance(error, ModuleNotFoundError) and error.name == module:
+                yield Check(library, False, "not installed", "installed", pip_install(library))
+            else:
+                yield Check(library, False, f"cannot be imported: {error}", "installed", pip_install("-U", library))
+            continue
+        version = "installed"
         with suppress(metadata.PackageNotFoundError):
             version = metadata.version(library)
-        yield Check(library, bool(version), version or "not installed", "installed", f"pip install {library}")
+        yield Check(library, True, version, "installed", pip_install(library))
 
 
 def ros_checks() -> Iterator[Check]:

@@ -13,6 +13,7 @@ import zipfile
 from typing import Any
 
 from velodyne_eval.errors import CheckpointRejected
+from velodyne_eval.policy.pickle_protocol import in_protocol_2
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _SOUND_WEIGHTS_ONLY = (2, 10)  # Before this, torch's own guard can be bypassed or is not memory-safe.
@@ -105,7 +106,7 @@ def deserialise(data: bytes) -> tuple[Any, str | None]:
             raise zipfile.BadZipFile(f"{damaged} fails its checksum")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            content = torch.load(io.BytesIO(data), map_location=keep_on_cpu, **_guard())
+            content = torch.load(io.BytesIO(in_protocol_2(data)), map_location=keep_on_cpu, **_guard())
     except Exception as error:  # A damaged pickle can raise anything.
         if not data.startswith(b"PK") and torch.__version__.startswith("1."):
             # Old torch releases a storage that it fails to read. Releasing it again would corrupt the heap.
@@ -119,7 +120,15 @@ def deserialise(data: bytes) -> tuple[Any, str | None]:
             ) from error
         cause = "its pickle is not a state_dict's" if isinstance(error, pickle.UnpicklingError) else str(error)
         raise CheckpointRejected(f"it is corrupt or cut short ({cause[:120]}). Save or copy it again.") from error
-    return content, ", ".join(sorted(devices)) or None
+    return _uncompiled(content), ", ".join(sorted(devices)) or None
+
+
+def _uncompiled(content: Any) -> Any:
+    """`torch.compile` puts `_orig_mod.` into the keys of whatever it wraps: the whole actor, or one layer."""
+    if not isinstance(content, dict) or not all(isinstance(key, str) for key in content):
+        return content
+    plain = {re.sub(r"(?<![^.])_orig_mod\.", "", key): value for key, value in content.items()}
+    return plain if len(plain) == len(content) else content  # With both spellings of a key, one is an extra key.
 
 
 def _damaged_member(data: bytes) -> str | None:

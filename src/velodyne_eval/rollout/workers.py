@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 MAX_LOSSES = 3  # In a row, with no share finished between them.
 CONNECT_WALL_S = 15.0
 _POLL_WALL_S = 0.05
+_INSTALL = "Install the same version of velodyne_eval on the scheduler and on every worker."
 _SHARE_STEPS = 4_100_000  # Episodes times the step cap: this bounds a share's memory.
 
 
@@ -158,9 +159,13 @@ class _Processes:
             pipe.close()
 
 
+def _prove_importable() -> None:
+    """Unpickling this function imports its module, and with it all that a job needs."""
+
+
 def _unpack_job(packed: bytes, version: str) -> Job:
     if version != __version__:
-        raise Blocked(f"A Dask worker has velodyne_eval {__version__}, expected {version}. Install the same on all.")
+        raise Blocked(f"A Dask worker has velodyne_eval {__version__}, expected {version}. {_INSTALL}")
     job: Job = pickle.loads(packed)
     return job
 
@@ -184,6 +189,11 @@ class _Cluster:
             self._client = distributed.Client(address, timeout=CONNECT_WALL_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Blocked(f"No Dask scheduler answers at {address}: {error}") from error
+        try:  # The scheduler unpickles every task, and its own complaint would read as a lost worker.
+            self._client.run_on_scheduler(_prove_importable)
+        except Exception as error:
+            self.close()
+            raise Blocked(f"The Dask scheduler at {address} cannot load the job ({error}). {_INSTALL}") from error
         with warnings.catch_warnings():  # Dask would have it scattered, but scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Large object")
             self._job = self._client.submit(_unpack_job, pickle.dumps(job), __version__, pure=False)
@@ -214,6 +224,8 @@ class _Cluster:
             return call(*arguments, **options)
         except (Blocked, InputError, KeyboardInterrupt):
             raise
+        except ImportError as error:
+            raise Blocked(f"A Dask worker cannot load the job ({error}). {_INSTALL}") from error
         except BaseException as error:  # A cancelled future's error is not an Exception on every Python.
             raise BrokenExecutor(f"{type(error).__name__}: {error}") from error
 

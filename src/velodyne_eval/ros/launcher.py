@@ -14,12 +14,7 @@ from typing import Sequence
 
 from velodyne_eval.errors import EvalError, ExitCode, InputError, Interrupted
 from velodyne_eval.interpreter import tune_process
-from velodyne_eval.jobs.run import preflight
-from velodyne_eval.planning.plan import make_plan, new_output_folder, with_stored_settings
-from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
-from velodyne_eval.recording.junit_file import refusal_in_junit
-from velodyne_eval.store.files import RECORD
-from velodyne_eval.store.reader import read_record
+from velodyne_eval.libraries import explaining_imports, require_libraries
 from velodyne_eval.text import suggestion
 
 _COMMAND = ["roslaunch", "velodyne_eval", "evaluate.launch"]
@@ -30,8 +25,12 @@ def main(words: Sequence[str]) -> int:
         print("usage: scripts/evaluate [NAME:=VALUE ...]", flush=True)
         return subprocess.call([*_COMMAND, "--ros-args"])
     try:
-        with refusal_in_junit({name: value for name, _, value in (word.partition(":=") for word in words)}):
-            return _launch(_arguments(words))
+        with explaining_imports():  # This module imports the rest of the package only from here on.
+            require_libraries()
+            from velodyne_eval.recording.junit_file import refusal_in_junit
+
+            with refusal_in_junit({name: value for name, _, value in (word.partition(":=") for word in words)}):
+                return _launch(_arguments(words))
     except EvalError as error:
         print(f"scripts/evaluate: {error}", file=sys.stderr)
         return int(error.exit_code)
@@ -40,6 +39,8 @@ def main(words: Sequence[str]) -> int:
 
 
 def _arguments(words: Sequence[str]) -> dict[str, str]:
+    from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
+
     given = {}
     for word in words:
         name, separator, value = word.partition(":=")
@@ -54,26 +55,31 @@ def _arguments(words: Sequence[str]) -> dict[str, str]:
 
 
 def _launch(given: dict[str, str]) -> int:
+    from velodyne_eval.jobs.run import preflight
+    from velodyne_eval.planning.plan import make_plan, new_output_folder, with_stored_settings
+    from velodyne_eval.store.files import RECORD
+    from velodyne_eval.store.reader import read_record
+
     plan = make_plan(with_stored_settings(dict(given)))
     preflight(plan)
     folder = Path(plan.settings.output or new_output_folder(Path.cwd()))
-    before = _identity(folder)
+    before = _identity(folder / RECORD)
     words = [f"{name}:={value}" for name, value in {**given, "output": str(folder)}.items()]
     process = subprocess.Popen([*_COMMAND, "--skip-log-check", "--no-summary", *words])
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: process.terminate())
     process.wait()
-    if _identity(folder) == before:
+    if _identity(folder / RECORD) == before:
         with suppress(OSError):
             folder.rmdir()
         raise Interrupted("This run wrote no record; the messages above say why.")
     return read_record(folder).exit_code
 
 
-def _identity(folder: Path) -> bytes | None:
+def _identity(record: Path) -> bytes | None:
     """A resumed folder's old verdict must not pass for this run's."""
-    return (folder / RECORD).read_bytes() if (folder / RECORD).is_file() else None
+    return record.read_bytes() if record.is_file() else None
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely import affinity
 
-from velodyne_eval.world.geometry import Box, Cylinder, Shape, heights
+from velodyne_eval.world.geometry import Box, Cylinder, Shape, World, heights
 
 FLOOR_M = 0.02  # The robot drives over anything lower.
 OPEN_HALF_WIDTH_M = 4.5  # A world without walls is sampled at least this far from its origin.
@@ -141,3 +141,10 @@ def _floors(outer: Geometry, solid: Geometry) -> tuple[Geometry, list[Geometry]]
     floors = sorted(shapely.get_parts(outer.difference(solid)), key=shapely.area)
     outside = next(floor for floor in floors if floor.intersects(outer.exterior))
     return outside, [floor for floor in floors if floor is not outside]
+
+
+def standing_z_m(world: World, model: str) -> float:
+    """The z at which a simulator must put a model for it to stand on the floor, though the world may stack it."""
+    low_m = min((heights(shape)[0] for shape in world.shapes if shape.model == model), default=0.0)
+    z_m = world.models[model][2]
+    return z_m - low_m if low_m > FLOOR_M else z_m

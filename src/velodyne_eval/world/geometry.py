@@ -53,6 +53,8 @@ class World:
     # Rectangles as xmin, xmax, ymin, ymax. Only the reference world has them: its scenarios are drawn from the
     # first less the others, as the reference project's are. Elsewhere the geometry decides.
     sampling_rectangles: tuple[tuple[float, float, float, float], ...] = ()
+    # The floor's height in the simulator. The heights of `shapes` are measured from it; those of `models` are not.
+    floor_m: float = 0.0
 
     def to_json(self) -> str:
         shapes = [_stored(shape, vars(shape)) for shape in self.shapes]
@@ -67,6 +69,7 @@ class World:
             {name: tuple(pose) for name, pose in stored["models"].items()},
             tuple(stored["unmodelled"]),
             tuple(map(tuple, stored["sampling_rectangles"])),
+            stored.get("floor_m", 0.0),
         )
 
     def digest(self) -> str:

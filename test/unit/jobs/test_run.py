@@ -189,6 +189,27 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_episodes(tmp_path, u
     assert stored(tmp_path / "a") == unbroken
 
 
+def test_a_dask_scheduler_without_the_package_is_named(cli):
+    pytest.importorskip("distributed", reason="Dask is an optional extra")
+    code = """
+import asyncio, sys, distributed
+sys.modules["velodyne_eval"] = None
+async def serve():
+    async with distributed.Scheduler(host="127.0.0.1", port=0, dashboard_address="127.0.0.1:0") as scheduler:
+        print(scheduler.address, flush=True)
+        await scheduler.finished()
+asyncio.run(serve())
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as scheduler:
+        try:
+            address = scheduler.stdout.readline().strip()
+            result = cli("run", "--policy=reactive", "--scheduler", address, "--deadline=20", "--output=a")
+        finally:
+            scheduler.kill()
+    assert result.code == 4
+    assert "velodyne_eval on the scheduler and on every worker" in read_run("a")[0]["reason"]
+
+
 def test_renaming_a_topic_leaves_the_task_the_reference(cli, tmp_path):
     (tmp_path / "p.yaml").write_text("scan_topic: /points\nreset_service: /reset")
     result = cli("run", "--profile", "p.yaml", "--output", "a", "--no-report")

@@ -22,6 +22,7 @@ from velodyne_eval.policy.gate import admit, find_actor
 from velodyne_eval.task.profile import REFERENCE, Profile
 
 SMALL = Profile(hidden_widths=(4, 3))
+LAYERS = (24, 800), (800, 600), (600, 2)
 CONTAINERS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
 
 
@@ -61,8 +62,50 @@ def test_an_actor_saved_on_a_gpu_loads_on_the_cpu(path, any_guard):
 
 
 @CONTAINERS
-def test_loading_runs_no_code(path, any_guard, zipped):
-    save({"layer_1.weight": MakesAFolder(path.parent / "ran")}, path, _use_new_zipfile_serialization=zipped)
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_newer_pickle_protocols_load_the_same_values(path, any_guard, zipped, protocol):
+    tensors = random_tensors()
+    actor = torch.nn.ModuleDict({f"layer_{i}": torch.nn.Linear(*size) for i, size in enumerate(LAYERS, 1)})
+    actor.load_state_dict(tensors)
+    found = admit(save(actor.state_dict(), path, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol))
+    assert found.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert all(np.array_equal(found.weights[key], tensors[key]) for key in tensors)
+
+
+@pytest.mark.skipif(not hasattr(torch.serialization, "set_crc32_options"), reason="this torch always writes checksums")
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_file_without_checksums_loads(path, protocol):
+    torch.serialization.set_crc32_options(False)
+    try:
+        save(random_tensors(), path, pickle_protocol=protocol)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert np.array_equal(admit(path).weights["layer_2.weight"], random_tensors()["layer_2.weight"])
+
+
+def test_a_small_pickle_cannot_be_respelled_as_a_huge_one(path):
+    path.write_bytes(archive(data_pkl=pickle.dumps(["x" * 255] * 300_000, 4), version=b"3"))
+    with pytest.raises(CheckpointRejected, match="not a state_dict's"):
+        admit(path)
+
+
+@pytest.mark.parametrize("spelling", ["_orig_mod.{}.{}", "{}._orig_mod.{}", "_orig_mod._orig_mod.{}.{}"])
+def test_a_compiled_actor_and_critic_load(path, spelling):
+    def compiled(tensors):
+        return {spelling.format(*key.split(".")): value for key, value in tensors.items()}
+
+    tensors = random_tensors()
+    save(compiled(random_tensors(critic_shapes(REFERENCE))), path.with_name("TD3_velodyne_critic.pth"))
+    found = admit(save(compiled(tensors), path))
+    assert found.critic == "compatible"
+    assert all(np.array_equal(found.weights[key], tensors[key]) for key in tensors)
+
+
+@CONTAINERS
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_loading_runs_no_code(path, any_guard, zipped, protocol):
+    content = {"layer_1.weight": MakesAFolder(path.parent / "ran")}
+    save(content, path, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol)
     with pytest.raises(CheckpointRejected, match="mkdir"):
         admit(path)
     assert not (path.parent / "ran").exists()
@@ -80,6 +123,7 @@ def changed(**tensors):
         (lambda: torch.nn.Linear(2, 2), "non-tensor object"),
         (lambda: {"state": {}, "param_groups": []}, "optimizer"),
         (lambda: changed(log_std=torch.zeros(2)), "extra keys log_std"),
+        (lambda: changed(_orig_mod__layer_3__bias=torch.zeros(2)), "extra keys _orig_mod.layer_3.bias"),
         (lambda: dict(list(random_tensors().items())[:-1]), "missing keys layer_3.bias"),
         (lambda: {f"module.{key}": value for key, value in random_tensors().items()}, "DataParallel"),
         (lambda: random_tensors(critic_shapes(REFERENCE)), "holds a critic"),
@@ -136,10 +180,11 @@ def test_only_a_regular_file_is_opened(path, make):
         admit(path)
 
 
-@given(st.booleans(), st.floats(0, 0.999), st.integers(0, 255), st.booleans())
-def test_a_damaged_file_is_refused_or_loads_sound_values(tmp_path_factory, zipped, where, byte, cut):
+@given(st.booleans(), st.floats(0, 0.999), st.integers(0, 255), st.booleans(), st.sampled_from([2, 4]))
+def test_a_damaged_file_is_refused_or_loads_sound_values(tmp_path_factory, zipped, where, byte, cut, protocol):
     tensors = random_tensors(actor_shapes(SMALL))
-    path = save(tensors, tmp_path_factory.mktemp("gate") / "a.pth", _use_new_zipfile_serialization=zipped)
+    path = tmp_path_factory.mktemp("gate") / "a.pth"
+    save(tensors, path, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol)
     data = path.read_bytes()
     at = int(where * len(data))
     path.write_bytes(data[:at] + (b"" if cut else bytes([byte]) + data[at + 1 :]))

@@ -1,5 +1,6 @@
 """What a world file means. The cases that surprise are as Gazebo 11.15 shows them after `reset_world`."""
 
+import json
 import math
 
 import numpy as np
@@ -22,11 +23,14 @@ from sdf_text import (
     tag,
     use_model_path,
 )
+from support import DATA
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.floor_plan import standing_z_m
 from velodyne_eval.world.geometry import Box, Cylinder, World, heights
+from velodyne_eval.world.suite import load_world
 
 MOVER = '<plugin name="p" filename="libmover.so"/>'
 
@@ -265,3 +269,53 @@ def test_a_stacked_box_is_on_the_floor_once_moved(folder):
     stack = [solid(f"cardboard_box_{i}", box(0.5, 0.4, 0.3), pose(z=0.15 + 0.3 * i), static=False) for i in range(2)]
     task = Task(Profile(), read(folder, *stack))
     assert heights(task.box_shapes[1][0]) == pytest.approx((0, 0.3))
+
+
+def test_the_floors_height_is_stored_but_not_digested(folder):
+    world = load_world(DATA / "raised_floor.world")
+    stored = json.loads(world.to_json())
+    assert (World.from_json(json.dumps(stored)).floor_m, standing_z_m(world, "cardboard_box_0")) == (0.2, 0.35)
+    del stored["floor_m"]
+    older = World.from_json(json.dumps(stored))
+    assert (older.floor_m, older.digest()) == (0, world.digest())
+
+
+def plane(*normal):
+    return tag("plane", tag("normal", *(normal or (0, 0, 1))))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        solid("m", plane(0.05, 0, 1)),
+        solid("m", plane(0, 0, -1)),
+        solid("m", plane(0, 0, 0)),
+        solid("m", plane(), pose(pitch=0.05)),
+        solid("m", plane(), pose(roll=math.pi)),
+        solid("m", plane(0, 1, 0), pose(roll=math.pi / 2)),
+        solid("m", plane(0, 0, -1), pose(roll=math.pi)),
+        model("m", link(pose(roll=0.05), collision(plane()))),
+        model("m", link(collision(plane(), pose(roll=-0.05)))),
+        model("m", pose(roll=0.05), solid("inner", plane())),
+        include("ground_plane", tag("name", "m"), pose(pitch=0.05)),
+    ],
+)
+def test_a_plane_is_named_however_it_is_tilted(folder, text):
+    (part,) = read(folder, include("ground_plane"), text).unmodelled
+    assert part.startswith("Model m: a <plane> that is not level")
+
+
+def test_a_level_plane_is_the_floor_at_any_height_and_yaw(folder):
+    world = read(folder, solid("m", plane(0, 0, 2), pose(z=-1.5, yaw=2)))
+    assert (world.floor_m, world.unmodelled) == (-1.5, ())
+
+
+@pytest.mark.parametrize("spelling", ["gz-sim-{}-system", "libgz-sim8-{}-system.so", "libignition-gazebo-{}-system.so"])
+def test_the_newer_gazebos_systems_are_passed_over_unless_they_move_things(folder, spelling):
+    systems = "physics", "sensors", "scene-broadcaster", "user-commands", "contact", "imu", "trajectory-follower"
+    (part,) = read(folder, *(f'<plugin filename="{spelling.format(each)}"/>' for each in systems)).unmodelled
+    assert "trajectory-follower" in part
+
+
+def test_a_world_of_the_newer_gazebo_runs(cli):
+    assert cli("run", "--world", DATA / "gz_system_plugin.world", "--policy=reactive", "--no-report").code == 0

@@ -15,6 +15,7 @@ from velodyne_eval.ros.transport.messages import Motion, read_bins, read_odometr
 from velodyne_eval.task.body import CONTACT_GAP_M, disc_centres_m, nearest_obstacle
 from velodyne_eval.task.contract import Reading, Scenario
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.floor_plan import standing_z_m
 
 REST_M_S, REST_RAD_S = 0.01, 0.03  # Just above the jitter of a robot that rests in Gazebo.
 START_TOLERANCE_M, START_TOLERANCE_RAD = 0.05, 0.05  # A placed robot settles by less.
@@ -58,9 +59,9 @@ class LiveBackend:
                 break
         sim.reset_world()
         sim.announce_repeat(scenario.repeat)
-        sim.place(profile.robot_model, *scenario.start, z=0.0)
+        sim.place(profile.robot_model, *scenario.start, z=self._task.world.floor_m)
         for model, (x, y) in zip(self._task.box_models, scenario.boxes):
-            sim.place(model, x, y, 0.0, z=self._task.world.models[model][2])
+            sim.place(model, x, y, 0.0, z=standing_z_m(self._task.world, model))
         # The first scan after a teleport usually shows the place before it.
         sound_after_s = sim.world_properties().sim_time + sim.scan_period_s + 1e-6
         for _ in range(math.ceil(_BRAKE_S / profile.step_s)):

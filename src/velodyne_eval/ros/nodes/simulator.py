@@ -59,7 +59,6 @@ def _serve_alone(stop: Stop) -> None:
     rival = graph.simulator_node(task.profile) or (graph.node_is_up("/simulator") and "/simulator")
     if rival:
         raise Blocked(f"{rival} already serves the simulator's names. Stop it, or use another ROS_MASTER_URI.")
-    graph.ask_master("setParam", "/use_sim_time", True)
     pace = f"at {factor:g} times real time" if factor else "in lockstep"
     _log.info("The built-in simulator (not Gazebo) serves %s %s.", task.world.name, pace)
     _serve(server, stop)

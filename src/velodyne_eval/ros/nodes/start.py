@@ -17,6 +17,7 @@ import rospy
 
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.interpreter import show_log, tune_process
+from velodyne_eval.libraries import explaining_imports
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.transport import graph
 
@@ -39,7 +40,8 @@ def start(name: str) -> NoReturn:
     threading.Thread(target=_stop_with_parent, args=(stop,), daemon=True).start()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # One state at a time gains nothing from threads that spin.
     try:
-        code = importlib.import_module(f"velodyne_eval.ros.nodes.{name}").main(stop)
+        with explaining_imports():
+            code = importlib.import_module(f"velodyne_eval.ros.nodes.{name}").main(stop)
     except EvalError as error:
         _log.error("%s: %s", name, error, exc_info=_log.isEnabledFor(logging.DEBUG))
         code = int(error.exit_code)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import errno
+import logging
 import queue
 import socket
 import threading
 import time
 from concurrent.futures import Future, wait
+from functools import lru_cache
 from typing import Any, Callable, Literal
 from urllib.parse import urlsplit
 
@@ -95,15 +97,31 @@ def master_is_up() -> bool:
 
 
 def _listens(uri: str | None) -> bool:
-    """The master goes on listing what was killed, so a name proves nothing. What is frozen still listens."""
+    """The master goes on listing what was killed, so a name proves nothing. What is frozen still listens.
+
+    A host that cannot be found or reached from here says nothing about its node, which may well be running.
+    """
     if not uri:
         return False
     address = urlsplit(uri)
     try:
         socket.create_connection((address.hostname, address.port or 0), _ASK_WALL_S).close()
     except OSError as error:
+        if isinstance(error, socket.gaierror) or error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
+            _warn_once_of(address.hostname, error.strerror)
+            return True
         return isinstance(error, socket.timeout)
     return True
+
+
+@lru_cache(maxsize=None)
+def _warn_once_of(host: str, cause: str) -> None:
+    logging.getLogger(__name__).warning(
+        "A node is on the host %s, which cannot be reached (%s), so it counts as running. Make that name resolve "
+        "here, or set ROS_IP there. If the node is gone, run `rosnode cleanup`.",
+        host,
+        cause,
+    )
 
 
 def node_is_up(name: str) -> bool:

@@ -17,6 +17,7 @@ from velodyne_eval.world.sdf.meshes import MeshFiles
 from velodyne_eval.world.sdf.poses import applied
 
 MAX_POLYLINE_POINTS = 5000
+_LEVEL_SLOPE = 1e-3  # A centimetre across a room, which is less than the robot climbs.
 _UPRIGHT_M = 0.002  # A shape is upright if standing it straight moves no part further: 1.5708 is not quite pi / 2.
 
 
@@ -39,9 +40,10 @@ def rounded(value: Any) -> Any:
 
 
 def plane_height_m(plane: Node, pose: np.ndarray) -> float:
-    x, y, z = pose[:3, :3] @ plane.numbers("normal", [0, 0, 1])
-    if math.hypot(x, y) >= 1e-3 * z:
-        raise plane.fault("a <plane> that is not level has no end. Use a box")
+    """The normal and the pose must each be level: where one undoes the other, physics engines disagree."""
+    for x, y, z in (plane.numbers("normal", [0, 0, 1]), pose[:3, 2]):
+        if math.hypot(x, y) >= _LEVEL_SLOPE * z:
+            raise plane.fault("a <plane> that is not level has no end. Use a box")
     return float(pose[2, 3])
 
 

@@ -8,6 +8,9 @@ _HARMLESS = (
     r"lib(AttachLight|Contain|FlashLight|Led|LinearBatteryConsumer|LinearBattery|Touch)Plugin\.so",
     r"lib(collision_map_creator|gazebo_2Dmap_plugin|hector_gazebo_ros_(gps|imu|magnetic))\.so",
     r"libgazebo_ros_(api_plugin|paths_plugin|factory|init|properties|state|ft_sensor|imu|joint_state_publisher|p3d)\.so",
+    # The newer Gazebo's stock systems, under each of its names, that only simulate, sense or publish.
+    r"(lib)?(gz-sim|ignition-gazebo)\d*-(physics|sensors|scene-broadcaster|user-commands|contact|imu|altimeter"
+    r"|air-pressure|air-speed|magnetometer|navsat|forcetorque|label|(pose|joint-state|odometry)-publisher)-system(\.so)?",
 )
 
 

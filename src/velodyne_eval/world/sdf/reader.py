@@ -53,7 +53,7 @@ def read_world(path: Path, name: str) -> World:
         for each in models
         if each.name in anchors
     }
-    return World(name, tuple(shapes), poses, tuple(dict.fromkeys(reader.unmodelled)))
+    return World(name, tuple(shapes), poses, tuple(dict.fromkeys(reader.unmodelled)), floor_m=rounded(floor_m))
 
 
 def _note_the_rest(world: Node, reader: ModelReader) -> None:
