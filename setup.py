@@ -39,6 +39,7 @@ setup(
         extras_require={
             "benchmark": ['ir-sim; python_version >= "3.10"'],
             "dask": ["dask[distributed]"],
+            "onnx": ["onnx>=1.14", "onnxruntime>=1.16"],
             "train": ["stable-baselines3>=2.0"],
             "test": ["hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
         },

@@ -92,7 +92,7 @@ install_python_packages() {
   fi
   if [ -z "$present" ] || [ "$present" != "$torch" ]; then announce_cuda_torch "$torch"; fi
   if [ -z "${job_only:-}" ]; then
-    extras=benchmark,dask,test
+    extras=benchmark,dask,onnx,test
     if dpkg --compare-versions "$torch" lt-nl 1.13; then
       say "leaving out Stable-Baselines3, which would replace your torch $torch"
     else
