@@ -60,6 +60,7 @@ class Plan:
 
 def make_plan(settings: Settings) -> Plan:
     """Raises `InputError` for anything wrong with the settings or the files that they name."""
+    resumed = Run(str(settings.output)) if settings.resume else None
     settings = _with_config_dir(settings)
     task = Task.load(settings.world, settings.profile)
     if settings.simulator == "builtin":
@@ -78,7 +79,6 @@ def make_plan(settings: Settings) -> Plan:
     if max_steps > task.profile.max_steps:
         raise InputError(f"max_steps is {max_steps}, expected 1 to {task.profile.max_steps}, the profile's cap.")
     source.take(task, range(1))  # A world with no room for a scenario fails now, not in a worker.
-    resumed = Run(str(settings.output)) if settings.resume else None
     _log.debug("Planned %d episodes in %s, with %s", episodes, task.world.name, settings)
     return Plan(settings, task, source, episodes, max_steps, resumed)
 

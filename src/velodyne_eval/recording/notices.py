@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator
+from typing import Iterator, defaultdict
 
 import numpy as np
+import shapely
 
 from velodyne_eval.analysis.statistics import wilson_interval
 from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
@@ -16,11 +17,12 @@ from velodyne_eval.task.profile import TOP_RING_RAD, Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import listing
-from velodyne_eval.world.floor_plan import shadow
+from velodyne_eval.world.floor_plan import shadow, shadows
 
 SAMPLE = 2000  # The first so many episodes show any habit that is common enough to matter.
 _SHORT_GOAL_SHARE = 0.25  # Of the free floor's diagonal. The reference's longest goals are over half of it.
 _LEDGE_M = 0.1  # A skirting or a foot that sticks out less is passed at the distance kept from what stands on it.
+_FURNITURE_M = 1.2  # Between the visible parts of anything smaller, such as a bookshelf's sides, no route leads.
 _NOISE_SLACK_M = 0.05  # The reference's noise makes a bin read up to about 0.03 m short.
 _NOISE_SHARE = 0.25  # Of the collisions. Fewer can be the map's small errors.
 _FREE_GOAL_SHARE = 0.03  # Of the episodes. In the suite, 1 to 2% of the goals lie at their starts.
@@ -75,7 +77,13 @@ def _unseen_obstacles(task: Task) -> Iterator[str]:
         reach_m = profile.collision_distance_m if profile.senses_collisions else profile.max_range_m
         rise_m = reach_m * math.sin(TOP_RING_RAD)
         low_m, high_m = low_m + max(-rise_m, profile.min_height_m), high_m + rise_m
-    unseen = task.fixed_outline.difference(shadow(task.fixed_shapes, low_m, high_m).buffer(_LEDGE_M))
+    seen = defaultdict(list)
+    for model, outline in shadows(task.fixed_shapes, low_m, high_m):
+        seen[model].append(outline)
+    outlines = np.array([shapely.union_all(parts) for parts in seen.values()], object)
+    small = 2 * shapely.minimum_bounding_radius(outlines) < _FURNITURE_M
+    outlines[small] = shapely.convex_hull(outlines[small])
+    unseen = task.fixed_outline.difference(shapely.union_all([shapely.Polygon(), *outlines]).buffer(_LEDGE_M))
     models = task.fixed_models_at(unseen.intersection(task.arena.floor.buffer(2 * profile.passing_radius_m)))
     models += [
         model
