@@ -12,7 +12,7 @@ generate_messages()
 catkin_package(CATKIN_DEPENDS message_runtime)
 
 catkin_install_python(
-  PROGRAMS nodes/evaluator nodes/readiness_checker nodes/recorder nodes/simulator
+  PROGRAMS nodes/drive nodes/evaluator nodes/readiness_checker nodes/recorder nodes/simulator
   DESTINATION ${CATKIN_PACKAGE_BIN_DESTINATION}
 )
 # catkin makes no console scripts in a devel space, so both spaces get the command from here.

@@ -5,8 +5,10 @@
   <arg name="seed" default="" doc="Decides the scenarios and the built-in lidar's noise (default: 0)"/>
   <arg name="model_dir" default="" doc="The checkpoint's folder; without one, the demo actor"/>
   <arg name="model_name" default="" doc="The actor is NAME_actor.pth (default: TD3_velodyne)"/>
-  <arg name="load_path" default="" doc="An actor file of any name"/>
-  <arg name="policy" default="" doc="A baseline, in place of an actor"/>
+  <arg name="load_path" default="" doc="A state dict of any name, a Stable-Baselines3 zip or ONNX"/>
+  <arg name="vec_normalize" default="" doc="That zip's VecNormalize file, or none"/>
+  <arg name="policy" default="" doc="untrained, random, reactive, dwa, external, or your own FILE.py:NAME"/>
+  <arg name="label" default="" doc="The policy's name in tables and figures"/>
   <arg name="device" default="" doc="Where the actor runs (default: cpu)"/>
   <arg name="simulator" default="" doc="auto is Gazebo if it is up or to be launched (default: auto)"/>
   <arg name="scenario_launch" default="" doc="Your Gazebo launch file, started with the run"/>
@@ -41,7 +43,9 @@
     <env name="VELODYNE_EVAL_ARG_model_dir" value="$(arg model_dir)"/>
     <env name="VELODYNE_EVAL_ARG_model_name" value="$(arg model_name)"/>
     <env name="VELODYNE_EVAL_ARG_load_path" value="$(arg load_path)"/>
+    <env name="VELODYNE_EVAL_ARG_vec_normalize" value="$(arg vec_normalize)"/>
     <env name="VELODYNE_EVAL_ARG_policy" value="$(arg policy)"/>
+    <env name="VELODYNE_EVAL_ARG_label" value="$(arg label)"/>
     <env name="VELODYNE_EVAL_ARG_device" value="$(arg device)"/>
     <env name="VELODYNE_EVAL_ARG_simulator" value="$(arg simulator)"/>
     <env name="VELODYNE_EVAL_ARG_scenario_launch" value="$(arg scenario_launch)"/>

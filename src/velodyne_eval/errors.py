@@ -37,12 +37,24 @@ class Blocked(EvalError):
 
 
 class Interrupted(EvalError):
-    """The run cannot go on, through no fault of the policy."""
+    """The run cannot go on, which says nothing of how the policy drives."""
 
 
 class SimulatorFault(Interrupted):
     """The simulator is lost, or its sensors cannot be believed."""
 
 
+class PolicyFailed(Interrupted):
+    """The policy's own code raised an exception, or a controller does not answer. That is no score either."""
+
+
 class EpisodeSpoiled(EvalError):
     """The simulator ruined one episode (a flipped robot, a bad reset) but may manage another try."""
+
+
+def error_for(exit_code: int, message: str) -> EvalError:
+    """The error that a stored run, or another process, has reported."""
+    kinds = {kind.exit_code: kind for kind in (InputError, CheckpointRejected, Blocked)}
+    error = kinds.get(ExitCode(exit_code), Interrupted)(message)
+    error.exit_code = ExitCode(exit_code or ExitCode.INCOMPLETE)
+    return error

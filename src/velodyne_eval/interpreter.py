@@ -25,3 +25,9 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def keep_torch_to_one_thread() -> None:
+    """Its threads do not survive a fork, and their number changes the order of a sum."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)

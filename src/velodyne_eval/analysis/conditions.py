@@ -28,6 +28,12 @@ def task_differences(ours: RunRecord, theirs: RunRecord, resuming: bool = False)
     return {name: values for name, values in found.items() if values[0] != values[1]}
 
 
+def policy_differences(ours: RunRecord, theirs: RunRecord) -> dict[str, tuple[Any, Any]]:
+    """By key, how two runs that can be compared differ in what their policies sense and in their networks."""
+    keys = ours.profile.differences(theirs.profile)
+    return {key: (getattr(ours.profile, key), getattr(theirs.profile, key)) for key in keys}
+
+
 def require_comparable(first: str, second: str, ours: RunRecord, places: np.ndarray, theirs: Run) -> None:
     """`places` are those of all our scenarios, or of the first so many."""
     found = task_differences(ours, theirs.record)

@@ -77,6 +77,8 @@ def measure(run: Run, bootstrap: bool = True) -> Measures:
     counts["contact_unknown"] = int(np.isnan(run.numbers["contact"][run.scored]).sum())
     labels = run.failures[run.scored & ~run.reached]
     shown = [key for key in NUMBERS if key not in METRICS or METRICS[key].title]
+    if np.isfinite(run.numbers["latency_s"]).any():
+        shown.append("latency_s")
     return Measures(
         counts={**run.counts, **counts},
         rates={outcome.value: rate(run.counts[outcome.value], units) for outcome in SCORED},

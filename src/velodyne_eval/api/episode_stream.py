@@ -113,10 +113,13 @@ class EpisodeStream:
         profile = self.profile
         commands = np.array([profile.linear_range_m_s, profile.angular_range_rad_s])
         farthest_m = 3 * MAX_COORDINATE + np.abs(commands[0]).max() * profile.step_s * self.max_steps
-        ends = [(0, profile.max_range_m * profile.bin_scale)] * profile.bins
-        ends += [(0, farthest_m * profile.distance_scale), np.array([-np.pi, np.pi]) * profile.bearing_scale]
-        ends += [(min(low, 0), max(high, 0)) for low, high in commands]  # The command is zero after a reset.
-        low, high = np.array(ends, np.float32).T
+        ranges: dict[str, Any] = dict.fromkeys(("bins", "mirrored_bins"), (0, profile.max_range_m * profile.bin_scale))
+        ranges["distance"] = 0, farthest_m * profile.distance_scale
+        ranges["bearing"] = np.array([-np.pi, np.pi]) * profile.bearing_scale
+        ranges["last_command"] = np.minimum(commands[:, 0], 0), np.maximum(commands[:, 1], 0)  # Zero after a reset.
+        low, high = np.empty((2, profile.state_size), np.float32)
+        for part, place in profile.state_columns.items():
+            low[place], high[place] = ranges.get(part, (-1, 1))
         return Box(low, high), Box(-1, 1, (2,), np.float32)
 
     def reseed(self, seed: int) -> None:

@@ -15,6 +15,7 @@ from velodyne_eval.cli.common import add_output_flags, add_setting_flags, print_
 from velodyne_eval.errors import InputError
 from velodyne_eval.task import contract
 from velodyne_eval.task.profile import Profile, Robot, load_profile
+from velodyne_eval.task.state import read_states
 from velodyne_eval.user_files import read_bytes
 
 MAX_INPUT_BYTES = 64 << 20
@@ -82,9 +83,14 @@ def _command_violation(robot: Robot, command: np.ndarray) -> str | None:
 
 def _state(profile: Profile, state: np.ndarray, _: argparse.Namespace) -> dict[str, Any]:
     _require(contract.state_violation(profile, state))
-    if state[:-3].min() < 0:
-        _require(f"state value {state[:-3].argmin()} is {state[:-3].min()}, but a distance cannot be negative")
-    _require(_command_violation(profile, state[-2:]))
+    for part, place in profile.state_columns.items():
+        if part in ("bins", "mirrored_bins", "distance") and state[place].min() < 0:
+            index = place.start + state[place].argmin()
+            _require(f"state value {index} is {state[index]}, but a distance cannot be negative")
+        if part == "last_command":
+            _require(_command_violation(profile, state[place]))
+        if part == "last_action":
+            _require(contract.action_violation(state[place]))
     return {"valid": True, "length": len(state)}
 
 
@@ -108,7 +114,7 @@ def _transition(profile: Profile, state: np.ndarray, arguments: argparse.Namespa
     _state(profile, state, arguments)
     if profile.progress_reward:
         raise InputError("This profile rewards progress, which one state does not show.")
-    bins_m, distance_m = state[None, :-4] / profile.bin_scale, state[-4:-3] / profile.distance_scale
-    step = contract.judge(profile, bins_m, distance_m, state[None, -2:])
+    seen = read_states(profile, state[None])
+    step = contract.judge(profile, seen.bins_m, seen.distance_m, seen.commands)
     outcome = "goal" if step.goal[0] else "collision" if step.collision[0] else None
     return {"reward": float(step.reward[0]), "outcome": outcome, "done": outcome is not None}

@@ -10,6 +10,7 @@ from typing import Any
 from velodyne_eval.errors import Blocked
 from velodyne_eval.jobs.run import run_builtin, run_with
 from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
+from velodyne_eval.planning.settings import EXTERNAL
 from velodyne_eval.recording.opening import Recording
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.record import RunRecord
@@ -19,7 +20,7 @@ def run_on_chosen_simulator(given: dict[str, Any]) -> tuple[RunRecord, Path]:
     plan, stop = make_plan(with_stored_settings(given)), Stop()
     simulator = _choose_simulator(plan)
     plan = replace(plan, settings=plan.settings.model_copy(update={"simulator": simulator}))
-    live = plan.over_ros(otherwise=simulator == "gazebo")
+    live = plan.over_ros(otherwise=simulator == "gazebo" or plan.settings.policy == EXTERNAL)
     with stop.catching_signals():
         return run_with(_drive_live, plan, stop, live) if live else run_builtin(plan, stop)
 
@@ -41,6 +42,7 @@ def _drive_live(recording: Recording, stop: Stop) -> None:
     try:
         from velodyne_eval.ros.live.one_process import drive
     except ImportError as error:
-        what = "A run that began over ROS" if recording.plan.resumed else "Gazebo"
+        what = "An external controller" if recording.plan.settings.policy == EXTERNAL else "Gazebo"
+        what = "A run that began over ROS" if recording.plan.resumed else what
         raise Blocked(f"{what} needs ROS: {error}. Source your workspace; `velodyne-eval doctor` says more.") from error
     drive(recording, stop)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable
 
-from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted
+from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted, error_for
 from velodyne_eval.jobs.child_run import run_apart
 from velodyne_eval.jobs.run import run_builtin
 from velodyne_eval.planning.plan import Plan, make_plan, new_output_folder
@@ -31,7 +31,8 @@ from velodyne_eval.text import printable
 
 DEFAULT_EPISODES = 500
 STEM = "ranking"
-_SHORT_LIVED = ("workers", "scheduler", "verbose")
+SUFFIXES = ".pth", ".pt", ".zip", ".onnx"
+_SHORT_LIVED = "workers", "scheduler", "verbose", "policy"  # Code runs only when the user names it.
 _log = logging.getLogger(__name__)
 
 
@@ -44,12 +45,13 @@ class Ranking:
             given, for_test = _with_stored(given, for_test)
         self._validation = _plan(given)
         settings = self._validation.settings
+        if settings.policy and not settings.code:
+            raise InputError(f"A ranking is of files, and {settings.policy} reads none. `compare` takes any runs.")
         inherited = {**settings.model_dump(exclude_defaults=True), "scenarios": None}
         inherited["seed"] = (settings.seed + 1) % 2**63
         inherited["episodes"] = None if for_test.get("scenarios") else self._validation.episodes
         self._test = _plan({**inherited, **{name: value for name, value in for_test.items() if value is not None}})
         _require_separate(self._validation, self._test)
-        self.profile = self._validation.task.profile
         if settings.output and not self.resuming:
             require_unused(Path(settings.output))
         self.folder = Path(settings.output or new_output_folder(Path.cwd()))
@@ -59,6 +61,11 @@ class Ranking:
         self._settings = {name: each.model_dump(exclude_defaults=True) for name, each in kept.items()}
         if not self.resuming:
             self.save(["json"])
+
+    def admit(self, path: Path) -> None:
+        """Raise `CheckpointRejected` unless the file passes the gate."""
+        plan = self._validation
+        replace(plan, settings=plan.settings.model_copy(update={"load_path": str(path)})).admit_checkpoint()
 
     def enter(self, name: str, path: Path) -> None:
         """Evaluate one file. Raises only for what is no fault of the file's, such as a lost simulator."""
@@ -132,13 +139,13 @@ def rank(source: Path, files: list[Path], ranking: Ranking) -> Document:
 
 
 def checkpoint_files(folder: Path, recursive: bool = True) -> list[Path]:
-    """Every .pth and .pt file but critics and hidden files, by name, with numbers in their numeric order."""
+    """Every file that may hold an actor, but no critic or hidden file, by name, with numbers in their order."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the checkpoints.")
     found = [
         path
-        for path in folder.glob("**/*.pt*" if recursive else "*.pt*")
-        if path.suffix in (".pth", ".pt") and not path.name.endswith(CRITIC_SUFFIX) and not path.is_dir()
+        for path in folder.glob("**/*" if recursive else "*")
+        if path.suffix in SUFFIXES and not path.name.endswith(CRITIC_SUFFIX) and not path.is_dir()
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(32), str(path)))
@@ -154,6 +161,9 @@ def _with_stored(given: dict[str, Any], for_test: dict[str, Any]) -> tuple[dict[
         kept = [{k: v for k, v in stored[name].items() if k not in _SHORT_LIVED} for name in ("validation", "test")]
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"Cannot resume, because {path} is missing or damaged: {error}.") from error
+    if stored["validation"].get("policy") and not given.get("policy"):
+        code = stored["validation"]["policy"]
+        raise InputError(f"This ranking used {code}. Code runs only when you name it: give it again as --policy.")
     kept[1] = {name: kept[1].get(name) for name in for_test}
     for values, typed in zip(kept, (given, for_test)):
         values.update({name: value for name, value in typed.items() if value is not None})
@@ -173,9 +183,8 @@ def _continued(plan: Plan, folder: Path) -> Plan:
 
 
 def _ended(entry: Entry) -> EvalError:
-    error = EvalError(f"The run of {entry.name} is {entry.status}. {entry.reason}")
-    error.exit_code = ExitCode(entry.record.exit_code if entry.record else ExitCode.INCOMPLETE)
-    return error
+    code = entry.record.exit_code if entry.record else ExitCode.INCOMPLETE
+    return error_for(code, f"The run of {entry.name} is {entry.status}. {entry.reason}")
 
 
 def _plan(given: dict[str, Any]) -> Plan:

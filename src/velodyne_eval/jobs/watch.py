@@ -10,16 +10,16 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Callable
 
 from velodyne_eval.errors import CheckpointRejected, EvalError, InputError, Interrupted
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
-from velodyne_eval.policy.gate import ACTOR_SUFFIX, DEFAULT_NAME, MAX_BYTES, admit
+from velodyne_eval.policy.gate import ACTOR_SUFFIX, DEFAULT_NAME, MAX_BYTES
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.report.leaderboard import Entry
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.record import Status
-from velodyne_eval.task.profile import Profile
 from velodyne_eval.text import printable
 from velodyne_eval.user_files import read_bytes
 
@@ -48,8 +48,8 @@ class WatchStop(Stop):
 class Snapshots:
     """Copies each finished version aside: one that stood still between two looks, and whose copy passes the gate."""
 
-    def __init__(self, source: Path, folder: Path, profile: Profile) -> None:
-        self._source, self._folder, self._profile = source, folder, profile
+    def __init__(self, source: Path, folder: Path, admit: Callable[[Path], Any]) -> None:
+        self._source, self._folder, self._admit = source, folder, admit
         self._last_seen: dict[Path, tuple[int, ...]] = {}
         self._dealt_with: dict[Path, tuple[int, ...]] = {}
         self.hashes: set[bytes] = set()
@@ -82,11 +82,11 @@ class Snapshots:
         digest = hashlib.sha256(data).digest()
         if _state(path) != state or digest in self.hashes:
             return []
-        unchecked = self._folder / ".unchecked"
+        unchecked = self._folder / f".unchecked{path.suffix}"
         with replacing(unchecked) as file:
             file.write(data)
         try:
-            admit(unchecked, self._profile)
+            self._admit(unchecked)
         except CheckpointRejected as error:
             unchecked.unlink()
             raise CheckpointRejected(str(error).replace(f"{unchecked}: ", "")) from error
@@ -100,7 +100,7 @@ def watch(
     source: Path, ranking: Ranking, stop: WatchStop, poll_s: float, idle_s: float | None, versions: int | None
 ) -> Document:
     """A thread takes the snapshots, so that a slow evaluation loses no version."""
-    snapshots = Snapshots(source, ranking.folder / "snapshots", ranking.profile)
+    snapshots = Snapshots(source, ranking.folder / "snapshots", ranking.admit)
     waiting: queue.SimpleQueue[Path | EvalError | None] = queue.SimpleQueue()
 
     def look() -> bool:
@@ -149,7 +149,8 @@ def watch(
 def _keep_best(ranking: Ranking) -> None:
     ranked = ranking.board.ranked
     if ranked and ranked[0] is ranking.board.entries[-1]:
-        with replacing(ranking.folder / BEST) as file:
+        suffix = BEST.suffix if ranked[0].path.suffix == ".pt" else ranked[0].path.suffix
+        with replacing(ranking.folder / BEST.with_suffix(suffix)) as file:
             file.write(ranked[0].path.read_bytes())
     ranking.save(["json", "html"])
 

@@ -42,4 +42,12 @@ def inner_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return kernel(function, _nrt=False)
 
 
+def aligned(array: Array) -> Array:
+    """A float32 copy that starts on a cache line."""
+    memory = np.empty(array.size + 16, np.float32)
+    copy = memory[-memory.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
+    copy[:] = array
+    return copy
+
+
 inline = numba.njit(error_model="numpy", inline="always")

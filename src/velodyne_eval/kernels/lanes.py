@@ -17,6 +17,8 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic  # Its type hints leave the typing context among the callers' arguments.
 
 WIDTH = 16
+_HAS_AVX_512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+PANEL_ROWS, PANEL_WIDTH = 6, 4 * WIDTH if _HAS_AVX_512 else WIDTH  # Their sums fill three quarters of the registers.
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _WORDS = ir.VectorType(ir.IntType(16), 2 * WIDTH)
@@ -40,9 +42,12 @@ class _VectorModel(models.PrimitiveModel):
 def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, _Vector):
         return value
-    scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INDICES([0] * WIDTH))
+    return _copies(builder, context.cast(builder, value, kind, types.float32), WIDTH)
+
+
+def _copies(builder: Any, scalar: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(ir.FloatType(), count)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)([0] * count))
 
 
 def _lanewise(result: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
@@ -236,5 +241,32 @@ def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
             count = builder.add(count, builder.ctpop(bits))
         return count
 
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    return _at(array, types.int64, compress if "+avx512f" in features else shuffle, values, mask)
+    return _at(array, types.int64, compress if _HAS_AVX_512 else shuffle, values, mask)
+
+
+@intrinsic
+def multiply_panel(_: Any, inputs: Any, stride: Any, count: Any, weights: Any, outputs: Any) -> Any:
+    """A block of a matrix product, summed in registers: `PANEL_ROWS` rows by `PANEL_WIDTH` units.
+
+    The rows of `inputs` and of `outputs` are `stride` apart. `weights` has a row of biases, then one for each of the
+    `count` inputs. Each sum runs in the order of the inputs, so the block's size changes no result.
+    """
+    wide = ir.VectorType(ir.FloatType(), PANEL_WIDTH)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, panel, target = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 3, 4))
+        offsets = [builder.mul(values[1], values[1].type(row)) for row in range(PANEL_ROWS)]
+        panel_rows = builder.bitcast(panel.data, wide.as_pointer())
+        sums = [cgutils.alloca_once_value(builder, builder.load(panel_rows, align=4)) for _ in offsets]
+        with cgutils.for_range(builder, values[2]) as loop:
+            row = builder.load(builder.gep(panel_rows, [builder.add(loop.index, loop.index.type(1))]), align=4)
+            for offset, total in zip(offsets, sums):
+                factor = builder.load(builder.gep(source.data, [builder.add(offset, loop.index)]))
+                terms = _copies(builder, factor, PANEL_WIDTH), row, builder.load(total)
+                builder.store(_call(builder, f"llvm.fmuladd.v{PANEL_WIDTH}f32", wide, *terms), total)
+        for offset, total in zip(offsets, sums):
+            address = builder.bitcast(builder.gep(target.data, [offset]), wide.as_pointer())
+            builder.store(builder.load(total), address, align=4)
+        return context.get_dummy_value()
+
+    return types.none(inputs, types.intp, types.intp, weights, outputs), generate

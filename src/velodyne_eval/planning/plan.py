@@ -10,14 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.settings import DEFAULT_EPISODES, Settings, parse_settings
+from velodyne_eval.planning.settings import DEFAULT_EPISODES, POLICY_SETTINGS, Settings, parse_settings
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.baselines import make_baseline
-from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, find_actor
+from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, admit_code, find_actor
+from velodyne_eval.policy.user_code import Predictor
 from velodyne_eval.store.reader import Run, read_record
 from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
+from velodyne_eval.task.state import read_states
 from velodyne_eval.task.task import Task
 
 _log = logging.getLogger(__name__)
@@ -31,6 +35,16 @@ class Plan:
     episodes: int
     max_steps: int
     resumed: Run | None = None  # The run that this one continues, as it was found.
+    model: Any = None  # An object with `predict`, given from Python.
+
+    @property
+    def policy_kind(self) -> str:
+        settings = self.settings
+        if self.model is not None:
+            return "object"
+        if settings.code:
+            return "code"
+        return settings.policy or ("checkpoint" if settings.model_dir or settings.load_path else "demo")
 
     def over_ros(self, otherwise: bool) -> bool:
         """A resumed run goes on by the path that began it, because the two paths draw their noise differently."""
@@ -43,19 +57,31 @@ class Plan:
     def admit_checkpoint(self) -> Checkpoint | None:
         """Pass the gate, or raise `CheckpointRejected`. A baseline has no checkpoint."""
         settings = self.settings
-        if settings.policy:
+        if self.policy_kind not in ("code", "checkpoint", "demo"):
             return None
-        path = Path(settings.load_path or DEMO_PATH)
+        path = Path(settings.load_path) if settings.load_path else None
         if settings.model_dir:
             path = find_actor(Path(settings.model_dir), settings.model_name)
-        return admit(path, self.task.profile, require_critic=settings.require_critic)
+        if settings.code:
+            return admit_code(settings.code, self.task.profile, path)
+        options = settings.model_dump(include={"require_critic", "vec_normalize"})
+        checkpoint = admit(path or DEMO_PATH, self.task.profile, **options)
+        if checkpoint.policy and settings.device != "cpu":
+            raise InputError(f"{path} is an ONNX graph, which runs on the CPU. Leave out device.")
+        return checkpoint
 
-    def make_policy(self, checkpoint: Checkpoint | None, in_torch: bool = False) -> Policy:
-        if checkpoint is None or checkpoint.weights is None:
+    def make_policy(self, checkpoint: Checkpoint | None, live: bool = False) -> Policy:
+        """A `live` one drives a single robot, and need not wait for a kernel."""
+        policy = checkpoint.policy if checkpoint else self.model
+        if policy is None and checkpoint:
+            if live or self.settings.device != "cpu":
+                return TorchActor(checkpoint.network, self.settings.device)
+            return CompiledActor(checkpoint.network)
+        if policy is None:
             return make_baseline(str(self.settings.policy), self.task.profile, self.settings.seed)
-        if in_torch or self.settings.device != "cpu":
-            return TorchActor(checkpoint.weights, self.settings.device)
-        return CompiledActor(checkpoint.weights)
+        if not isinstance(policy, Policy):
+            policy = Predictor(policy, self.task.profile.state_size)
+        return policy.with_rows(1 if live else self.episodes) if isinstance(policy, Predictor) else policy
 
 
 def make_plan(settings: Settings) -> Plan:
@@ -65,6 +91,8 @@ def make_plan(settings: Settings) -> Plan:
     task = Task.load(settings.world, settings.profile)
     if settings.simulator == "builtin":
         task.require_modelled(settings.accept_unmodelled)
+    if settings.policy in ("reactive", "dwa"):
+        read_states(task.profile, np.zeros((1, task.profile.state_size)))
     source = ScenarioSource(settings.seed)
     if settings.scenarios:
         source = load_scenarios(Path(settings.scenarios), task, settings.seed)
@@ -90,8 +118,12 @@ def with_stored_settings(given: dict[str, Any], cwd: Path | None = None) -> Sett
         return settings
     record = read_record(Path(str(settings.output)))
     stored = {**record.settings, "simulator": record.simulator} if record.simulator else dict(record.settings)
-    if settings.model_dir or settings.load_path or settings.policy:
-        stored.update(model_dir=None, model_name=None, load_path=None, policy=None)
+    # Settings are looked at as they will be read, because the folder may be anyone's.
+    code = parse_settings({"policy": stored.get("policy")}).code
+    if code and not settings.code:
+        raise InputError(f"This run was driven by {code}. Code runs only when you name it: give it again as --policy.")
+    if settings.model_dir or settings.load_path or (settings.policy and not code):
+        stored.update(dict.fromkeys(POLICY_SETTINGS))
     for short_lived in ("deadline", "scheduler", "workers", "rviz", "verbose"):
         stored.pop(short_lived, None)
     return parse_settings({**stored, **settings.model_dump(exclude_unset=True)})

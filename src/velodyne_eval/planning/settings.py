@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any, Literal, Mapping, Optional
@@ -10,10 +11,15 @@ from typing import Any, Literal, Mapping, Optional
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.user_files import explain
+from velodyne_eval.policy.baselines import BASELINES
+from velodyne_eval.text import suggestion
+from velodyne_eval.user_files import explain, is_nothing
 
 MAX_EPISODES = 10_000_000
 DEFAULT_EPISODES = 10
+EXTERNAL = "external"
+POLICY_SETTINGS = "model_dir", "model_name", "load_path", "vec_normalize", "policy"
+_CODE = re.compile(r".+\.py:[^\W\d]\w*", re.S)
 _YEAR_S = 3.2e7
 
 
@@ -29,8 +35,10 @@ class Settings(BaseModel):
     seed: int = _setting(0, "Decides the scenarios and the built-in lidar's noise", ge=0, lt=2**63)
     model_dir: Optional[str] = _setting(None, "The checkpoint's folder; without one, the demo actor", path=True)
     model_name: str = _setting("TD3_velodyne", "The actor is NAME_actor.pth")
-    load_path: Optional[str] = _setting(None, "An actor file of any name", path=True)
-    policy: Optional[Literal["untrained", "random", "reactive"]] = _setting(None, "A baseline, in place of an actor")
+    load_path: Optional[str] = _setting(None, "A state dict of any name, a Stable-Baselines3 zip or ONNX", path=True)
+    vec_normalize: Optional[str] = _setting(None, "That zip's VecNormalize file, or none")
+    policy: Optional[str] = _setting(None, "untrained, random, reactive, dwa, external, or your own FILE.py:NAME")
+    label: Optional[str] = _setting(None, "The policy's name in tables and figures", max_length=200)
     device: Literal["cpu", "cuda"] = _setting("cpu", "Where the actor runs")
     simulator: Literal["auto", "gazebo", "builtin"] = _setting("auto", "auto is Gazebo if it is up or to be launched")
     scenario_launch: Optional[str] = _setting(None, "Your Gazebo launch file, started with the run")
@@ -55,6 +63,11 @@ class Settings(BaseModel):
     verbose: bool = _setting(False, "Show the log, and the traceback of an error")
     workers: int = _setting(1, "Processes for the built-in simulator; 0 is one per core", launch=False, ge=0, le=512)
     scheduler: Optional[str] = _setting(None, "The address of a Dask scheduler", launch=False)
+
+    @property
+    def code(self) -> str | None:
+        """The user's own, as FILE.py:NAME."""
+        return self.policy if self.policy and _CODE.fullmatch(self.policy) else None
 
     def command(self, launch: bool) -> str:
         """The shell command that repeats a run with these settings, into a new folder."""
@@ -90,6 +103,10 @@ def parse_settings(given: Mapping[str, Any], cwd: Path | None = None) -> Setting
         paths.append("world")
     if "/" in str(values.get("scenario_launch")):
         paths.append("scenario_launch")
+    if not is_nothing(values.get("vec_normalize")):
+        paths.append("vec_normalize")
+    if _CODE.fullmatch(str(values.get("policy"))):
+        paths.append("policy")
     for name in paths:
         if isinstance(values.get(name), str):
             values[name] = os.path.abspath((cwd or Path.cwd()) / os.path.expanduser(values[name]))
@@ -103,16 +120,22 @@ def parse_settings(given: Mapping[str, Any], cwd: Path | None = None) -> Setting
 
 def _check_combinations(settings: Settings) -> None:
     actors = [name for name in ("model_dir", "load_path", "policy") if getattr(settings, name)]
-    if len(actors) > 1:
+    if settings.policy and not settings.code and settings.policy not in (*BASELINES, EXTERNAL):
+        known = suggestion(settings.policy, (*BASELINES, EXTERNAL))
+        raise InputError(f"policy is {settings.policy!r}. {known} Your own code is given as FILE.py:NAME.")
+    if len(actors) > 1 and not (settings.code and len(actors) == 2):
         raise InputError(f"{' and '.join(actors)} each choose the policy. Give only one.")
     if settings.model_name != Settings().model_name and not (settings.model_dir or settings.resume):
         raise InputError(f"The name {settings.model_name} needs model_dir, the folder that holds it.")
     if settings.policy and (settings.require_critic or settings.device != "cpu"):
-        raise InputError(f"The {settings.policy} baseline has no critic and runs on the CPU.")
+        raise InputError(f"The policy {settings.policy} has no critic and no choice of device.")
+    if settings.vec_normalize and (settings.policy or not (settings.load_path or settings.resume)):
+        raise InputError("vec_normalize needs load_path, a Stable-Baselines3 zip, and no policy.")
     if settings.simulator == "builtin" and settings.scenario_launch:
         raise InputError("scenario_launch starts Gazebo, but simulator is builtin. Give only one.")
     if settings.resume and not settings.output:
         raise InputError("resume needs output, the folder of the run to continue.")
     shared_out = settings.workers != 1 or settings.scheduler
-    if shared_out and (settings.simulator == "gazebo" or settings.scenario_launch or settings.device == "cuda"):
-        raise InputError("workers and scheduler are for the built-in simulator on the CPU.")
+    live = settings.simulator == "gazebo" or settings.scenario_launch or settings.policy == EXTERNAL
+    if shared_out and (live or settings.device == "cuda"):
+        raise InputError("workers and scheduler are for the built-in simulator on the CPU, in process.")

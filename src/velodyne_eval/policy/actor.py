@@ -1,4 +1,4 @@
-"""The TD3 actor, compiled for the fast path and in torch for the nodes and for CUDA."""
+"""A network as a policy: compiled for the fast path, and in torch for the nodes and for CUDA."""
 
 from __future__ import annotations
 
@@ -7,38 +7,50 @@ from typing import Any
 import numpy as np
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.policy.architecture import ACTOR_LAYERS, Weights
 from velodyne_eval.policy.base import Policy
+from velodyne_eval.policy.network import Network, Weights
+from velodyne_eval.task.randomness import uniform
+
+# Skipping zeros pays only if the middle layer is large, and few of its units are active.
+_SPARSE_WEIGHTS, _SPARSE_SHARE = 100_000, 0.15
 
 
 class CompiledActor(Policy):
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, network: Network | Weights) -> None:
+        from velodyne_eval.policy.dense import DenseNetwork
         from velodyne_eval.policy.sparse import SparseNetwork
 
-        self.weights = weights
-        self.state_size = weights["layer_1.weight"].shape[1]
-        self._network = SparseNetwork([(weights[f"{name}.weight"], weights[f"{name}.bias"]) for name in ACTOR_LAYERS])
+        self._network = network = network if isinstance(network, Network) else Network(network)
+        self.weights, self.state_size = network.weights, network.widths[0]
+        sparse = _is_sparse(network)
+        self._forward = SparseNetwork(network.layers) if sparse else DenseNetwork(network.layers, network.activation)
 
     def act(self, states: np.ndarray) -> np.ndarray:
-        return self._network(states)
+        return self._network.actions(self._forward(self._network.inputs(states)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledActor, (self.weights,)  # A worker lays the weights out anew, aligned in its own memory.
+        return CompiledActor, (self._network,)  # A worker lays the weights out anew, aligned in its own memory.
+
+
+def _is_sparse(network: Network) -> bool:
+    """Judged on made-up states, so that the choice of kernel depends on the weights alone."""
+    layers = network.layers
+    if network.activation != "relu" or len(layers) != 3 or layers[1][0].size < _SPARSE_WEIGHTS:
+        return False
+    values = 3 * uniform(np.arange(32)[:, None], np.arange(network.widths[0]))
+    for weight, bias in layers[:2]:
+        values = np.maximum(np.einsum("si,ui->su", values, weight) + bias, 0)  # einsum starts no threads.
+    return bool((values > 0).mean() < _SPARSE_SHARE)
 
 
 class TorchActor(Policy):
-    def __init__(self, weights: Weights, device: str = "cpu") -> None:
-        import torch
+    def __init__(self, network: Network | Weights, device: str = "cpu") -> None:
+        from velodyne_eval.policy.torch_module import torch_module
 
         require_device(device)
-        self.state_size = weights["layer_1.weight"].shape[1]
-        self._device = device
-        modules: list[Any] = []
-        for name, activation in zip(ACTOR_LAYERS, (torch.nn.ReLU(), torch.nn.ReLU(), torch.nn.Tanh())):
-            layer = torch.nn.Linear(*weights[f"{name}.weight"].shape[::-1])
-            layer.load_state_dict({part: torch.tensor(weights[f"{name}.{part}"]) for part in ("weight", "bias")})
-            modules += [layer, activation]
-        self.network = torch.nn.Sequential(*modules).to(device).eval()
+        network = network if isinstance(network, Network) else Network(network)
+        self.state_size, self._device = network.widths[0], device
+        self.network = torch_module(network).to(device)
 
     def act(self, states: np.ndarray) -> np.ndarray:
         import torch

@@ -14,6 +14,7 @@ class Policy(ABC):
     """An action depends on nothing but its own episode, so that no order of episodes can change a result."""
 
     state_size: int
+    most_at_once: int | None = None  # How many episodes it can drive side by side, if not any number.
 
     @abstractmethod
     def act(self, states: np.ndarray) -> np.ndarray:
@@ -28,7 +29,7 @@ class Policy(ABC):
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
-    ) -> tuple[np.ndarray, None]:
+    ) -> tuple[np.ndarray, Any]:
         """Stable-Baselines3's interface: the action for one observation or a batch, and no recurrent state."""
         states = np.asarray(observation, np.float32)
         if states.ndim not in (1, 2) or states.shape[-1] != self.state_size:

@@ -8,25 +8,29 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.architecture import Weights, actor_shapes
 from velodyne_eval.policy.base import Policy
+from velodyne_eval.policy.network import Network
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.randomness import scramble, uniform
+
+BASELINES = "untrained", "random", "reactive", "dwa"
 
 
 def make_baseline(name: str, profile: Profile, seed: int) -> Policy:
     if name == "untrained":
-        return CompiledActor(untrained_weights(profile, seed))
+        return CompiledActor(Network(untrained_weights(profile, seed), profile.activation))
     if name == "random":
         return RandomPolicy(profile, seed)
-    if name == "reactive":
-        from velodyne_eval.policy.reactive import ReactivePlanner
+    if name not in BASELINES:
+        raise InputError(f"There is no baseline called {name!r}. Choose one of {', '.join(BASELINES)}.")
+    from velodyne_eval.policy.dwa import DynamicWindow
+    from velodyne_eval.policy.reactive import ReactivePlanner
 
-        return ReactivePlanner(profile)
-    raise InputError(f"There is no baseline called {name!r}. Choose untrained, random or reactive.")
+    return DynamicWindow(profile) if name == "dwa" else ReactivePlanner(profile)
 
 
 def untrained_weights(profile: Profile, seed: int) -> Weights:
     """Drawn as torch draws a new linear layer's: uniform within 1 / sqrt(inputs)."""
-    shapes, weights = actor_shapes(profile), {}
+    shapes, weights = actor_shapes(profile, own_names=True), {}
     for number, (key, shape) in enumerate(shapes.items()):
         inputs = shapes[key.replace("bias", "weight")][1]
         shares = uniform(seed, number, np.arange(math.prod(shape))).reshape(shape)

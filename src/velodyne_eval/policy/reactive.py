@@ -10,7 +10,9 @@ import numpy as np
 
 from velodyne_eval.kernels import Array, Numbers, inline, kernel
 from velodyne_eval.policy.base import Policy
+from velodyne_eval.task.contract import to_actions
 from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.state import Situation, read_states
 
 _HEADINGS = 41
 _MARGIN_M = 0.12  # Kept beyond the collision distance.
@@ -24,24 +26,28 @@ _SHARP_RAD = 0.9  # A turn this large is made on the spot.
 class ReactivePlanner(Policy):
     def __init__(self, profile: Profile) -> None:
         self.state_size, self._profile = profile.state_size, profile
-        bin_rad = profile.field_of_view_rad / profile.bins
-        azimuths = (np.arange(profile.bins) + 0.5) * bin_rad - profile.field_of_view_rad / 2
+        azimuths = (np.arange(profile.bins) + 0.5) * profile.bin_rad + profile.begin_rad
         self._rays = np.array([np.cos(azimuths), np.sin(azimuths)])
         self._headings = np.linspace(-0.5, 0.5, _HEADINGS) * min(profile.field_of_view_rad, math.pi)
-        self._scales = np.array(
-            [profile.bin_scale] * profile.bins
-            + [profile.distance_scale, profile.bearing_scale, 1.0, profile.steering_sign]
-        )
-        self._ranges = np.array([profile.linear_range_m_s, profile.angular_range_rad_s])
 
     def act(self, states: Array) -> Array:
-        profile, (low, high) = self._profile, self._ranges.T
+        profile, seen = self._profile, read_states(self._profile, states)
         radius_m = max(profile.collision_distance_m, profile.robot_radius_m) + _MARGIN_M
         sizes = radius_m, profile.goal_distance_m, 0.999 * profile.max_range_m
-        limits = high[0], np.abs(self._ranges[1]).max(), max(1.0, 4 * profile.step_s / _TURN_S)
-        commands = _plan(states / self._scales, self._rays, self._headings, sizes, limits)
-        commands[:, 1] *= profile.steering_sign
-        return np.asarray(np.clip((2 * commands - high - low) / (high - low), -1, 1), np.float32)
+        top_turn, caution = max(map(abs, profile.angular_range_rad_s)), max(1.0, 4 * profile.step_s / _TURN_S)
+        limits = profile.linear_range_m_s[1], top_turn, caution
+        commands = _plan(planning_rows(profile, seen), self._rays, self._headings, sizes, limits)
+        return planned_actions(profile, commands)
+
+
+def planning_rows(profile: Profile, seen: Situation) -> Array:
+    """The bins, distance, bearing, speed and anticlockwise turn rate."""
+    commands = seen.commands * (1, profile.steering_sign)
+    return np.column_stack([seen.bins_m, seen.distance_m, seen.bearing_rad, commands])
+
+
+def planned_actions(profile: Profile, commands: Array) -> Array:
+    return to_actions(profile, commands * (1, profile.steering_sign)).astype(np.float32)
 
 
 @kernel

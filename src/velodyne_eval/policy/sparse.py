@@ -1,4 +1,4 @@
-"""The actor's forward pass, compiled. It skips the zeros that ReLU leaves, which are most of a trained actor.
+"""The forward pass of three layers, compiled. It skips the zeros that ReLU leaves, which are most of a trained actor.
 
 The middle layer is nearly all of the work, and fetching its weights is nearly all of that. So it is done twice. A
 screen, with one byte per weight and only the active inputs, gives an upper bound for each unit. Only the few units
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.kernels import Array, inline, inner_kernel, kernel, lanes
+from velodyne_eval.kernels import Array, aligned, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
 
 _TILE = 5 * WIDTH  # First-layer units summed at once: as many as fit the vector registers of a common processor.
@@ -44,18 +44,11 @@ class SparseNetwork:
         second = np.pad(weight_2, ((0, spare_2), (0, spare_1)))
         tiles = first.reshape(-1, _TILE, first.shape[1]).transpose(0, 2, 1)
         bias_2, third = np.pad(bias_2, (0, spare_2), constant_values=-1), np.pad(weight_3, ((0, 0), (0, spare_2)))
-        self._layers = _Layers(*map(_aligned, (tiles, *_screen(second), second, bias_2, third, bias_3)))
+        self._layers = _Layers(*map(aligned, (tiles, *_screen(second), second, bias_2, third, bias_3)))
 
     def __call__(self, states: Array) -> Array:
+        """The last layer's sums."""
         return np.asarray(_forward(np.ascontiguousarray(states, np.float32), self._layers))
-
-
-def _aligned(array: Array) -> Array:
-    """A float32 copy that starts on a cache line."""
-    memory = np.empty(array.size + WIDTH, np.float32)
-    aligned = memory[-memory.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
-    aligned[:] = array
-    return aligned
 
 
 def _screen(weight: Array) -> tuple[Array, Array]:
@@ -75,7 +68,7 @@ def _screen(weight: Array) -> tuple[Array, Array]:
 @kernel
 def _forward(states: Array, layers: _Layers) -> Array:
     first, screen, scale, second, bias_2, _, bias_3 = layers
-    actions = np.empty((len(states), 2), np.float32)
+    outputs = np.empty((len(states), 2))
     width = second.shape[1]
     memory = np.empty(_BLOCK * width + WIDTH, np.float32)
     hidden = memory[(64 - np.int64(memory.ctypes.data) % 64) % 64 // 4 :]
@@ -97,8 +90,8 @@ def _forward(states: Array, layers: _Layers) -> Array:
         _last_layers(hidden, layers, queues, lengths, sums)
         for row in range(rows):
             for output in range(2):
-                actions[start + row, output] = math.tanh(sums[row, output] + bias_3[output])
-    return actions
+                outputs[start + row, output] = sums[row, output] + bias_3[output]
+    return outputs
 
 
 @inner_kernel

@@ -10,7 +10,7 @@ from typing import Iterator
 from velodyne_eval.analysis.measures import summarise
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.recording import notices
-from velodyne_eval.recording.hints import constant_output, opposite_steering
+from velodyne_eval.recording.hints import constant_output, other_conventions
 from velodyne_eval.recording.opening import Recording
 from velodyne_eval.recording.thresholds import judge_gates
 from velodyne_eval.report.junit import write_junit
@@ -44,10 +44,11 @@ def conclude(recording: Recording, error: EvalError | None) -> RunRecord:
     recording.writer.finish()
     _write_junit(recording, troubles)
 
-    for find in (constant_output,) if error else (constant_output, opposite_steering):
-        with _optional(f"The check for {find.__name__.replace('_', ' ')}", troubles):
-            if hint := find(recording):
-                record.hints[find.__name__] = hint
+    with _optional("Looking for a hint", troubles):
+        if hint := constant_output(recording):
+            record.hints["constant_output"] = hint
+        elif not error:
+            record.hints.update(other_conventions(recording))
     if record.hints:
         recording.add_notices(record.hints.values())
         with _optional("Storing the hints", troubles):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator, defaultdict
+from collections import defaultdict
+from typing import Iterator
 
 import numpy as np
 import shapely
@@ -27,6 +28,7 @@ _NOISE_SLACK_M = 0.05  # The reference's noise makes a bin read up to about 0.03
 _NOISE_SHARE = 0.25  # Of the collisions. Fewer can be the map's small errors.
 _FREE_GOAL_SHARE = 0.03  # Of the episodes. In the suite, 1 to 2% of the goals lie at their starts.
 _CONTACT_SHARE = 0.05  # Of the episodes. The reference robot's tail brushes something in fewer.
+_ALTERED_SHARE = 0.05  # Of the steps. A planner skips a few while it plans.
 _LEAST_CASES = 3  # One or two are chance, however short the run.
 
 
@@ -53,7 +55,8 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
 def about_episodes(task: Task, run: Run) -> list[str]:
     if not run.scored.any():
         return []
-    return [*_noise_collides(task, run), *_empty_bins(run), *_free_goals(run), *_uncounted_contacts(run)]
+    checks = _empty_bins, _free_goals, _uncounted_contacts, _altered_commands
+    return [*_noise_collides(task, run), *(notice for check in checks for notice in check(run))]
 
 
 def cannot_sense(cause: str, remedy: str) -> str:
@@ -163,6 +166,21 @@ def _uncounted_contacts(run: Run) -> Iterator[str]:
             f"In {uncounted.sum():,} episodes{_among(run)} the body touched something that the lidar did not sense as "
             f"a collision, and {(uncounted & run.reached).sum():,} of those are goals. `collision_rule: either` in a "
             "profile counts them as collisions."
+        )
+
+
+def _altered_commands(run: Run) -> Iterator[str]:
+    steps = run.numbers["steps"][run.scored].sum()
+    unanswered, clipped = (np.nansum(run.numbers[key]) / steps for key in ("unanswered_steps", "clipped_steps"))
+    if unanswered > _ALTERED_SHARE:
+        yield (
+            f"In {unanswered:.0%} of the steps the controller sent nothing, so its last command stood. That is right "
+            "if it had given up, or runs less often than step_s. If it only needs more time, raise controller_wait_s."
+        )
+    if clipped > _ALTERED_SHARE:
+        yield (
+            f"In {clipped:.0%} of the steps the controller asked for more than the robot can do, and was clipped. "
+            "Make its limits agree with linear_range_m_s and angular_range_rad_s."
         )
 
 

@@ -43,7 +43,7 @@ class Recording:
         if plan.resumed:
             before = plan.resumed.record
             renewed = {"settings": record.settings, "notices": record.notices, "hints": {}, "format": FORMAT}
-            record = before.model_copy(update={**renewed, "resumed": before.resumed + 1})
+            record = before.model_copy(update={**renewed, "label": record.label, "resumed": before.resumed + 1})
         self.writer = RunWriter(self.folder, record, plan.task.world, plan.resumed)
         self.record, self.tally = self.writer.record, self.writer.tally
         self._steps_before = self.tally.total_steps
@@ -55,7 +55,7 @@ class Recording:
     def identify(self, checkpoint: Checkpoint | None, simulator: Simulator | None) -> None:
         """Record who drives, and on what. A resumed run must go on with the same."""
         record, settings = self.record, self.plan.settings
-        policy = settings.policy or ("demo" if checkpoint and checkpoint.demo else "checkpoint")
+        policy = "demo" if checkpoint and checkpoint.demo else self.plan.policy_kind
         if self.tally.finished:
             simulator = simulator or record.simulator
             require_same_checkpoint(record, checkpoint)
@@ -63,6 +63,8 @@ class Recording:
         record.policy, record.checkpoint, record.simulator = policy, checkpoint, simulator
         repeat = {"simulator": simulator or settings.simulator, "episodes": self.plan.episodes}
         record.command = settings.model_copy(update=repeat).command(self._launch)
+        if policy == "object":
+            record.command = "velodyne_eval.evaluate(policy=...), in Python"
         self.writer.save()
         self._stepping_began = time.monotonic()
 
@@ -94,12 +96,14 @@ def require_resumable(plan: Plan, stored: RunRecord) -> None:
     if stored.through == "ros" and stored.format > 1:
         changes.pop("the collision rule", None)  # The simulator has a say in it, and is asked later.
     _refuse_changes(changes)
+    if not stored.checkpoint and stored.policy not in ("demo", "checkpoint", "code"):
+        _refuse_changes({"policy": (stored.policy, plan.policy_kind)})
     if stored.checkpoint:
         require_same_checkpoint(stored, plan.admit_checkpoint())
 
 
 def require_same_checkpoint(stored: RunRecord, checkpoint: Checkpoint | None) -> None:
-    before, now = (each.sha256[:16] if each else None for each in (stored.checkpoint, checkpoint))
+    before, now = (each.identity[:16] if each else None for each in (stored.checkpoint, checkpoint))
     _refuse_changes({"checkpoint (SHA-256)": (before, now)})
 
 
@@ -129,7 +133,8 @@ def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunR
         **UNFINISHED,
         simulator=None if live else "builtin",
         through="ros" if live else "in_process",
-        policy=settings.policy or ("checkpoint" if settings.model_dir or settings.load_path else "demo"),
+        policy=plan.policy_kind,
+        label=settings.label,
         checkpoint=None,
         device=settings.device,
         contract=Contract(profile=profile),

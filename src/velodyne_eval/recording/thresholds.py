@@ -11,7 +11,7 @@ from velodyne_eval.analysis.conditions import require_comparable
 from velodyne_eval.errors import InputError
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.recording.opening import Recording, planned_record
-from velodyne_eval.report.wording import SIMULATOR_LABELS, pair_evidence
+from velodyne_eval.report.wording import SIMULATOR_LABELS, differences_text, pair_evidence
 from velodyne_eval.store.reader import Run, places_of
 from velodyne_eval.store.record import Gate, RunRecord, Status, Summary
 
@@ -52,7 +52,10 @@ def _no_regression(recording: Recording, folder: str) -> tuple[bool, str]:
     baseline = _baseline(folder, run.record, run.places, str(run.record.simulator))
     pair = pair_up("this run", "the baseline", run, baseline)
     regressed = bool(pair.better) and pair.difference < 0
-    return not regressed, f"{'a' if regressed else 'no'} regression is shown against {folder}: {pair_evidence(pair)}."
+    detail = f"{'a' if regressed else 'no'} regression is shown against {folder}: {pair_evidence(pair)}."
+    if differences := differences_text(run.record, baseline.record):
+        detail += f" The two differ in {differences}."
+    return not regressed, detail
 
 
 def _enough(summary: Summary, name: str, wanted: float) -> tuple[bool, str]:

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from velodyne_eval.report.wording import SIMULATOR_LABELS, contact_text, gate_line, policy_label, repeats_text
+from velodyne_eval.report.wording import (
+    SIMULATOR_LABELS,
+    contact_text,
+    gate_line,
+    network_text,
+    policy_label,
+    repeats_text,
+)
 from velodyne_eval.store.record import RunRecord, Summary
 from velodyne_eval.task.profile import REFERENCE
 from velodyne_eval.text import printable
@@ -27,7 +34,9 @@ def provenance_rows(record: RunRecord) -> list[tuple[str, str]]:
     rows = [("Simulator", SIMULATOR_LABELS[record.simulator]), ("Policy", policy_label(record))]
     if checkpoint:
         critic = f"{checkpoint.critic}, so actor-only" if checkpoint.actor_only else checkpoint.critic
-        rows.append(("Checkpoint", f"{checkpoint.name}, SHA-256 {checkpoint.sha256[:12]}, critic {critic}"))
+        file = f"{checkpoint.name}, SHA-256 {checkpoint.sha256[:12]}"
+        rows.append(("Checkpoint", f"{file}, critic {critic}" if checkpoint.is_state_dict else file))
+        rows.append(("Network", network_text(record)))
         if checkpoint.saved_device not in (None, device):
             device += f" (saved on {checkpoint.saved_device})"
     overrides = record.profile.overrides()

@@ -9,6 +9,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from velodyne_eval.analysis.comparison import Pair, compare
+from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import rate, success_of
 from velodyne_eval.analysis.statistics import bootstrap_interval
 from velodyne_eval.errors import InputError
@@ -17,6 +18,8 @@ from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells
 from velodyne_eval.report.wording import (
     SIMULATOR_LABELS,
     TOO_CLOSE,
+    differences_text,
+    network_text,
     p_text,
     pair_evidence,
     pair_verdict,
@@ -32,7 +35,9 @@ _LISTED = 10
 
 
 def comparison_report(folders: Sequence[Path], across_simulators: bool = False) -> Document:
-    runs = {name: Run(folder) for name, folder in zip(_names(folders), folders)}
+    stored = [Run(folder) for folder in folders]
+    names = [run.record.label or name for run, name in zip(stored, _names(folders))]
+    runs = dict(zip(names if len(set(names)) == len(names) else _names(folders), stored))
     pairs = compare(runs)
     simulators = dict.fromkeys(SIMULATOR_LABELS[run.record.simulator] for run in runs.values())
     if len(simulators) > 1 and not across_simulators:
@@ -53,11 +58,14 @@ def comparison_report(folders: Sequence[Path], across_simulators: bool = False) 
     stamp = " AGAINST ".join(dict.fromkeys(setting_stamp(run.record) for run in runs.values()))
     notices = [f"{name}: {notice}" for name, run in runs.items() for notice in run.record.notices]
     notices += dict.fromkeys(repeats_text(p.episodes, p.scenarios) for p in pairs if p.scenarios < p.episodes)
+    for pair in pairs:
+        if differences := differences_text(runs[pair.first].record, runs[pair.second].record):
+            notices.append(f"{pair.first} and {pair.second} differ in {differences}.")
     flawed = [name for name, run in runs.items() if run.record.status is not Status.COMPLETE]
     if flawed:
         notices += [f"{name} is INVALID: {runs[name].record.reason} Its pairs leave them out." for name in flawed]
         stamp += "; with INVALID runs"
-    tables = [_runs(runs), _pairs(pairs), _returns(records), _disagreements(pairs)]
+    tables = [_runs(runs), _pairs(pairs), _returns(records), _disagreements(pairs), _networks(runs)]
     data = {
         "source": stamp,
         "runs": {name: _describe(run) for name, run in runs.items()},
@@ -81,6 +89,7 @@ def _describe(run: Run) -> dict[str, Any]:
         "folder": str(run.folder.absolute()),
         "policy": policy_name(run.record),
         "sha256": run.record.checkpoint and run.record.checkpoint.sha256,
+        "network": network_text(run.record),
         "simulator": run.record.simulator,
         "status": run.record.status,
         "success": success_of(run).model_dump(),
@@ -92,6 +101,7 @@ def _describe_pair(pair: Pair, ours: Run, theirs: Run) -> dict[str, Any]:
     gains = (ours.numbers["return"] - theirs.numbers["return"])[both]
     return {
         **vars(pair),
+        "differences": policy_differences(ours.record, theirs.record),
         "better": pair.better,
         "verdict": pair_verdict(pair),
         "episodes_to_tell": pair.episodes_to_tell,
@@ -119,7 +129,7 @@ def _across(pair: Pair, same: int, ours: RunRecord, theirs: RunRecord) -> str:
     text = f"{pair.first} on {first} and {pair.second} on {second} agree on the outcome of {same:,} of "
     text += f"{pair.episodes:,} episodes. Their success {'differs' if pair.better else 'is ' + TOO_CLOSE}: "
     text += f"{pair_evidence(pair)}."
-    if len({each.checkpoint.sha256 if each.checkpoint else each.policy for each in (ours, theirs)}) > 1:
+    if len({each.checkpoint.identity if each.checkpoint else each.policy for each in (ours, theirs)}) > 1:
         text += " The policies differ too, so the cause may be either."
     return text
 
@@ -130,6 +140,10 @@ def _runs(runs: Mapping[str, Run]) -> Table:
         source = policy_name(run.record), SIMULATOR_LABELS[run.record.simulator], run.record.status.value
         rows.append([name, *source, *rate_cells(success_of(run))])
     return Table("Success", ("Run", "Policy", "Simulator", "Status", *RATE_COLUMNS), rows, "Wilson intervals.")
+
+
+def _networks(runs: Mapping[str, Run]) -> Table:
+    return Table("Networks", (), [(name, network_text(run.record) or "none") for name, run in runs.items()])
 
 
 def _pairs(pairs: Sequence[Pair]) -> Table:

@@ -56,7 +56,7 @@ def draw_frame(
     profile = task.profile
     draw_world(ax, task, task.box_poses([scenario])[0])
     x, y, yaw = pose
-    edges = yaw + np.linspace(-0.5, 0.5, len(bins_m) + 1) * profile.field_of_view_rad
+    edges = yaw + profile.begin_rad + np.arange(len(bins_m) + 1) * profile.bin_rad
     lidar = complex(x, y) + profile.lidar_forward_m * np.exp(1j * yaw)
     arcs = lidar + np.asarray(bins_m)[:, None] * np.exp(1j * np.linspace(edges[:-1], edges[1:], 5, axis=1))
     wedges = np.column_stack([np.full(len(arcs), lidar), arcs])

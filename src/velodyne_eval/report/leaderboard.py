@@ -12,7 +12,7 @@ from velodyne_eval.errors import ExitCode
 from velodyne_eval.report.document import Cell, Document, Section, Table, number
 from velodyne_eval.report.figures import learning_curve
 from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells
-from velodyne_eval.report.wording import TOO_CLOSE, rate_text, setting_stamp
+from velodyne_eval.report.wording import TOO_CLOSE, network_text, rate_text, setting_stamp
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
 
@@ -48,6 +48,7 @@ class Entry:
     def described(self) -> dict[str, Any]:
         facts = {key: getattr(self, key) for key in ("name", "status", "reason", "mean_return", "sha256", "hints")}
         places = {"path": str(self.path), "run": str(self.folder) if self.folder else None}
+        facts["network"] = self.record and network_text(self.record)
         return {**facts, **places, "success": self.success and self.success.model_dump()}
 
 
@@ -86,6 +87,8 @@ class Leaderboard:
             note = f"{_scenarios(self.test.record)}, which played no part in the choice."
             columns = ("Checkpoint", *RATE_COLUMNS, "Return")
             tables.append(Table("The winner on the test scenarios", columns, [row], note))
+        if best:
+            tables.append(Table("The leader's network", (), [(ranked[0].name, network_text(best))]))
         if unranked:
             rows = [(entry.name, entry.status, entry.reason) for entry in unranked]
             tables.append(Table("Not ranked", ("File", "Status", "Why"), rows))

@@ -68,7 +68,7 @@ def _frames(run: Run, index: int, steps: list[int]) -> Iterator[Image.Image]:
     bars = chart.stairs(bins_m[0], np.arange(profile.bins + 1) - 0.5, fill=True, color=LIDAR_COLOUR)
     limit = chart.axhline(profile.collision_distance_m, color="#b3261e", linewidth=1, linestyle="--")
     chart.set(xlim=(profile.bins - 0.5, -0.5), ylim=(0, profile.max_range_m), ylabel="Range (m)")
-    chart.set(xlabel="Bin, from the robot's left to its right", title="Lidar bins; dashed: collision")
+    chart.set(xlabel="Bin, clockwise from left to right", title="Lidar bins; dashed: collision")
     chart.locator_params(axis="x", integer=True)
 
     def scenery() -> list[Any]:

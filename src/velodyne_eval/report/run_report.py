@@ -29,7 +29,8 @@ from velodyne_eval.store.record import RunRecord, Status
 RATE_COLUMNS = ("Goals", "Of", "Success", "95% low", "95% high")
 _FEW_EPISODES = 100  # Below this, bootstrap intervals of these lopsided metrics are too narrow.
 _MOST_HITS = 10
-_TOTALS = {"return": ("Return", 1), "steps": ("Length (steps)", 1)}  # Titles and decimals, as `METRICS` has them.
+# Titles and decimals, as `METRICS` has them.
+_TOTALS = {"return": ("Return", 1), "steps": ("Length (steps)", 1), "latency_s": ("Controller's latency (wall s)", 4)}
 
 
 def rate_cells(rate: Rate) -> list[Cell]:
@@ -161,6 +162,7 @@ def _provenance(record: RunRecord) -> Table:
     rows = [("Repeat with", record.command), *provenance_rows(record)]
     actor = record.checkpoint.sha256 if record.checkpoint else None
     digests = {"Actor": actor, "World": record.world.sha256, "Scenarios": record.scenarios.sha256}
+    digests.update(record.checkpoint.companions if record.checkpoint else {})
     rows += [(f"{name} SHA-256", digest) for name, digest in digests.items() if digest]
     rows += [(f"{OUTCOME_TITLES[outcome]} when", rule) for outcome, rule in record.termination_policy.items()]
     way = "through ROS" if record.through == "ros" else "in process"

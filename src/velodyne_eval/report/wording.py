@@ -1,13 +1,22 @@
 """The words for outcomes, failures, policies, sources and verdicts, shared by every table, page, figure and export."""
 
 from velodyne_eval.analysis.comparison import Pair
+from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import Rate
+from velodyne_eval.policy.gate import assumed_network
 from velodyne_eval.store.record import Gate, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.profile import Sensor
 
 TOO_CLOSE = "too close to call"
 SIMULATOR_LABELS = {"gazebo": "Gazebo", "builtin": "built-in simulator (not Gazebo)", None: "none was reached"}
 OUTCOME_TITLES = {outcome.value: outcome.value.replace("_", " ").capitalize() for outcome in Outcome}
+_POLICIES = {
+    "demo": "the bundled DEMO actor, not a policy of yours",
+    "external": "an external ROS controller",
+    "object": "an object given in Python",
+}
+_SENSED_BY = Sensor.model_fields.keys() - {"bins", "max_range_m"}  # The keys that can change a collision's least bin.
 FAILURE_TITLES = {
     "hit_wall": "Hit a wall or furniture",
     "hit_box": "Hit a movable box",
@@ -21,18 +30,36 @@ FAILURE_TITLES = {
 
 
 def policy_label(record: RunRecord) -> str:
-    if record.policy == "demo":
-        return "the bundled DEMO actor, not a policy of yours"
-    if record.policy != "checkpoint":
-        return f"the {record.policy} baseline, not a trained actor"
-    return record.checkpoint.path if record.checkpoint else "no checkpoint was admitted"
+    """What drove, in full."""
+    return f"{record.label}: {_policy_source(record)}" if record.label else _policy_source(record)
+
+
+def _policy_source(record: RunRecord) -> str:
+    if record.policy in ("checkpoint", "code"):
+        return record.checkpoint.path if record.checkpoint else "no checkpoint was admitted"
+    return _POLICIES.get(record.policy, f"the {record.policy} baseline, not a trained actor")
 
 
 def policy_name(record: RunRecord) -> str:
-    """Nearly every actor has the same name, so the start of its hash goes with it."""
-    if record.policy == "checkpoint" and record.checkpoint:
+    """Nearly every actor has the same name, so without a label the start of its hash goes with it."""
+    if record.label:
+        return f"{record.label} (the bundled DEMO actor)" if record.policy == "demo" else record.label
+    if record.policy in ("checkpoint", "code") and record.checkpoint:
         return f"{record.checkpoint.name} ({record.checkpoint.sha256[:8]})"
     return policy_label(record)
+
+
+def network_text(record: RunRecord) -> str:
+    return (record.checkpoint.description or assumed_network(record.profile)) if record.checkpoint else ""
+
+
+def differences_text(ours: RunRecord, theirs: RunRecord) -> str:
+    """How two comparable runs differ; empty if they do not."""
+    found = policy_differences(ours, theirs)
+    text = "; ".join(f"{key} ({one} and {other})" for key, (one, other) in found.items())
+    if found.keys() & _SENSED_BY and ours.collision_rule != "contact":
+        text += ". Each run's own lidar senses its collisions; `collision_rule: contact` judges both alike"
+    return text
 
 
 def setting_stamp(record: RunRecord) -> str:

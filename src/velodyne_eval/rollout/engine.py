@@ -12,6 +12,7 @@ import numpy as np
 from velodyne_eval.task import contract
 from velodyne_eval.task.contract import Backend, Outcome, Reading, Scenario
 from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.state import make_states, situation
 
 
 class Step(NamedTuple):
@@ -43,7 +44,8 @@ class Engine:
         self.returns[slots] = self.steps[slots] = 0
         self.goals[slots] = [each.goal for each in scenarios]
         reading, commands = self._backend.reset(slots, scenarios), np.zeros((len(slots), 2))
-        states, self._distance_m[slots] = contract.observe(self._profile, reading, self.goals[slots], commands)
+        seen = situation(reading, self.goals[slots], commands)
+        states, self._distance_m[slots] = make_states(self._profile, seen, commands), seen.distance_m
         self._void_unsound(slots, states)
         return Step(slots, reading, states, commands, np.zeros(len(slots)), reading.bins_m.min(axis=1))
 
@@ -51,7 +53,8 @@ class Engine:
         """Drive these running slots by normalised actions, which must be sound."""
         commands = contract.to_commands(self._profile, actions)
         reading = self._backend.step(slots, commands)
-        states, distance_m = contract.observe(self._profile, reading, self.goals.take(slots, axis=0), commands)
+        seen = situation(reading, self.goals.take(slots, axis=0), commands)
+        states, distance_m = make_states(self._profile, seen, actions), seen.distance_m
         gained_m = self._distance_m[slots] - distance_m
         touched = self._contact_counts and self.touched(slots)
         judged = contract.judge(self._profile, reading.bins_m, distance_m, commands, gained_m, touched)

@@ -60,7 +60,7 @@ def blame(task: Task, episode: Episode) -> Blame:
 def _nearest_in_view(task: Task, episode: Episode) -> str | None:
     """The model that the lidar was too near to, if the map has one there."""
     profile = task.profile
-    view = profile.lidar_forward_m, profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD
+    view = profile.lidar_forward_m, profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD, profile.fan_turn_rad
     distance_m, group, point = _nearest(episode.trace[-1], task.box_poses([episode.scenario])[0], _outlines(task), view)
     if distance_m > profile.collision_distance_m + MAP_SLACK_M:
         return None
@@ -125,9 +125,10 @@ def _motion(trace: Array) -> tuple[float, float, float, float, float, int, float
 @kernel
 def _nearest(row: Array, box_poses: Array, outlines: tuple[Array, Array], view: Numbers) -> tuple[float, int, complex]:
     """The outline's nearest point within the lidar's field of view: its distance, its group and its place."""
-    (segments, starts), (lidar_forward_m, half_view_rad) = outlines, view
+    (segments, starts), (lidar_forward_m, half_view_rad, turn_rad) = outlines, view
     facing = complex(math.cos(row[YAW]), math.sin(row[YAW]))
     lidar = complex(row[X], row[Y]) + lidar_forward_m * facing
+    facing *= complex(math.cos(turn_rad), math.sin(turn_rad))
     edge = complex(math.cos(min(half_view_rad, math.pi)), math.sin(min(half_view_rad, math.pi)))
     nearest, nearest_group = complex(np.inf, 0), 0
     for group in range(len(starts) - 1):

@@ -59,6 +59,8 @@ def _record(task: Task, episode: Episode, metrics: dict[str, Any]) -> Record:
         fields["contact"], fields["hit"] = episode.contact_pose is not None, hit
         if live and task.world.unmodelled and not fields["contact"]:
             fields["contact"] = None  # It may have touched what the map lacks.
+    if metrics and episode.answers:
+        fields.update(episode.answers)
     if scenario.repeat:
         fields["repeat"] = scenario.repeat
     if episode.note:

@@ -31,7 +31,7 @@ class Runner:
     watch: Callable[[Scenario, np.ndarray], None] | None = None  # Sees each new trace row of a batch of one.
 
     def play(self, first: int, scenarios: Sequence[Scenario], opens_run: bool = False) -> Iterator[Episode]:
-        """Yield episodes `first`, `first + 1`, ... in order, all driven at once.
+        """Yield episodes `first`, `first + 1`, ... in order, as many driven at once as the policy allows.
 
         If the run must end, this yields the unbroken prefix and the next episode as interrupted, then raises
         `Interrupted`. Finished episodes beyond that are dropped, because those that finish first are the short ones.
@@ -62,17 +62,18 @@ class _Batch:
     def __init__(self, runner: Runner, scenarios: Sequence[Scenario]) -> None:
         self._runner, self._scenarios = runner, scenarios
         self._engine = Engine(runner.profile, runner.backend, len(scenarios), runner.max_steps)
-        self.rows: list[tuple[np.ndarray, np.ndarray]] = []
+        self.rows: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # Slots, their steps, and a trace row for each.
+        self._begun = 0
         self._width = len(trace_columns(runner.profile, runner.keep_scans))
 
     def drive(self) -> None:
         engine, stop, memory = self._engine, self._runner.stop, None
         stop.check()
-        slots, states = self._log(engine.start(np.arange(len(self._scenarios)), self._scenarios))
+        slots, states = self._fill(np.empty(0, np.int64), np.empty((0, self._runner.profile.state_size), np.float32))
         while len(slots):
             actions, memory = self._runner.policy.act_with_memory(states, slots, memory)
             if actions.shape != (len(slots), 2):
-                engine.end(slots, Outcome.INVALID, f"The policy gave shape {actions.shape} for {len(slots)} states.")
+                self.end_running(Outcome.INVALID, f"The policy gave shape {actions.shape} for {len(slots)} states.")
                 return
             if not (np.abs(actions) <= 1).all():
                 engine.void(slots, map(contract.action_violation, actions))
@@ -80,17 +81,27 @@ class _Batch:
             if len(slots):
                 stop.check()
                 slots, states = self._log(engine.step(slots, actions))
+            slots, states = self._fill(slots, states[: len(slots)])
+
+    def _fill(self, slots: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Begin as many of the waiting episodes as the policy has room for."""
+        total = len(self._scenarios)
+        while (count := min((self._runner.policy.most_at_once or total) - len(slots), total - self._begun)) > 0:
+            first, self._begun = self._begun, self._begun + count
+            fresh = self._log(self._engine.start(np.arange(first, self._begun), self._scenarios[first : self._begun]))
+            slots, states = np.concatenate([slots, fresh[0]]), np.concatenate([states, fresh[1]])
+        return slots, states
 
     def end_running(self, outcome: Outcome, note: str) -> None:
         self._engine.end(np.flatnonzero([each is None for each in self._engine.outcomes]), outcome, note)
 
     def episodes(self, first: int) -> Iterator[Episode]:
         engine = self._engine
-        lengths = engine.steps + 1 if self.rows else engine.steps
+        lengths = engine.steps + (np.arange(len(engine.steps)) < self._begun) if self.rows else engine.steps
         starts = np.cumsum(lengths) - lengths
         traces = np.empty((lengths.sum(), self._width), np.float32)
-        for step, (slots, rows) in enumerate(self.rows):
-            traces[starts[slots] + step] = rows
+        for slots, steps, rows in self.rows:
+            traces[starts[slots] + steps] = rows
         returns = np.nan_to_num(engine.returns).tolist()
         contacts = self._runner.backend.first_contacts(np.arange(len(starts))).tolist()
         for i, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
@@ -109,7 +120,7 @@ class _Batch:
         rows[:, X:LINEAR], rows[:, LINEAR:LEAST_BIN] = reading.pose, step.commands
         if self._runner.keep_scans:
             rows[:, SCAN_AGE], rows[:, FIRST_BIN:] = reading.scan_age_s, reading.bins_m
-        self.rows.append((step.slots, rows))
+        self.rows.append((step.slots, self._engine.steps[step.slots], rows))
         if self._runner.watch:
             self._runner.watch(self._scenarios[0], rows[0])
         return self._still_running(step.slots, step.states)

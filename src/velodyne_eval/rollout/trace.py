@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Episode:
     note: str = ""  # Why it is invalid or interrupted.
     contact_pose: Sequence[float] | None = None  # Where the body first touched something.
     retries: int = 0
+    answers: Mapping[str, Any] | None = None  # How an external controller answered, by key of the record.
 
     @property
     def steps(self) -> int:

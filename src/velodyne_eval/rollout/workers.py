@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import multiprocessing
 import os
@@ -18,7 +19,7 @@ from typing import Any, Generator, Iterator
 
 from velodyne_eval import __version__
 from velodyne_eval.errors import Blocked, EvalError, InputError, Interrupted
-from velodyne_eval.interpreter import signal_when_parent_ends
+from velodyne_eval.interpreter import keep_torch_to_one_thread, signal_when_parent_ends
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
@@ -36,16 +37,21 @@ def play_all(
 ) -> Generator[list[Record], None, None]:
     """Yield consecutive shares of records. They are the same however many `workers`; 0 is one for each core.
 
-    Raises `Interrupted` if `stop` ends the run early, and `Blocked` if the cluster cannot be used.
+    Raises `Interrupted` if `stop` or the policy ends the run early, and `Blocked` if the cluster cannot be used.
     """
-    workers = workers or len(os.sched_getaffinity(0))
-    most = max(1, min(8192, _SHARE_STEPS // job.max_steps))
-    if scheduler is None and workers == 1:
-        for share in _shares(episodes, 1, most):
-            records = job.play(share, stop)
+    with closing(_play_shares(job, episodes, stop, workers or len(os.sched_getaffinity(0)), scheduler)) as shares:
+        for records in shares:
             yield records
             if records[-1].outcome == "interrupted":
-                stop.check()
+                raise Interrupted(json.loads(records[-1].line)["note"])
+
+
+def _play_shares(
+    job: Job, episodes: range, stop: Stop, workers: int, scheduler: str | None
+) -> Generator[list[Record], None, None]:
+    most = max(1, min(8192, _SHARE_STEPS // job.max_steps))
+    if scheduler is None and workers == 1:
+        yield from (job.play(share, stop) for share in _shares(episodes, 1, most))
         return
     pool = _Cluster(job, scheduler) if scheduler else _Processes(job, workers)
     with closing(pool):
@@ -94,6 +100,7 @@ def _work(job: Job, pipe: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal_when_parent_ends(signal.SIGKILL)
+    keep_torch_to_one_thread()
     while os.getppid() == parent:
         share = pipe.recv()
         try:

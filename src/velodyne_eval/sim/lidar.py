@@ -9,7 +9,7 @@ import numpy as np
 
 from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim import rays
-from velodyne_eval.task.contract import bin_of, reduce_rays
+from velodyne_eval.task.contract import reduce_rays, sector_of
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.geometry import Box, Cylinder, Mesh, Shape, heights
@@ -29,9 +29,11 @@ def noise_keys(seed: int, starts: np.ndarray, repeats: np.ndarray) -> np.ndarray
 class Lidar:
     def __init__(self, task: Task) -> None:
         self._profile = profile = task.profile
+        self._shift = profile.bin_shift
         self._planar = profile.scan_type == "LaserScan"
         half_fan_rad = math.floor(profile.field_of_view_rad * 50) / 100  # The reference's is 1.57, not pi / 2.
-        self.azimuths_rad = np.linspace(-half_fan_rad, half_fan_rad, profile.lidar_beams)
+        self._fan_rad = np.linspace(-half_fan_rad, half_fan_rad, profile.lidar_beams)
+        self.azimuths_rad = self._fan_rad + profile.fan_turn_rad
         self.elevations_rad = np.zeros(1) if self._planar else _VELODYNE_ELEVATIONS_RAD
         self._padded = profile.lidar_beams + -profile.lidar_beams % WIDTH
         with np.errstate(divide="ignore"):
@@ -41,7 +43,7 @@ class Lidar:
         self._scan_scene = self._scene(task, max(CLOUD_RANGE_M, profile.max_range_m), -math.inf, nearest_only=False)
         self._bin_scene = self._scene(task, profile.max_range_m + 5 * profile.lidar_noise_m, floor_m, nearest_only=True)
         empty_m = float(self._ground_m.min()) if floor_m < -profile.lidar_height_m else math.inf
-        starts = np.searchsorted(bin_of(profile, self.azimuths_rad), np.arange(profile.bins + 1))
+        starts = np.searchsorted(sector_of(profile, self._fan_rad), np.arange(profile.bins + 1))
         sizes = np.diff(starts)
         within = np.arange(sizes.max() + -sizes.max() % WIDTH) < sizes[:, None]
         beyond = np.where(within, 0, np.inf).astype(np.float32)
@@ -61,7 +63,8 @@ class Lidar:
             # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
             scans = map(self.scan, poses, box_poses[episodes], keys.tolist())
             return np.array([self.reduce(scan) for scan in scans], np.float32)
-        return np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, self._binning))
+        sectors = np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, self._binning))
+        return np.roll(sectors, -self._shift, axis=1) if self._shift else sectors
 
     def reduce(self, ranges: np.ndarray) -> np.ndarray:
         """The bins of a Velodyne's scan, by way of its cloud."""
@@ -88,7 +91,7 @@ class Lidar:
             last_far_span = len(spans) - (0 if kind == rays.MESH else len(spare))
             frames.append(frame)
             shapes.append((kind, owner, first_triangle, triangles, first_span, last_far_span, len(spans)))
-        azimuths = np.pad(self.azimuths_rad, (0, self._padded - len(self.azimuths_rad)), mode="edge")
+        azimuths = np.pad(self._fan_rad, (0, self._padded - len(self.azimuths_rad)), mode="edge")
         return rays.Scene(
             np.pad(np.reshape(frames, (-1, 6)), ((0, -len(frames) % WIDTH), (0, 0))).T.astype(np.float32, order="C"),
             np.array(shapes, np.int64).reshape(-1, 7),
@@ -96,6 +99,7 @@ class Lidar:
             np.concatenate(meshes),
             np.array([np.cos(azimuths), np.sin(azimuths)], np.float32),
             float(self._profile.lidar_forward_m),
+            float(self._profile.fan_turn_rad),
             float(self._profile.lidar_blind_m),
             float(azimuths[-1]),
             float(1 / (azimuths[1] - azimuths[0])),

@@ -34,6 +34,7 @@ class Scene(NamedTuple):
     triangles: Array
     fan: Array  # The azimuths' cosines, then their sines.
     forward_m: float
+    turn_rad: float
     blind_m: float
     half_fan_rad: float
     beams_per_rad: float
@@ -153,6 +154,8 @@ def _look(pose: Array, scene: Scene, frames: Array, view: Array) -> int:
     """Fill the view, sixteen shapes at a time, and return how many are in sight."""
     ahead_x, ahead_y = math.cos(pose[2]), math.sin(pose[2])
     lidar_x, lidar_y = pose[0] + scene.forward_m * ahead_x, pose[1] + scene.forward_m * ahead_y
+    if scene.turn_rad:
+        ahead_x, ahead_y = math.cos(pose[2] + scene.turn_rad), math.sin(pose[2] + scene.turn_rad)
     size, seen = frames.shape[1], 0
     for i in range(0, size, WIDTH):
         x, y = lanes.load(frames, X * size + i) - lidar_x, lanes.load(frames, Y * size + i) - lidar_y

@@ -28,7 +28,7 @@ from velodyne_eval.world.geometry import World
 
 # The numbers of episodes.jsonl, in the order of a report's table.
 NUMBERS = tuple(dict.fromkeys(["return", "steps", "spl", *sorted(METRICS, key=lambda key: not METRICS[key].title)]))
-_COLUMNS = (*NUMBERS, "contact", "repeat")
+_COLUMNS = (*NUMBERS, "contact", "repeat", "latency_s", "unanswered_steps", "clipped_steps")
 _CHUNK = 512  # Lines that are held as dicts at one time.
 _MIGRATIONS = {1: format_1.migrate}  # Each turns a record of that format into one of the next.
 

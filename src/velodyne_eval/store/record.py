@@ -43,10 +43,12 @@ class Contract(BaseModel):
 
     @model_serializer
     def _with_description(self) -> Dict[str, Any]:
+        words = {"distance": "goal distance", "bearing": "goal bearing", "bins": f"{self.profile.bins} bins"}
+        words["last_command"] = "last linear and angular command"
         return {
             "reference": self.reference,
             "overrides": self.profile.overrides(),
-            "state": f"{self.profile.bins} bins, goal distance, goal bearing, last linear and angular command",
+            "state": ", ".join(words.get(part, part) for part in self.profile.state),
             "action": "2 values in [-1, 1], mapped onto linear_range_m_s and angular_range_rad_s",
             "profile": self.profile.model_dump(mode="json"),
         }
@@ -127,6 +129,7 @@ class RunRecord(BaseModel):
     simulator: Optional[Simulator]  # A live one is named only once it has identified itself.
     through: Literal["in_process", "ros"]
     policy: str
+    label: Optional[str] = None
     checkpoint: Optional[Checkpoint]
     device: str
     contract: Contract

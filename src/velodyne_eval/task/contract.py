@@ -67,6 +67,14 @@ class Transition:
 
 def bin_of(sensor: Sensor, azimuth_rad: np.ndarray) -> np.ndarray:
     """The bin of each azimuth, or -1. Lower edges are inclusive, and the two outer edges are widened."""
+    if sensor.fan_turn_rad:
+        azimuth_rad = wrap_angle(azimuth_rad - sensor.fan_turn_rad)
+    index = sector_of(sensor, azimuth_rad)
+    return np.where(index < 0, -1, (index - sensor.bin_shift) % sensor.bins) if sensor.bin_shift else index
+
+
+def sector_of(sensor: Sensor, azimuth_rad: np.ndarray) -> np.ndarray:
+    """Likewise, but with azimuths from the middle of the fan, and counted from its right-hand edge."""
     edges = np.linspace(-sensor.field_of_view_rad / 2, sensor.field_of_view_rad / 2, sensor.bins + 1)
     edges[np.abs(edges) < 1e-12] = 0.0  # Straight ahead must not fall to the wrong side by rounding.
     edges[[0, -1]] += -EDGE_MARGIN_RAD, EDGE_MARGIN_RAD
@@ -99,24 +107,18 @@ def wrap_angle(angle_rad: np.ndarray) -> np.ndarray:
     return angle_rad - 2 * np.pi * np.rint(angle_rad / (2 * np.pi))
 
 
-def observe(profile: Profile, reading: Reading, goals: np.ndarray, sent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The states, given the commands just sent, and the unscaled distances to the goals."""
-    east, north = goals[:, 0] - reading.pose[:, 0], goals[:, 1] - reading.pose[:, 1]
-    distance_m = np.sqrt(east * east + north * north)
-    states = np.empty((len(goals), profile.state_size), np.float32)
-    states[:, :-4] = reading.bins_m if profile.bin_scale == 1 else reading.bins_m * profile.bin_scale
-    states[:, -4] = distance_m * profile.distance_scale
-    states[:, -3] = wrap_angle(np.arctan2(north, east) - reading.pose[:, 2]) * profile.bearing_scale
-    states[:, -2:] = sent
-    return states, distance_m
-
-
 def to_commands(robot: Robot, actions: np.ndarray) -> np.ndarray:
     """Linear and angular commands for normalised actions."""
     commands = np.empty((len(actions), 2))
     for axis, (low, high) in enumerate((robot.linear_range_m_s, robot.angular_range_rad_s)):
         commands[:, axis] = actions[:, axis].astype(np.float64) * ((high - low) / 2) + (high + low) / 2
     return commands
+
+
+def to_actions(robot: Robot, commands: np.ndarray) -> np.ndarray:
+    """The normalised actions that come nearest to these commands."""
+    low, high = np.transpose([robot.linear_range_m_s, robot.angular_range_rad_s])
+    return np.asarray(np.clip((2 * commands - high - low) / (high - low), -1, 1))
 
 
 def judge(
@@ -147,7 +149,8 @@ def judge(
 def state_violation(profile: Profile, state: np.ndarray) -> str | None:
     """What is wrong with one state, if anything."""
     if state.shape != (profile.state_size,):
-        return f"the state has shape {state.shape}, expected {profile.bins} bins and 4 robot values"
+        others = profile.state_size - profile.bins
+        return f"the state has shape {state.shape}, expected {profile.bins} bins and {others} robot values"
     bad = np.flatnonzero(~np.isfinite(state))
     return f"state value {bad[0]} is {state[bad[0]]}, expected a finite number" if len(bad) else None
 

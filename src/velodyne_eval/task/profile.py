@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Optional, Tuple
 
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from velodyne_eval.user_files import YamlFile, is_nothing, must
@@ -13,9 +14,15 @@ from velodyne_eval.user_files import YamlFile, is_nothing, must
 MAX_PROFILE_BYTES = 1 << 20
 TOP_RING_RAD = math.radians(15)  # A Velodyne's rings lie within this of the horizontal.
 CollisionRule = Literal["sensed", "contact", "either"]
+Activation = Literal["relu", "leaky_relu", "tanh", "elu", "silu"]
+Part = Literal[
+    "bins", "mirrored_bins", "distance", "bearing", "cos_bearing", "sin_bearing", "last_command", "last_action"
+]
+MAX_LAYERS, MAX_WIDTH = 16, 4096
 _BOXES = tuple(f"cardboard_box_{i}" for i in range(4))
 _NOT_A_RANGE = "It must be [lowest, highest], within -10 to 10"
 _NOT_A_NAME = "A model's name may not be empty, or hold an unseen character"
+_FULL_CIRCLE_RAD = 6.27  # People write 6.28.
 _SPARE_M = 0.1  # A start this far from a collision does not become one through noise.
 
 
@@ -29,6 +36,14 @@ def _is_region(corners: tuple[float, ...] | None) -> bool:
 
 def _is_name(text: str) -> bool:
     return bool(text) and text.isprintable()
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _are_distinct(names: tuple[str, ...]) -> bool:
+    return len(set(names)) == len(names)
 
 
 def _key(default: Any, meaning: str, **limits: Any) -> Any:
@@ -67,10 +82,28 @@ class RosNames(Group):
     _check_robot = must("robot_model", _is_name, _NOT_A_NAME)
 
 
+class Controller(Group):
+    """How an external controller, or the drive node, is reached."""
+
+    changes_episodes = changes_task = False
+
+    goal_topic: str = _name("/move_base_simple/goal", "Goals, for a controller")
+    controller_topic: str = _name("/cmd_vel", "Its commands; a positive turn is anticlockwise")
+    controller_scan_topic: str = _name("/scan", "A level LaserScan, made for it")
+    controller_odom_topic: str = _name("/odom", "Odometry, passed on to it")
+    controller_reset: str = _name("/move_base/clear_costmaps", "A service that is called after a reset, if it exists")
+    controller_wait_s: float = _number(0.5, 0.001, 600, "Wall-clock seconds that a step waits for a command")
+
+
 class Sensor(Group):
+    changes_task = False
+
     scan_type: Literal["PointCloud2", "LaserScan"] = _key("PointCloud2", "A LaserScan is one level ring")
     bins: int = _number(20, 1, 1440, "Lidar bins in the state")
     field_of_view_rad: float = _number(math.pi, 0.1, 6.29, "What the bins cover, centred straight ahead")
+    first_bin_rad: Optional[float] = _key(
+        None, "Where bin 0 begins, anticlockwise from straight ahead; else the right-hand edge", ge=-6.29, le=6.29
+    )
     max_range_m: float = _number(10.0, 0.1, 200, "The most that a bin reads")
     min_height_m: float = _number(-0.2, -100, 100, "Cloud points count only above this, in the lidar's frame")
     lidar_forward_m: float = _number(0.125, -5, 5, "The lidar ahead of the base")
@@ -85,6 +118,33 @@ class Sensor(Group):
         spellings = {"pointcloud2": "PointCloud2", "laserscan": "LaserScan"}
         return spellings.get(str(value).lower().split("/")[-1], value)
 
+    @field_validator("first_bin_rad", mode="before")
+    @classmethod
+    def _read_nothing_as_the_edge(cls, value: Any) -> Any:
+        return None if is_nothing(value) else value
+
+    @property
+    def full_circle(self) -> bool:
+        return self.field_of_view_rad > _FULL_CIRCLE_RAD
+
+    @property
+    def bin_rad(self) -> float:
+        return self.field_of_view_rad / self.bins
+
+    @property
+    def begin_rad(self) -> float:
+        return -self.field_of_view_rad / 2 if self.first_bin_rad is None else self.first_bin_rad
+
+    @property
+    def bin_shift(self) -> int:
+        """On a full circle, `first_bin_rad` renumbers the bins by so many, and leaves the beams where they are."""
+        return round(self.begin_rad / self.bin_rad + self.bins / 2) if self.full_circle else 0
+
+    @property
+    def fan_turn_rad(self) -> float:
+        """How far the middle of the fan is then from straight ahead."""
+        return round(self.begin_rad + self.field_of_view_rad / 2 - self.bin_shift * self.bin_rad, 6)
+
     @property
     def least_range_m(self) -> float:
         """Nothing nearer can reach a bin: it is in the blind zone, or the steepest ring is still below the filter."""
@@ -94,17 +154,33 @@ class Sensor(Group):
 
 
 class State(Group):
+    changes_task = False
+
+    state: Tuple[Part, ...] = _key(("bins", "distance", "bearing", "last_command"), "Its parts, in order", min_length=1)
     bin_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the bins in the state")
     distance_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal distance in the state")
     bearing_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal bearing in the state")
+
+    _check_parts = must("state", _are_distinct, "Name each part only once")
+
+    @field_validator("state", mode="before")
+    @classmethod
+    def _read_parts_in_any_case(cls, parts: Any) -> Any:
+        return list(map(_lower, parts)) if isinstance(parts, list) else parts
 
 
 class Actor(Group):
     changes_task = False
 
-    hidden_widths: Tuple[int, int] = _key((800, 600), "The actor's two hidden layers")
+    actor_layers: Tuple[str, ...] = _key(
+        ("layer_1", "layer_2", "layer_3"), "The key prefixes of its linear layers", min_length=1, max_length=MAX_LAYERS
+    )
+    hidden_widths: Tuple[int, ...] = _key((800, 600), "The width of each layer but the last")
+    activation: Activation = _key("relu", "Between the layers: also `leaky_relu`, `tanh`, `elu` or `silu`")
 
-    _check_widths = must("hidden_widths", lambda all_: 1 <= min(all_) <= max(all_) <= 4096, "Each must be 1 to 4096")
+    _check_layers = must("actor_layers", _are_distinct, "Name each layer only once")
+    _check_widths = must("hidden_widths", lambda all_: all(1 <= n <= MAX_WIDTH for n in all_), "Each must be 1 to 4096")
+    _read_activation = field_validator("activation", mode="before")(_lower)
 
 
 class Robot(Group):
@@ -143,10 +219,7 @@ class Rules(Group):
     progress_reward: float = _number(0.0, -1e6, 1e6, "Other steps: times the metres gained towards the goal")
     step_reward: float = _number(0.0, -1e6, 1e6, "Other steps: a constant")
 
-    @field_validator("collision_rule", mode="before")
-    @classmethod
-    def _read_rule_in_any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
+    _read_rule = field_validator("collision_rule", mode="before")(_lower)
 
 
 class Sampling(Group):
@@ -159,7 +232,7 @@ class Sampling(Group):
     box_clearance_m: float = _number(1.5, 0, 100, "A sampled box is at least this far from start and goal")
 
     _check_names = must("box_models", lambda names: all(map(_is_name, names)), _NOT_A_NAME)
-    _check_repeats = must("box_models", lambda names: len(set(names)) == len(names), "Name each model only once")
+    _check_repeats = must("box_models", _are_distinct, "Name each model only once")
     _check_region = must("sampling_region_m", _is_region, "It must be [xmin, ymin, xmax, ymax], within 10,000 m")
 
     @field_validator("sampling_region_m", mode="before")
@@ -168,10 +241,10 @@ class Sampling(Group):
         return None if is_nothing(value) else value
 
 
-GROUPS: tuple[type[Group], ...] = (RosNames, Sensor, State, Actor, Robot, Rules, Sampling)
+GROUPS: tuple[type[Group], ...] = (RosNames, Controller, Sensor, State, Actor, Robot, Rules, Sampling)
 
 
-class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
+class Profile(Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames):
     @model_validator(mode="after")
     def _check_together(self) -> Profile:
         if self.robot_model in self.box_models:
@@ -180,6 +253,11 @@ class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
             raise ValueError("collision_distance_m must be below max_range_m, or every step would be a collision")
         if self.min_goal_distance_m >= math.sqrt(2) * self.goal_offset_m:
             raise ValueError("No goal within goal_offset_m is min_goal_distance_m away. Raise goal_offset_m")
+        if len(self.hidden_widths) != len(self.actor_layers) - 1:
+            raise ValueError(
+                f"actor_layers names {len(self.actor_layers)} layers, so hidden_widths needs one entry fewer, "
+                f"but it has {len(self.hidden_widths)}"
+            )
         return self
 
     @property
@@ -192,8 +270,19 @@ class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
         return "either" if self.collision_rule == "sensed" and not self.senses_collisions else self.collision_rule
 
     @property
+    def state_columns(self) -> dict[str, slice]:
+        """Where each part lies in a state."""
+        sizes = {"bins": self.bins, "mirrored_bins": self.bins, "last_command": 2, "last_action": 2}
+        columns: dict[str, slice] = {}
+        end = 0
+        for part in self.state:
+            start, end = end, end + sizes.get(part, 1)
+            columns[part] = slice(start, end)
+        return columns
+
+    @property
     def state_size(self) -> int:
-        return self.bins + 4
+        return self.state_columns[self.state[-1]].stop
 
     @property
     def top_m(self) -> float:
@@ -214,6 +303,10 @@ class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
         """The settings that differ from the reference."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def changed(self, **keys: Any) -> Profile:
+        """A checked copy with these keys."""
+        return Profile.model_validate({**self.model_dump(exclude_unset=True), **keys})
+
     def differences(self, other: Profile, task_only: bool = False) -> list[str]:
         """The keys that differ and change the episodes or, with `task_only`, what is asked of a policy."""
         groups = [group for group in GROUPS if (group.changes_task if task_only else group.changes_episodes)]
@@ -221,6 +314,12 @@ class Profile(Sampling, Rules, Robot, Actor, State, Sensor, RosNames):
 
 
 REFERENCE = Profile()
+
+
+def profile_line(key: str, value: Any) -> str:
+    """As a user would write it."""
+    plain = list(value) if isinstance(value, tuple) else value
+    return str(yaml.safe_dump({key: plain}, default_flow_style=True, width=math.inf)).strip()[1:-1]
 
 
 def load_profile(path: Profile | Path | str | None) -> Profile:

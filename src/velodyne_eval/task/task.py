@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy as np
 import shapely
@@ -43,6 +44,12 @@ class Task:
     @staticmethod
     def load(world: Path | str | None = None, profile: Path | str | None = None) -> Task:
         return Task(load_profile(profile), load_world(world))
+
+    def driven_as(self, **keys: Any) -> Task:
+        """The same task with keys that change no geometry, which is kept."""
+        task = copy.copy(self)
+        task.profile = self.profile.changed(**keys)
+        return task
 
     def require_modelled(self, accept_unmodelled: bool) -> None:
         """The built-in simulator must not quietly stand in for a world that it only partly holds."""

@@ -69,7 +69,7 @@ def test_untrained_needs_no_torch():
 
 
 def test_an_unknown_name_lists_the_known():
-    with pytest.raises(InputError, match="untrained, random or reactive"):
+    with pytest.raises(InputError, match="untrained, random, reactive, dwa"):
         load_baseline("astar")
 
 

@@ -156,7 +156,7 @@ def test_no_probe_without_enough_episodes_or_after_a_stop(tmp_path):
 
 
 def test_no_probe_of_a_file_that_has_changed(tmp_path, monkeypatch):
-    actor, admit = save_constant_actor(tmp_path / "actor.pth", -1.0, 0.0), Plan.admit_checkpoint
+    actor, admit = save_demo(tmp_path / "actor.pth", jolt=0.1), Plan.admit_checkpoint
     other = save_demo(tmp_path / "mirrored.pth", mirrored=True)
     monkeypatch.setattr(Plan, "admit_checkpoint", lambda plan: (admit(plan), shutil.copy(other, actor))[0])
     assert "has changed" in make_run(tmp_path / "run", load_path=actor, max_steps=20)["hints"]["opposite_steering"]

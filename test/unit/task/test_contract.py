@@ -9,6 +9,7 @@ from support import DATA, read_lines
 
 from velodyne_eval.task import contract
 from velodyne_eval.task.profile import REFERENCE, Profile
+from velodyne_eval.task.state import make_states, situation
 
 POINTS = st.lists(st.tuples(*[st.floats(-12, 12, width=32)] * 2, st.floats(-0.5, 1, width=32)), max_size=60)
 
@@ -28,7 +29,8 @@ def test_it_reproduces_the_reference_codes_transitions(recordings):
     for each in read_lines(recordings / "transitions.jsonl"):
         reading = contract.Reading(np.array([each["state"][:20]]), np.array([each["pose"]]), np.zeros(1))
         sent = np.array([each["command"]])
-        states, distance_m = contract.observe(REFERENCE, reading, np.array([each["goal"]]), sent)
+        seen = situation(reading, np.array([each["goal"]]), sent)
+        states, distance_m = make_states(REFERENCE, seen, sent), seen.distance_m
         step = contract.judge(REFERENCE, reading.bins_m, distance_m, sent)
         assert states[0] == pytest.approx(each["state"], abs=1e-3)
         assert step.reward[0] == pytest.approx(each["reward"], abs=1e-3)
@@ -54,7 +56,8 @@ def test_a_profile_changes_the_rewards_scales_and_ranges():
     profile = Profile(progress_reward=10, step_reward=-1, angular_reward=0, bin_scale=0.1, distance_scale=0.5)
     assert judge(0.5, 2, (0.4, 1), profile, gained_m=0.05)[0] == pytest.approx(0.2 - 0.25 + 0.5 - 1)
     reading = contract.Reading(np.full((1, 20), 5.0), np.zeros((1, 3)), np.zeros(1))
-    states, distance_m = contract.observe(profile, reading, np.array([[0.0, 4.0]]), np.zeros((1, 2)))
+    seen = situation(reading, np.array([[0.0, 4.0]]), np.zeros((1, 2)))
+    states, distance_m = make_states(profile, seen, seen.commands), seen.distance_m
     assert (states[0, 0], states[0, 20], distance_m[0]) == (0.5, 2, 4)
     faster = Profile(linear_range_m_s=(-0.5, 1.5), angular_range_rad_s=(-2, 2))
     assert contract.to_commands(faster, np.array([[-1, 0.5], [1, -1]])).tolist() == [[-0.5, 1], [1.5, -2]]

@@ -1,5 +1,7 @@
 """A live simulator as a batch of one. Gazebo and the built-in simulator's node are driven alike."""
 
+from __future__ import annotations
+
 import math
 import time
 from contextlib import suppress
@@ -22,7 +24,7 @@ START_TOLERANCE_M, START_TOLERANCE_RAD = 0.05, 0.05  # A placed robot settles by
 FLIPPED_RAD = math.radians(45)  # Hard braking pitches it by far less.
 LONGEST_STEP = 3.5  # In steps. A robot that drove blind for longer was not under the policy's control.
 _BRAKE_S = 4.0  # Simulated.
-_ODOMETRY_LAG_S = 0.025  # Odometry comes every 0.02 s, so some reading this near to the scan is already on its way.
+ODOMETRY_LAG_S = 0.025  # Odometry comes every 0.02 s, so some reading this near to the scan is already on its way.
 _CLOSE_WALL_S, _CLOSE_ANSWER_WALL_S = 7.0, 1.5  # roslaunch allows 15 s in all after Ctrl-C.
 
 
@@ -71,8 +73,12 @@ class LiveBackend:
         else:
             raise EpisodeSpoiled("after a reset the robot did not come to rest with a fresh scan.")
         _require_start(motion, scenario)
+        return self._begin(scenario, motion)
+
+    def _begin(self, scenario: Scenario, motion: Motion) -> Reading:
+        """The episode's time starts at the latest scan."""
         self._first_stamp = self._scan.header.stamp
-        self._box_poses, self._contact = self._task.box_poses(scenarios)[0], np.full((1, 3), np.nan)
+        self._box_poses, self._contact = self._task.box_poses([scenario])[0], np.full((1, 3), np.nan)
         self._judged_s, self._free = stamp_s(self._scan), (motion.pose, 0.0)
         return self._reading(motion)
 
@@ -85,12 +91,20 @@ class LiveBackend:
         self._look_for_contact()
         return self._reading(motion)
 
+    def step_at_rest(self) -> Motion:
+        """A step that belongs to no episode."""
+        return self._advance(0.0, 0.0)
+
+    def answers(self) -> dict[str, Any] | None:
+        """How a controller answered in this episode, if there is one."""
+        return None
+
     def first_contacts(self, slots: np.ndarray) -> np.ndarray:
         return self._contact
 
     def _look_for_contact(self) -> None:
         """At every pose that odometry has given since the last step, against the known world."""
-        sim, until_s = self.connection, stamp_s(self._scan) + _ODOMETRY_LAG_S
+        sim, until_s = self.connection, stamp_s(self._scan) + ODOMETRY_LAG_S
         readings = sim.wait(lambda: [each for each in sim.odometry if self._judged_s < stamp_s(each) <= until_s], 0)
         lever_m = np.abs(disc_centres_m(self._task.profile)).max()
         for reading in readings or ():
@@ -142,12 +156,12 @@ class LiveBackend:
             running = sim.odometry and stamp_s(sim.odometry[-1]) > seen_odometry_s
             cause = "although odometry goes on" if running else "and no odometry: the simulator is frozen or gone"
             raise SimulatorFault(f"No scan came on {profile.scan_topic} for {sim.stall_wall_s:g} s, {cause}.")
-        fresh_s = max(stamp_s(scan) - _ODOMETRY_LAG_S, seen_odometry_s + 1e-6)
+        fresh_s = max(stamp_s(scan) - ODOMETRY_LAG_S, seen_odometry_s + 1e-6)
         if not sim.wait(lambda: sim.odometry and stamp_s(sim.odometry[-1]) >= fresh_s, sim.stall_wall_s):
             raise SimulatorFault(f"No odometry came on {profile.odom_topic} for {sim.stall_wall_s:g} s.")
         sim.pause()
-        self._scan = scan
-        return read_odometry(sim.wait(lambda: _odometry_at(sim, stamp_s(scan)), 0))
+        self._scan, self._odometry = scan, sim.wait(lambda: odometry_at(sim, stamp_s(scan)), 0)
+        return read_odometry(self._odometry)
 
     def _reading(self, motion: Motion) -> Reading:
         if motion.tilt_rad > FLIPPED_RAD:
@@ -162,11 +176,11 @@ def _has_newer_scan(sim: Connection, seen: Any) -> bool:
     return bool(sim.scans and sim.scans[-1] is not seen and sim.odometry)
 
 
-def _odometry_at(sim: Connection, scan_s: float) -> Any:
+def odometry_at(sim: Connection, scan_s: float) -> Any:
     """The newest reading that still belongs with the scan, however far the simulator ran on before it paused."""
-    near = (each for each in reversed(sim.odometry) if stamp_s(each) <= scan_s + _ODOMETRY_LAG_S)
+    near = (each for each in reversed(sim.odometry) if stamp_s(each) <= scan_s + ODOMETRY_LAG_S)
     found = next(near, sim.odometry[-1])
-    return found if stamp_s(found) >= scan_s - _ODOMETRY_LAG_S else sim.odometry[-1]
+    return found if stamp_s(found) >= scan_s - ODOMETRY_LAG_S else sim.odometry[-1]
 
 
 def _require_start(motion: Motion, scenario: Scenario) -> None:

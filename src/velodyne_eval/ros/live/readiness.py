@@ -14,6 +14,7 @@ import rosgraph
 from velodyne_eval.checks import Awaited, Check
 from velodyne_eval.errors import Blocked, EpisodeSpoiled, InputError, SimulatorFault
 from velodyne_eval.planning.plan import Plan
+from velodyne_eval.planning.settings import EXTERNAL
 from velodyne_eval.rollout.runner import RETRIES
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
@@ -69,8 +70,8 @@ class Inspection:
     def _first_failure(self) -> Check | None:
         """No stage is resumed after a check that fails."""
         self.checks = []
-        stages = self._master, self._services, self._models, self._topics, self._behaviour
-        for name, stage in zip(("master", "services", "models", "topics", "reset"), stages):
+        stages = self._master, self._services, self._models, self._topics, self._controller, self._behaviour
+        for name, stage in zip(("master", "services", "models", "topics", "controller", "reset"), stages):
             try:
                 for check in stage():
                     self.checks.append(check)
@@ -141,6 +142,20 @@ class Inspection:
             observed = f"the scan's range_min is {range_min_m:g} m"
             remedy = f"Set `lidar_blind_m: {range_min_m:g}` in a profile, so that the built-in simulator agrees."
             yield Check(BLIND_SCAN, True, observed, f"below {profile.collision_distance_m} m", remedy)
+
+    def _controller(self) -> Iterator[Check]:
+        if self.plan.settings.policy != EXTERNAL:
+            return
+        topic = graph.absolute(self._profile.controller_topic)
+        if topic == graph.absolute(self._profile.cmd_vel_topic):
+            remedy = "Remap the controller's commands to another topic, and give that as controller_topic in a profile."
+            yield Check("controller", False, f"{topic} is the robot's own", "commands that pass through us", remedy)
+        nodes = graph.publishers(topic)
+        observed = f"{topic} is published by {', '.join(nodes) or 'no running node'}"
+        remedy = "Start your controller, or set controller_topic in a profile."
+        if not nodes:
+            self._connected().step_at_rest()  # One that starts up by the simulated clock needs that to run.
+        yield Awaited("controller", bool(nodes), observed, "a controller", remedy)
 
     def _behaviour(self) -> Iterator[Check]:
         backend, task = self._connected(), self.plan.task

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Any, Callable, Generator
+from dataclasses import dataclass, field, replace
+from typing import Any, Callable, Generator, cast
 
 import rospy
 from std_srvs.srv import Trigger, TriggerResponse
@@ -13,6 +13,8 @@ from std_srvs.srv import Trigger, TriggerResponse
 from velodyne_eval.checks import Check
 from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, SimulatorFault
 from velodyne_eval.planning.plan import Plan
+from velodyne_eval.planning.settings import EXTERNAL
+from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.gate import Checkpoint
 from velodyne_eval.recording import notices
 from velodyne_eval.recording.opening import Recording
@@ -21,6 +23,7 @@ from velodyne_eval.rollout.records import Record, make_records
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
+from velodyne_eval.ros.live.external import ControlledBackend
 from velodyne_eval.ros.live.markers import Markers
 from velodyne_eval.ros.live.readiness import BLIND_SCAN, Inspection
 from velodyne_eval.ros.transport import graph
@@ -55,7 +58,7 @@ def inspect(plan: Plan, stop: Stop, join: Callable[[Verdict], Callable[[], str |
     verdict = Verdict()
     try:
         verdict.checkpoint = checkpoint = plan.admit_checkpoint()
-        found = f"{checkpoint.path}, SHA-256 {checkpoint.sha256}" if checkpoint else "a baseline needs none"
+        found = f"{checkpoint.path}, SHA-256 {checkpoint.sha256}" if checkpoint else "this policy needs none"
         verdict.checks.append(Check("artifact", True, found, *_ARTIFACT))
         inspection = Inspection(plan, stop, join(verdict))
         try:
@@ -103,21 +106,24 @@ def play(plan: Plan, verdict: Verdict, first: int, stop: Stop) -> Generator[list
     """Yield each episode from `first` on as it ends. However this ends or is closed, the robot is braked."""
     task, stall_wall_s = _task_in_force(plan.task, verdict), plan.settings.stall_timeout
     checkpoint = plan.admit_checkpoint()
-    if checkpoint and verdict.checkpoint and checkpoint.sha256 != verdict.checkpoint.sha256:
+    if checkpoint and verdict.checkpoint and checkpoint.identity != verdict.checkpoint.identity:
         raise CheckpointRejected(f"{checkpoint.path} changed after it was checked. Evaluate a copy of it.")
-    policy = plan.make_policy(checkpoint, in_torch=True)
+    policy = None if plan.settings.policy == EXTERNAL else plan.make_policy(checkpoint, live=True)
     stop.start_clock(plan.deadline_wall_s)
     connection = Connection(task.profile, stall_wall_s, stop)
-    with closing(LiveBackend(task, connection)) as backend:
+    backend = LiveBackend(task, connection) if policy else ControlledBackend(task, connection)
+    with closing(backend):
         try:
             backend.connect(stall_wall_s)
             if graph.identify(task.profile) != verdict.simulator:
                 raise SimulatorFault(f"The simulator that was found ready, {verdict.simulator}, has been replaced.")
         except SimulatorFault as error:
             raise Blocked(str(error)) from error
-        runner = Runner(task.profile, backend, policy, plan.max_steps, stop, True, Markers(connection).show)
+        runner = Runner(
+            task.profile, backend, policy or cast(Policy, backend), plan.max_steps, stop, True, Markers(connection).show
+        )
         for start in range(first, plan.episodes, _SCENARIOS_AT_ONCE):
             block = range(start, min(start + _SCENARIOS_AT_ONCE, plan.episodes))
             for index, scenario in zip(block, plan.scenarios.take(task, block)):
                 for episode in runner.play(index, [scenario], opens_run=index == 0):
-                    yield make_records(task, [episode])
+                    yield make_records(task, [replace(episode, answers=backend.answers())])

@@ -9,7 +9,7 @@ import rospy
 
 from velodyne_eval import msg
 from velodyne_eval.checks import Check
-from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, ExitCode, InputError, Interrupted
+from velodyne_eval.errors import CheckpointRejected, InputError, error_for
 from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
 from velodyne_eval.policy.gate import Checkpoint
 from velodyne_eval.rollout.stop import Stop
@@ -36,12 +36,6 @@ def plan_once_owned(stop: Stop) -> Plan | None:
     return plan if await_ownership(stop, plan.settings.ready_timeout) else None
 
 
-def error_of(message: Any) -> EvalError:
-    """The error that another node has reported in a message."""
-    kinds = {ExitCode.BAD_INPUT: InputError, ExitCode.REJECTED: CheckpointRejected, ExitCode.BLOCKED: Blocked}
-    return kinds.get(message.exit_code, Interrupted)(message.reason)
-
-
 def message_of(verdict: Verdict, final: bool = True) -> Any:
     message = msg.Readiness(run=run_token(), verdict=msg.Readiness.CHECKING, simulator=verdict.simulator or "")
     message.checks = [msg.Check(**vars(check)) for check in verdict.checks]
@@ -60,7 +54,8 @@ def verdict_of(message: Any) -> Verdict | None:
         return None
     checkpoint = Checkpoint(**json.loads(message.checkpoint_json)) if message.checkpoint_json else None
     checks = [Check(**{key: getattr(check, key) for key in check.__slots__}) for check in message.checks]
-    return Verdict(checkpoint, message.simulator or None, checks, None if message.ready else error_of(message))
+    error = None if message.ready else error_for(message.exit_code, message.reason)
+    return Verdict(checkpoint, message.simulator or None, checks, error)
 
 
 class Latest:

@@ -15,7 +15,7 @@ from typing import Any
 import rospy
 
 from velodyne_eval import msg, srv
-from velodyne_eval.errors import Blocked, EvalError, Interrupted
+from velodyne_eval.errors import Blocked, EvalError, Interrupted, error_for
 from velodyne_eval.jobs.run import preflight, run_builtin
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
@@ -99,7 +99,7 @@ class Recorder:
             self._store_arrivals(0.2)
             service.shutdown()
         if self._failure or self._status.message.reason:
-            raise self._failure or launch.error_of(self._status.message)
+            raise self._failure or error_for(self._status.message.exit_code, self._status.message.reason)
 
     def _evaluator_has_ended(self) -> bool:
         status = self._status.message

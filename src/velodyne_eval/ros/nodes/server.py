@@ -11,7 +11,7 @@ import numpy as np
 import rospy
 from gazebo_msgs.msg import ModelState
 from gazebo_msgs.srv import GetWorldProperties, SetModelState
-from geometry_msgs.msg import TransformStamped, Twist
+from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
 from std_srvs.srv import Empty, Trigger
@@ -19,7 +19,7 @@ from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, REPEAT_PARAMETER, absolute
-from velodyne_eval.ros.transport.messages import SCAN_TYPES, ScanWriter, make_pose, planar
+from velodyne_eval.ros.transport.messages import SCAN_TYPES, ScanWriter, make_pose, make_transform, planar
 from velodyne_eval.sim import drive
 from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar, noise_keys
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
@@ -170,17 +170,10 @@ class SimulatorServer:
             profile = self._task.profile
             mount = make_pose(profile.lidar_forward_m, 0, 0, profile.lidar_height_m)
             links = ("odom", "base_link", odometry.pose.pose), ("base_link", "velodyne", mount)
-            self._frames.publish(TFMessage([_transform(now, *link) for link in links]))
+            self._frames.publish(TFMessage([make_transform(now, *link) for link in links]))
         if self.ticks % self._drive.ticks_per_step == 0:
             self._scans_since_placed += 1
             key = int(scramble(self._noise_key, self._scans_since_placed)[0])
             scan = self._writer.write(self._lidar.scan(pose, self._boxes[0], key))
             scan.header.stamp, scan.header.frame_id = now, "velodyne"
             self.publish_scan(scan)
-
-
-def _transform(stamp: Any, parent: str, child: str, pose: Any) -> TransformStamped:
-    frame = TransformStamped(child_frame_id=child)
-    frame.header.stamp, frame.header.frame_id = stamp, parent
-    frame.transform.translation, frame.transform.rotation = pose.position, pose.orientation
-    return frame

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import Pose
+from geometry_msgs.msg import Pose, TransformStamped
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan, PointCloud2, PointField
 from squaternion import Quaternion
@@ -51,6 +51,13 @@ def make_pose(x: float, y: float, yaw: float, z: float = 0.0) -> Pose:
     pose.position.x, pose.position.y, pose.position.z = x, y, z
     pose.orientation.w, pose.orientation.z = math.cos(yaw / 2), math.sin(yaw / 2)
     return pose
+
+
+def make_transform(stamp: Any, parent: str, child: str, pose: Pose) -> TransformStamped:
+    frame = TransformStamped(child_frame_id=child)
+    frame.header.stamp, frame.header.frame_id = stamp, parent
+    frame.transform.translation, frame.transform.rotation = pose.position, pose.orientation
+    return frame
 
 
 def read_bins(profile: Profile, scan: Any) -> np.ndarray:

@@ -1,0 +1,55 @@
+"""A multilayer perceptron as plain values, whichever file it came from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Dict, NamedTuple
+
+import numpy as np
+
+from velodyne_eval.task.profile import Activation
+
+Weights = Dict[str, np.ndarray]  # `layer_1.weight`, `layer_1.bias`, `layer_2.weight` and so on.
+
+
+class Normaliser(NamedTuple):
+    """What Stable-Baselines3's VecNormalize does to a state."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    limit: float
+
+
+@dataclass(frozen=True)
+class Network:
+    weights: Weights
+    activation: Activation = "relu"
+    limit: float = math.inf  # The last layer's sums are clipped to this,
+    squash: bool = True  # and then pass through tanh.
+    normaliser: Normaliser | None = None
+
+    @property
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        numbers = range(1, len(self.weights) // 2 + 1)
+        return [(self.weights[f"layer_{i}.weight"], self.weights[f"layer_{i}.bias"]) for i in numbers]
+
+    @property
+    def widths(self) -> list[int]:
+        """From the state's to the action's."""
+        return [*(weight.shape[1] for weight, _ in self.layers), 2]
+
+    def inputs(self, states: np.ndarray) -> np.ndarray:
+        if self.normaliser is None:
+            return states
+        mean, deviation, limit = self.normaliser
+        return np.asarray(np.clip((states - mean) / deviation, -limit, limit), np.float32)
+
+    def actions(self, sums: np.ndarray) -> np.ndarray:
+        if self.limit < math.inf:
+            sums = np.clip(sums, -self.limit, self.limit)
+        return np.asarray(np.tanh(sums) if self.squash else sums, np.float32)
+
+
+def shape_text(widths: list[int]) -> str:
+    return " > ".join(map(str, widths))

@@ -1,0 +1,97 @@
+"""External controllers, and the drive node."""
+
+import json
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import rospy
+from conftest import until
+from geometry_msgs.msg import PoseStamped, Twist
+from std_srvs.srv import Empty
+from support import ROOT, read_run
+
+from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.ros.transport import graph
+from velodyne_eval.ros.transport.messages import make_pose
+
+DRIVE = "roslaunch", "velodyne_eval", "drive.launch", f"load_path:={DEMO_PATH}"
+
+
+def score(rig, habit, **arguments):
+    """The goal is to the left of the start's heading, so a wrong steering sign would miss it."""
+    entry = {"start": [0.3, -2.0, 1.0], "goal": [0.3, -0.2], "boxes": [[4, 4.5], [-4, -4.5], [-4.5, 3], [4.5, 1]]}
+    (rig.folder / "turn.json").write_text(json.dumps({"scenarios": [{**entry, "repeat": 2}]}))
+    (rig.folder / "quick.yaml").write_text("controller_wait_s: 0.2")
+    rig.run(sys.executable, Path(__file__).with_name("simple_controller.py"), habit)
+    settings = {"scenarios": "turn.json", "profile": "quick.yaml", "no_report": "true", "stall_timeout": 4}
+    return rig.evaluate(policy="external", **settings, **arguments)
+
+
+def test_the_drive_node_scores_as_its_actor_does(rig):
+    rig.run(*DRIVE, "stale_timeout:=5")
+    header, driven = rig.evaluate("driven", policy="external", episodes=20, max_steps=200).expect("complete", 0)
+    _, direct = rig.cli("--episodes=20", "--max-steps=200", "--no-report", output="direct").expect("complete", 0)
+    assert (header["policy"], header["simulator"], header["notices"]) == ("external", "builtin", [])
+    assert sum(ours["outcome"] == theirs["outcome"] for ours, theirs in zip(driven, direct)) >= 18
+    assert sorted(abs(ours["steps"] - theirs["steps"]) for ours, theirs in zip(driven, direct))[14] <= 3
+    assert all(0 <= each["latency_s"] < 0.5 for each in driven if each["steps"] > 1)
+    assert "latency" in (rig.folder / "driven" / "report.html").read_text()
+
+
+def test_a_controller_gets_the_goal_tf_a_scan_and_the_clock_and_what_was_altered_is_said(rig):
+    header, episodes = score(rig, "slow").expect("complete", 0)
+    assert [each["outcome"] for each in episodes] == ["goal", "goal"]
+    assert all(each["unanswered_steps"] >= each["steps"] // 3 for each in episodes)
+    assert ["its last command stood" in header["notices"][0], "clipped" in header["notices"][1]] == [True, True]
+
+
+@pytest.mark.parametrize(("habit", "reason"), [("mute", "never answered"), ("hangs", "stopped"), ("dies", "has left")])
+def test_a_controller_that_does_not_answer_is_a_fault_and_no_score(rig, habit, reason):
+    header, _ = score(rig, habit).expect("incomplete", 5, reason)
+    assert header["summary"]["scored"] == 0
+
+
+def test_without_a_controller_the_run_is_blocked(rig):
+    rig.cli("--policy=external", "--ready-timeout=20").expect("blocked", 4, "/cmd_vel is published by no running node")
+
+
+def test_the_users_own_code_drives_through_the_nodes(rig):
+    run = rig.evaluate(policy=f"{ROOT}/examples/smoothed_policy.py:Smoothed", episodes=2, label="Smooth", no_report=1)
+    assert run.expect("complete", 0)[0]["summary"]["goal"] == 2
+    assert read_run(run.folder)[0]["label"] == "Smooth"
+
+
+def test_the_drive_node_commands_zero_at_the_goal_on_a_stale_sensor_and_at_shutdown(rig, listen):
+    def send_goal(y, frame="odom"):
+        goal = PoseStamped(pose=make_pose(0, y, 0))
+        goal.header.frame_id = frame
+        goals.publish(goal)
+
+    def moving():
+        return bool(sent) and sent[-1] != Twist()
+
+    (rig.folder / "robot.yaml").write_text("controller_topic: /r1/cmd_vel\n")
+    (rig.folder / "usual.yaml").write_text("steering_sign: 1\n")
+    rig.run("roslaunch", "velodyne_eval", "simulator.launch", "profile:=usual.yaml")
+    node, sent = rig.run(*DRIVE, "profile:=robot.yaml"), listen("/r1/cmd_vel", Twist)
+    goals = rospy.Publisher("/move_base_simple/goal", PoseStamped, queue_size=1)
+    until(lambda: goals.get_num_connections() and graph.provider("/gazebo/reset_world"), "the nodes")
+    send_goal(1, "map")
+    until(lambda: "RViz's fixed frame" in node.text, "a refusal")
+    assert not moving()
+    send_goal(1)
+    until(moving, "the robot to start")
+    rospy.ServiceProxy("/gazebo/pause_physics", Empty)()
+    until(lambda: not moving() and "No new scan" in node.text, "a stop")
+    rospy.ServiceProxy("/gazebo/unpause_physics", Empty)()
+    until(lambda: "At the goal." in node.text and not moving(), "the goal")
+    send_goal(-2)
+    until(moving, "the robot to start again")
+    node.send(signal.SIGINT)
+    node.wait()
+    time.sleep(0.2)
+    assert not moving() and "Traceback" not in node.text
+    goals.unregister()
