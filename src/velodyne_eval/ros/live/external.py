@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 import threading
@@ -26,6 +27,8 @@ from velodyne_eval.task.task import Task
 _DELIVERY_WALL_S = 0.05  # For a goal to arrive before the next scan does, which goes by another socket.
 _GIVEN_UP_STEPS, _GIVEN_UP_WALL_S = 10, 0.01  # After so many silent steps at a zero command, steps hardly wait.
 _LONGEST_HOLD_S = 0.5  # Simulated. A robot that drives on for longer without a command is under no one's control.
+_PLANNING_S = 10.0  # Simulated. When move_base finds no plan, it says nothing for 5 s.
+_RESENDING_STEPS = 10, 20, 40
 _CLIPPED = 1e-3  # A command that is changed by less is only rounded.
 
 
@@ -76,14 +79,18 @@ class ControlledBackend(LiveBackend, Policy):
             self.step_at_rest()
             time.sleep(graph.POLL_WALL_S)
         self._reset_controller()
-        self._feed.send_goal(x, y, math.atan2(y - scenario.start[1], x - scenario.start[0]), sim.odometry[-1])
-        time.sleep(_DELIVERY_WALL_S)
         self._command, began_at = (0.0, 0.0), time.monotonic()
         already_there = math.dist(scenario.start[:2], scenario.goal) < self._profile.goal_distance_m
-        motion = self.step_at_rest()
-        while not (self._await_command(self._profile.controller_wait_s) or already_there):
-            self._require_patience(began_at, "never answered this goal")
+        for step in itertools.count():
+            # One that is still starting up, as move_base is until it has had tf, may have dropped the goal.
+            if step == 0 or (not self._heard_at and step in _RESENDING_STEPS):
+                self._feed.send_goal(x, y, math.atan2(y - scenario.start[1], x - scenario.start[0]), sim.odometry[-1])
+                time.sleep(_DELIVERY_WALL_S)
             motion = self.step_at_rest()
+            if self._await_command(graph.POLL_WALL_S if step else self._profile.controller_wait_s) or already_there:
+                break
+            if step * self._profile.step_s >= _PLANNING_S:
+                self._require_patience(began_at, "never answered this goal")
         self._latencies_s, self._unanswered, self._clipped, self._silent_steps = [], 0, 0, 0
         return super()._begin(scenario, motion)
 
