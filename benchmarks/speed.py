@@ -14,19 +14,21 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import metadata
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any, Callable, Sequence
+from statistics import geometric_mean, median
+from typing import Any, Callable, Iterable, Sequence
 
-from speed_runs import NotMeasured, Timing, keep_to_one_core, time_fast_path, time_nodes
+from large_worlds import cube, warehouse
+from speed_runs import NotMeasured, keep_to_one_core, time_fast_path, time_import_s, time_nodes
 
 from velodyne_eval.data import DEMO_DIR
 
 TORCH_BATCH = 1024
-RATES = "steps/s, stepping", "steps/s, with start-up"
-RATIOS = "ratio, stepping", "ratio, with start-up"
+NETWORKS = ((800, 600), "tanh"), ((400, 300), "relu"), ((256, 256, 256), "silu"), ((64, 64), "tanh"), ((384,), "elu")
 
 
 def _call_rival(name: str, *arguments: Any) -> dict[str, Any]:
@@ -41,9 +43,11 @@ def time_rival(name: str, *arguments: Any) -> dict[str, Any]:
         return pool.submit(_call_rival, name, *arguments).result()
 
 
-def middle(samples: Sequence[Any], key: Callable[[Any], float] = lambda timing: timing.rate) -> Any:
-    """The sample with the median key; of two in the middle, the lower."""
-    return sorted(samples, key=key)[(len(samples) - 1) // 2]
+def spread(samples: Iterable[float]) -> str:
+    """The median, and the range."""
+    ordered = sorted(samples)
+    style = ",.2f" if ordered[0] < 100 else ",.0f"
+    return f"{median(ordered):{style}} ({ordered[0]:{style}} to {ordered[-1]:{style}})"
 
 
 def show(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -58,82 +62,96 @@ def label(actor: Path) -> str:
     return f"{actor.parent.name}/{actor.name}"
 
 
-def rates(timing: Timing, relative_to: float = 1.0) -> list[float]:
-    return [timing.rate / relative_to, timing.rate_with_start_up / relative_to]
-
-
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options, self._first = options, options.actors[0]
-        self._on_one_core: dict[Path, Timing] = {}
 
     def torch(self) -> None:
         """Beside torch's dense forward pass alone, at batch 1,024, on one core"""
-        options, rows = self._options, []
+        options, rows, ratios = self._options, [], []
         for actor in options.actors:
-            # Each pair is measured back to back, so that a machine whose speed drifts moves both alike.
-            pairs = [
-                (time_fast_path(actor, options.episodes), time_rival("time_torch", actor, TORCH_BATCH, options.seconds))
-                for _ in range(options.repeats)
-            ]
-            ours, dense = middle(pairs, lambda pair: pair[0].rate / pair[1]["rate"])
-            self._on_one_core[actor] = ours
-            active = " and ".join(f"{share:.1%}" for share in dense["active"])
-            rows.append([label(actor), active, *rates(ours), dense["rate"], *rates(ours, dense["rate"])])
-        self._show_with_means(["actor", "hidden units active", *RATES, "torch, states/s", *RATIOS], rows)
+            ours, dense = self._in_turns(
+                partial(time_fast_path, actor, options.episodes),
+                partial(time_rival, "time_torch", actor, TORCH_BATCH, options.seconds),
+            )
+            ratios.append([(a.rate / b["rate"], a.rate_with_start_up / b["rate"]) for a, b in zip(ours, dense)])
+            active = " and ".join(f"{share:.1%}" for share in dense[0]["active"])
+            rows.append([label(actor), active, spread(each.rate for each in ours), *map(spread, zip(*ratios[-1]))])
+        means = [[geometric_mean(column) for column in zip(*turn)] for turn in zip(*ratios)]
+        rows.append(["geometric mean", "", "", *map(spread, zip(*means))])
+        show(["actor", "hidden units active", "steps/s", "times torch", "with start-up"], rows)
+
+    def networks(self) -> None:
+        """The forward pass alone of other networks, beside torch's, at batch 1,024, on one core"""
+        timings = (time_rival("time_forward", *each, TORCH_BATCH, self._options.repeats) for each in NETWORKS)
+        rows = [[str(widths), kind, spread(timing["ratios"])] for (widths, kind), timing in zip(NETWORKS, timings)]
+        show(["hidden widths", "activation", "times torch"], rows)
+
+    def worlds(self) -> None:
+        """Large worlds beside small ones, on one core"""
+        options, rows = self._options, []
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            pairs = [[cube(folder, 7), cube(folder, 0)], [warehouse(folder, 200), warehouse(folder, 50)]]
+            for pair in [*pairs, *([world, Path("reference-v1")] for world in options.worlds)]:
+                runs = (partial(time_fast_path, self._first, options.episodes // 5, f"--world={each}") for each in pair)
+                large, small = self._in_turns(*runs)
+                rates = spread(each.rate for each in large), spread(a.rate / b.rate for a, b in zip(large, small))
+                rows.append([pair[0].stem, pair[1].stem, *rates])
+            show(["world", "beside", "steps/s", "ratio"], rows)
+            (folder / "far.yaml").write_text("goal_offset_m: 200")
+            flags = f"--world={pairs[1][0]}", f"--profile={folder / 'far.yaml'}"
+            far, usual = self._in_turns(
+                *(partial(time_fast_path, self._first, 256, "--max-steps=1", *f) for f in (flags, ()))
+            )
+        ratio = spread(a.process_s / b.process_s for a, b in zip(far, usual))
+        print(f"\n256 goals anywhere in warehouse_200: {ratio} times the usual start-up, in {far[0].peak_mb:.0f} MB.")
+
+    def answer(self) -> None:
+        """1,000 episodes with their report, beside `import torch`, on one core"""
+        ours, imports_s = self._in_turns(partial(time_fast_path, self._first, 1000, report=True), time_import_s)
+        ratios = (each.process_s / import_s for each, import_s in zip(ours, imports_s))
+        show(
+            ["actor", "s", "times the import"],
+            [[label(self._first), spread(e.process_s for e in ours), spread(ratios)]],
+        )
 
     def irsim(self) -> None:
         """Beside IR-SIM's step alone, in the same world with as many beams, on one core"""
-        rival = time_rival("time_irsim", self._first, self._options.seconds)
-        rows = []
-        for actor in self._options.actors:
-            ours = self._on_one_core.get(actor) or self._repeated(actor, self._options.episodes)
-            rows.append([label(actor), *rates(ours), rival["rate"], *rates(ours, rival["rate"])])
-        self._show_with_means(["actor", *RATES, f"IR-SIM {rival['version']}, steps/s", *RATIOS], rows)
-        print(f"\nIR-SIM's bins are {rival['bin_error_m'] * 1000:.0f} mm from ours at the same poses (median).")
+        ours, rival = self._in_turns(
+            partial(time_fast_path, self._first, self._options.episodes),
+            partial(time_rival, "time_irsim", self._first, self._options.seconds),
+        )
+        ratios = spread(a.rate / b["rate"] for a, b in zip(ours, rival))
+        show(["actor", f"times IR-SIM {rival[0]['version']}"], [[label(self._first), ratios]])
+        print(f"\nIR-SIM's bins are {rival[0]['bin_error_m'] * 1000:.0f} mm from ours at the same poses (median).")
 
     def ros(self) -> None:
         """Through the ROS nodes, with the built-in simulator, on all cores"""
         time_nodes(self._first, 1)  # The first launch may have to build the workspace.
-        timing = middle([time_nodes(self._first, self._options.ros_episodes) for _ in range(self._options.repeats)])
-        show(["actor", "episodes", *RATES], [[label(self._first), self._options.ros_episodes, *rates(timing)]])
+        (timings,) = self._in_turns(partial(time_nodes, self._first, self._options.ros_episodes))
+        show(["actor", "steps/s"], [[label(self._first), spread(each.rate for each in timings)]])
 
     def workers(self) -> None:
         """Scaling with workers, on all cores"""
-        options = self._options
-        counts = sorted({1, *options.workers})
-        rounds = [
-            [time_fast_path(self._first, options.episodes, count, one_core=False) for count in counts]
-            for _ in range(options.repeats)
-        ]
-        timings = [middle(samples) for samples in zip(*rounds)]
-        rows = [
-            [label(self._first), count, *rates(each), *(a / b for a, b in zip(rates(each), rates(timings[0])))]
-            for count, each in zip(counts, timings)
-        ]
-        show(["actor", "workers", *RATES, *RATIOS], rows)
+        counts, play = sorted({1, *self._options.workers}), partial(time_fast_path, self._first, self._options.episodes)
+        timings = self._in_turns(*(partial(play, f"--workers={count}", one_core=False) for count in counts))
+        rows = [[n, spread(a.rate / b.rate for a, b in zip(each, timings[0]))] for n, each in zip(counts, timings)]
+        show(["workers", "times one"], rows)
 
     def size(self) -> None:
         """Time and memory by number of episodes, on one core"""
-        timings = [self._repeated(self._first, episodes) for episodes in self._options.sizes]
-        rows = [
-            [label(self._first), episodes, each.stepping_s, each.process_s, each.peak_mb]
-            for episodes, each in zip(self._options.sizes, timings)
-        ]
-        for row, each in zip(rows, timings):
-            row += [each.stepping_s / timings[0].stepping_s, each.process_s / timings[0].process_s]
-        show(["actor", "episodes", "s, stepping", "s, with start-up", "peak MB", *RATIOS], rows)
+        sizes = self._options.sizes
+        timings = self._in_turns(*(partial(time_fast_path, self._first, episodes) for episodes in sizes))
+        rows = [[n, spread(e.process_s for e in each), max(e.peak_mb for e in each)] for n, each in zip(sizes, timings)]
+        show(["episodes", "s, with start-up", "peak MB"], rows)
 
-    def _repeated(self, actor: Path, episodes: int) -> Timing:
-        return middle([time_fast_path(actor, episodes) for _ in range(self._options.repeats)])
-
-    @staticmethod
-    def _show_with_means(headings: list[str], rows: list[list[Any]]) -> None:
-        means = [geometric_mean(row[column] for row in rows) for column in (-2, -1)]
-        show(headings, [*rows, ["geometric mean", *[""] * (len(headings) - 3), *means]])
+    def _in_turns(self, *measurements: Callable[[], Any]) -> list[tuple[Any, ...]]:
+        """The results of each. They alternate, so that a machine whose speed drifts moves them all alike."""
+        return list(zip(*([measure() for measure in measurements] for _ in range(self._options.repeats))))
 
 
-SECTIONS = ("torch", "irsim", "ros", "workers", "size")
+SECTIONS = ("torch", "networks", "worlds", "answer", "irsim", "ros", "workers", "size")
 
 
 def positive(text: str) -> int:
@@ -146,15 +164,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("actors", nargs="*", type=Path, help="Actor files; else the demo. Sections after irsim use the first")
+    add("actors", nargs="*", type=Path, help="Actor files; else the demo. Sections after torch use the first")
+    add("--worlds", nargs="+", type=Path, default=[], help="More for worlds, each beside the reference world")
     add("--sections", nargs="+", choices=SECTIONS, default=SECTIONS, help="What to measure; else all")
-    add("--episodes", type=positive, default=30_000, help="For torch, irsim and workers: %(default)s")
+    add("--episodes", type=positive, default=30_000, help="For most sections: %(default)s")
     add("--ros-episodes", type=positive, default=50, help="For ros: %(default)s")
     add("--sizes", nargs="+", type=positive, default=[10_000, 100_000], help="Episodes for size: %(default)s")
     counts = sorted({min(2**power, cores) for power in range(cores.bit_length() + 1)})
     add("--workers", nargs="+", type=positive, default=counts, help="Counts for workers: %(default)s")
     add("--seconds", type=positive, default=3, help="How long to time torch and IR-SIM: %(default)s")
-    add("--repeats", type=positive, default=3, help="Each evaluation's figure is the median of: %(default)s")
+    add("--repeats", type=positive, default=5, help="Each figure is the median, with the range, of: %(default)s")
     options = parser.parse_args(argv)
     options.actors = [actor.absolute() for actor in options.actors or DEMO_DIR.glob("*_actor.pth")]
     return options

@@ -7,6 +7,7 @@ import io
 import statistics
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -16,12 +17,15 @@ from speed_runs import NotMeasured
 
 from velodyne_eval import load_actor
 from velodyne_eval.api.vector_env import NavigationVectorEnv
-from velodyne_eval.policy.actor import TorchActor
+from velodyne_eval.policy.actor import CompiledActor, TorchActor
+from velodyne_eval.policy.baselines import untrained_weights
+from velodyne_eval.policy.network import Network
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import FIRST_BIN, LINEAR, X
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import Reading, Scenario, reduce_rays
+from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import Geometry, rings
@@ -50,6 +54,26 @@ def time_torch(path: Path, batch: int, seconds: float) -> TorchTiming:
             network(states)
             times.append(time.perf_counter() - began)
     return TorchTiming(batch / statistics.median(times), active)
+
+
+class ForwardTiming(NamedTuple):
+    ratios: list[float]
+
+
+def time_forward(widths: Sequence[int], activation: Any, batch: int, repeats: int) -> ForwardTiming:
+    """Our forward pass alone against torch's, in turns, for a network with fresh weights."""
+    import torch
+
+    torch.set_num_threads(1)
+    profile = Profile(hidden_widths=tuple(widths), actor_layers=tuple(map(str, range(len(widths) + 1))))
+    network, states = Network(untrained_weights(profile, 0), activation), 5 * torch.rand(batch, profile.state_size)
+    ours, theirs = CompiledActor(network), TorchActor(network).network
+    calls = (lambda: theirs(states)), (lambda: ours.act(states.numpy()))
+    with torch.inference_mode():
+        times = np.median(
+            [[[timeit.timeit(call, number=1) for call in calls] for _ in range(30)] for _ in range(repeats)], 1
+        )
+    return ForwardTiming((times[:, 0] / times[:, 1]).tolist())
 
 
 class IrSimTiming(NamedTuple):

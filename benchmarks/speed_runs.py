@@ -39,10 +39,16 @@ def keep_to_one_core() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def time_fast_path(actor: Path, episodes: int, workers: int = 1, one_core: bool = True) -> Timing:
-    command = [sys.executable, "-m", "velodyne_eval", "run", "--no-report", "--simulator=builtin"]
-    command += [f"--load-path={actor}", f"--episodes={episodes}", f"--workers={workers}"]
+def time_fast_path(actor: Path, episodes: int, *flags: str, one_core: bool = True, report: bool = False) -> Timing:
+    command = [sys.executable, "-m", "velodyne_eval", "run", "--simulator=builtin", *flags]
+    command += [f"--load-path={actor}", f"--episodes={episodes}", *([] if report else ["--no-report"])]
     return _time(command, "--output=", one_core)
+
+
+def time_import_s() -> float:
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True, preexec_fn=keep_to_one_core)
+    return time.perf_counter() - began
 
 
 def time_nodes(actor: Path, episodes: int) -> Timing:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, Iterable, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError, field_validator
+from pydantic_core import from_json
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.text import suggestion
@@ -17,6 +19,7 @@ MAX_ENTRIES = 100_000
 MAX_VALUES = 5_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
+_NUMBER_LIST = re.compile(rb"(?<=: )\[(?:[-\d., e]|\[[-\d., e]{1,200}\]){1,500}\](?=[,}\r\n])")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -79,12 +82,15 @@ class _Open:
 class YamlFile:
     """A parsed file. Every scalar stays text until a model says what it is, so `1e-1` and `010` mean what they say."""
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
+    def __init__(self, path: Path, max_bytes: int, only_numbers: bool = False) -> None:
+        """If the file's values are `only_numbers`, its lists of them are read as JSON, which is many times quicker."""
         self.path = path
         self.data = read_bytes(path, max_bytes)
         self._lines: dict[int, Any] = {}
+        self._lists: dict[str, tuple[Any, int]] = {}
+        parsed = _NUMBER_LIST.sub(self._set_aside, self.data) if only_numbers else self.data
         try:
-            self.content = self._build(yaml.parse(self.data, Loader=_Loader))
+            self.content = self._build(iter(_Loader(parsed).get_event, None))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
             text = b"".join(self.data.splitlines()[line : line + 1]).decode(errors="replace")[:80]
@@ -95,7 +101,7 @@ class YamlFile:
                 cause += " YAML is indented with spaces, not tabs."
             raise self._error(line + 1, cause) from error
         except yaml.reader.ReaderError as error:
-            line = self.data[: error.position].count(b"\n") + 1
+            line = parsed[: error.position].count(b"\n") + 1
             raise self._error(line, f"{error.reason}. Save the file as UTF-8 text.") from error
 
     def checked(self, model: type[Model], keys: Iterable[str]) -> Model:
@@ -118,6 +124,15 @@ class YamlFile:
     def _error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}")
 
+    def _set_aside(self, found: re.Match[bytes]) -> bytes:
+        """The word that stands for a list while the rest is parsed."""
+        word = f"\u2116{len(self._lists)}"
+        try:
+            self._lists[word] = from_json(found[0]), found[0].count(b",") + found[0].count(b"[") + 1
+        except ValueError:  # YAML has more ways to write a number.
+            return found[0]
+        return word.encode()
+
     def _build(self, events: Any) -> Any:
         """Work from events. PyYAML's `compose` and ruamel.yaml recurse, and build all before any limit could apply."""
         stack = [_Open(None, 0)]
@@ -126,7 +141,7 @@ class YamlFile:
         for event in events:
             size, line = 1, event.start_mark.line + 1
             if isinstance(event, yaml.ScalarEvent):
-                value: Any = event.value
+                value, size = self._lists.get(event.value) or (event.value, 1)
             elif isinstance(event, yaml.CollectionStartEvent):
                 stack.append(_Open(event, values))
                 if len(stack) > MAX_DEPTH:

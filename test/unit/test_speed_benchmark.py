@@ -1,6 +1,7 @@
 """The benchmark's arithmetic and its honesty. No test here depends on how long anything takes."""
 
 import importlib
+import itertools
 import sys
 
 import pytest
@@ -18,15 +19,17 @@ def speed(monkeypatch):
 
 
 def test_ratios_and_their_geometric_mean(speed, monkeypatch, capsys):
+    timing, drift = importlib.import_module("speed_runs").Timing, itertools.cycle([1000.0, 500.0, 2000.0])
+
     def time_fast_path(actor, episodes):
-        return speed.Timing({"a.pth": 2000, "b.pth": 8000}[actor.name], 1.0, 4.0, 0.0)
+        return timing({"a.pth": 2000, "b.pth": 8000}[actor.name], 1.0, 4.0, 0.0)
 
     monkeypatch.setattr(speed, "time_fast_path", time_fast_path)
-    monkeypatch.setattr(speed, "time_rival", lambda *_: {"rate": 1000.0, "active": (0.25, 0.5)})
-    assert speed.main(["x/a.pth", "x/b.pth", "--sections", "torch"]) == 0
+    monkeypatch.setattr(speed, "time_rival", lambda *_: {"rate": next(drift), "active": (0.25, 0.5)})
+    assert speed.main(["x/a.pth", "x/b.pth", "--sections", "torch", "--repeats", "3"]) == 0
     *_, first, _, mean = capsys.readouterr().out.splitlines()
-    assert first == "| x/a.pth | 25.0% and 50.0% | 2,000 | 500 | 1,000 | 2.00 | 0.50 |"
-    assert mean.startswith("| geometric mean |") and mean.endswith("| 4.00 | 1.00 |")
+    assert first == "| x/a.pth | 25.0% and 50.0% | 2,000 (2,000 to 2,000) | 2.00 (1.00 to 4.00) | 0.50 (0.25 to 1.00) |"
+    assert mean.startswith("| geometric mean |") and mean.endswith("| 4.00 (2.00 to 8.00) | 1.00 (0.50 to 2.00) |")
 
 
 def test_a_real_run_is_measured(speed):

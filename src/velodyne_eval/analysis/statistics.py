@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from statistics import NormalDist
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 
@@ -37,23 +37,25 @@ def rate_interval(count: int, units: np.ndarray) -> tuple[float, float]:
 
 
 def bootstrap_interval(values: np.ndarray, units: np.ndarray | None = None) -> tuple[float, float] | None:
-    """The seeded percentile interval of the mean, drawing whole scenarios; None for fewer than two."""
-    from scipy.stats import bootstrap
+    """The seeded percentile interval of the mean, drawing whole scenarios; None for fewer than two.
 
-    samples: tuple[np.ndarray, ...] = (values,)
-    if units is not None and len(values) and np.bincount(units).max() > 1:
-        counts = np.bincount(units)
-        samples = np.bincount(units, values)[counts > 0], counts[counts > 0]
-    size = len(samples[0])
+    It is scipy.stats.bootstrap's, whose import would take longer than a thousand episodes.
+    """
+    counts = np.ones(len(values)) if units is None else np.bincount(units)
+    sums = values if units is None else np.bincount(units, values)[counts > 0]
+    counts, size = counts[counts > 0], len(sums)
     if size < 2:
         return None
-
-    def mean(sums: np.ndarray, counts: np.ndarray | None = None, axis: int = -1) -> Any:
-        return sums.mean(axis) if counts is None else sums.sum(axis) / counts.sum(axis)
-
-    options = {"n_resamples": 2000 if size <= 10_000 else 1000, "batch": max(1, 200_000 // size)}
-    options["paired"], rng = len(samples) > 1, np.random.default_rng(_BOOTSTRAP_SEED)
-    low, high = bootstrap(samples, mean, method="percentile", random_state=rng, **options).confidence_interval
+    rng, resamples, batch = (
+        np.random.default_rng(_BOOTSTRAP_SEED),
+        2000 if size <= 10_000 else 1000,
+        1 + 200_000 // size,
+    )
+    means = []
+    for done in range(0, resamples, batch):
+        drawn = rng.integers(0, size, (min(batch, resamples - done), size))
+        means.append(sums[drawn].sum(axis=1) / (counts[drawn].sum(axis=1) if size < len(values) else size))
+    low, high = np.quantile(np.concatenate(means), [ALPHA / 2, 1 - ALPHA / 2])
     return float(low), float(high)
 
 

@@ -17,11 +17,12 @@ from velodyne_eval.store.record import RunRecord
 
 
 def run_on_chosen_simulator(given: dict[str, Any]) -> tuple[RunRecord, Path]:
-    plan, stop = make_plan(with_stored_settings(given)), Stop()
-    simulator = _choose_simulator(plan)
-    plan = replace(plan, settings=plan.settings.model_copy(update={"simulator": simulator}))
-    live = plan.over_ros(otherwise=simulator == "gazebo" or plan.settings.policy == EXTERNAL)
+    stop = Stop()
     with stop.catching_signals():
+        plan = make_plan(with_stored_settings(given), stop)
+        simulator = _choose_simulator(plan)
+        plan = replace(plan, settings=plan.settings.model_copy(update={"simulator": simulator}))
+        live = plan.over_ros(otherwise=simulator == "gazebo" or plan.settings.policy == EXTERNAL)
         return run_with(_drive_live, plan, stop, live) if live else run_builtin(plan, stop)
 
 

@@ -43,14 +43,16 @@ class Ranking:
         self._stop, self.resuming = stop, bool(given.pop("resume", False))
         if self.resuming:
             given, for_test = _with_stored(given, for_test)
-        self._validation = _plan(given)
+        self._validation = _plan(given, stop)
         settings = self._validation.settings
         if settings.policy and not settings.code:
             raise InputError(f"A ranking is of files, and {settings.policy} reads none. `compare` takes any runs.")
         inherited = {**settings.model_dump(exclude_defaults=True), "scenarios": None}
         inherited["seed"] = (settings.seed + 1) % 2**63
         inherited["episodes"] = None if for_test.get("scenarios") else self._validation.episodes
-        self._test = _plan({**inherited, **{name: value for name, value in for_test.items() if value is not None}})
+        self._test = _plan(
+            {**inherited, **{name: value for name, value in for_test.items() if value is not None}}, stop
+        )
         _require_separate(self._validation, self._test)
         if settings.output and not self.resuming:
             require_unused(Path(settings.output))
@@ -187,8 +189,8 @@ def _ended(entry: Entry) -> EvalError:
     return error_for(code, f"The run of {entry.name} is {entry.status}. {entry.reason}")
 
 
-def _plan(given: dict[str, Any]) -> Plan:
-    plan = make_plan(parse_settings({**given, "simulator": given.get("simulator") or "builtin"}))
+def _plan(given: dict[str, Any], stop: Stop) -> Plan:
+    plan = make_plan(parse_settings({**given, "simulator": given.get("simulator") or "builtin"}), stop)
     return plan if plan.settings.episodes or plan.scenarios.listed else replace(plan, episodes=DEFAULT_EPISODES)
 
 

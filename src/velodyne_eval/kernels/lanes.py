@@ -118,6 +118,14 @@ def count_from(_: Any, first: Any) -> Any:
     return _lanewise(LANES, lambda builder, value: builder.fadd(value, _FLOATS(list(map(float, range(WIDTH))))), first)
 
 
+@intrinsic
+def any_of(_: Any, mask: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        return builder.icmp_unsigned("!=", builder.bitcast(value, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+    return _lanewise(types.boolean, emit, mask)
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for distance in (8, 4, 2, 1):
@@ -245,17 +253,20 @@ def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def multiply_panel(_: Any, inputs: Any, stride: Any, count: Any, weights: Any, outputs: Any) -> Any:
+def multiply_panel(_: Any, inputs: Any, strides: Any, count: Any, weights: Any, outputs: Any) -> Any:
     """A block of a matrix product, summed in registers: `PANEL_ROWS` rows by `PANEL_WIDTH` units.
 
-    The rows of `inputs` and of `outputs` are `stride` apart. `weights` has a row of biases, then one for each of the
+    The rows of `inputs` and of `outputs` are `strides` apart. `weights` has a row of biases, then one for each of the
     `count` inputs. Each sum runs in the order of the inputs, so the block's size changes no result.
     """
     wide = ir.VectorType(ir.FloatType(), PANEL_WIDTH)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         source, panel, target = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 3, 4))
-        offsets = [builder.mul(values[1], values[1].type(row)) for row in range(PANEL_ROWS)]
+        offsets, places = (
+            [builder.mul(stride, stride.type(row)) for row in range(PANEL_ROWS)]
+            for stride in cgutils.unpack_tuple(builder, values[1])
+        )
         panel_rows = builder.bitcast(panel.data, wide.as_pointer())
         sums = [cgutils.alloca_once_value(builder, builder.load(panel_rows, align=4)) for _ in offsets]
         with cgutils.for_range(builder, values[2]) as loop:
@@ -264,9 +275,9 @@ def multiply_panel(_: Any, inputs: Any, stride: Any, count: Any, weights: Any, o
                 factor = builder.load(builder.gep(source.data, [builder.add(offset, loop.index)]))
                 terms = _copies(builder, factor, PANEL_WIDTH), row, builder.load(total)
                 builder.store(_call(builder, f"llvm.fmuladd.v{PANEL_WIDTH}f32", wide, *terms), total)
-        for offset, total in zip(offsets, sums):
-            address = builder.bitcast(builder.gep(target.data, [offset]), wide.as_pointer())
+        for place, total in zip(places, sums):
+            address = builder.bitcast(builder.gep(target.data, [place]), wide.as_pointer())
             builder.store(builder.load(total), address, align=4)
         return context.get_dummy_value()
 
-    return types.none(inputs, types.intp, types.intp, weights, outputs), generate
+    return types.none(inputs, strides, types.intp, weights, outputs), generate

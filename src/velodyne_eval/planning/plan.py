@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.baselines import make_baseline
 from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, admit_code, find_actor
 from velodyne_eval.policy.user_code import Predictor
+from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import Run, read_record
 from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
 from velodyne_eval.task.state import read_states
@@ -84,13 +86,29 @@ class Plan:
         return policy.with_rows(1 if live else self.episodes) if isinstance(policy, Predictor) else policy
 
 
-def make_plan(settings: Settings) -> Plan:
-    """Raises `InputError` for anything wrong with the settings or the files that they name."""
+def make_plan(settings: Settings, stop: Stop | None = None) -> Plan:
+    """Raises `InputError` for anything wrong with the settings or the files that they name.
+
+    A large world takes a while, so `stop` and the deadline can end this with `Interrupted`.
+    """
+    stop = stop or Stop()
     resumed = Run(str(settings.output)) if settings.resume else None
     settings = _with_config_dir(settings)
+    stop.start_clock(settings.deadline or math.inf)
+    task = stop.await_work("Reading the world and finding its free floor", lambda: _prepared_task(settings))
+    stop.start_clock(math.inf)  # What follows may have to compile, which is no fault of the run's.
+    return stop.await_work("Checking the scenarios", lambda: _plan(settings, task, resumed))
+
+
+def _prepared_task(settings: Settings) -> Task:
     task = Task.load(settings.world, settings.profile)
     if settings.simulator == "builtin":
         task.require_modelled(settings.accept_unmodelled)
+    task.prepare(sampling=not settings.scenarios)
+    return task
+
+
+def _plan(settings: Settings, task: Task, resumed: Run | None) -> Plan:
     if settings.policy in ("reactive", "dwa"):
         read_states(task.profile, np.zeros((1, task.profile.state_size)))
     source = ScenarioSource(settings.seed)

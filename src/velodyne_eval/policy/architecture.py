@@ -9,6 +9,7 @@ import numpy as np
 
 from velodyne_eval.errors import CheckpointRejected
 from velodyne_eval.policy.network import Weights
+from velodyne_eval.policy.torch_file import Tensor
 from velodyne_eval.task.profile import REFERENCE, Profile, profile_line
 from velodyne_eval.text import listing
 
@@ -58,13 +59,12 @@ def check_critic(content: Any, profile: Profile) -> None:
 
 
 def tensor_shapes(content: Any) -> Shapes:
-    import torch
 
     if not isinstance(content, dict):
         raise CheckpointRejected(f"it holds a {type(content).__name__}, expected a state_dict of named tensors.")
     if "param_groups" in content:
         raise CheckpointRejected("it holds an optimizer's state (param_groups), not tensors of an actor.")
-    others = [f"{key} ({type(value).__name__})" for key, value in content.items() if not torch.is_tensor(value)]
+    others = [f"{key} ({type(value).__name__})" for key, value in content.items() if not isinstance(value, Tensor)]
     if others:
         raise CheckpointRejected(f"it has non-tensor entries: {listing(others, 6)}. Save actor.state_dict() alone.")
     return {key: tuple(value.shape) for key, value in content.items()}
@@ -107,17 +107,18 @@ def _advice(found: Shapes, profile: Profile) -> str:
 
 def finite_values(content: Any, keys: Iterable[str]) -> list[np.ndarray]:
     """Only called once the shapes are known to be small: a tiny file can hold a view of any size."""
-    import torch
 
     values = []
     for key in keys:
         tensor = content[key]
-        if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.device.type != "cpu":
-            found = f"{tensor.dtype}, {tensor.layout} on {tensor.device}"
-            raise CheckpointRejected(f"{key} is {found}, expected dense floating-point values.")
-        if any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride())):
+        if not tensor.is_float:
+            raise CheckpointRejected(f"{key} is of type {tensor.storage.kind}, expected floating-point values.")
+        if any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.strides)):
             raise CheckpointRejected(f"{key} is a view that repeats a few stored values, expected trained weights.")
-        values.append(tensor.detach().float().clone().numpy())
+        try:
+            values.append(tensor.values())
+        except (ValueError, TypeError, OverflowError) as error:
+            raise CheckpointRejected(f"it is corrupt or cut short ({key}: {error}). Save or copy it again.") from error
         bad = np.count_nonzero(~np.isfinite(values[-1]))
         if bad:
             raise CheckpointRejected(f"{key} has {bad} non-finite values (NaN or infinity): its training diverged.")

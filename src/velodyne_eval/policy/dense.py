@@ -14,7 +14,7 @@ from velodyne_eval.kernels import Array, aligned, inline, inner_kernel, kernel, 
 from velodyne_eval.kernels.lanes import PANEL_ROWS, PANEL_WIDTH, WIDTH
 from velodyne_eval.task.profile import Activation
 
-_RELU, _LEAKY_RELU, _TANH, _ELU, _SILU = range(5)  # In the order of `Activation`.
+RELU, _LEAKY_RELU, _TANH, _ELU, _SILU = range(5)  # In the order of `Activation`.
 _LEAK = 0.01  # torch's.
 _BLOCK = 16 * PANEL_ROWS  # States that take turns at the same weights while those are in the cache.
 
@@ -23,10 +23,7 @@ class DenseNetwork:
     def __init__(self, layers: Sequence[tuple[Array, Array]], activation: Activation) -> None:
         """`layers` holds the (weight, bias) pairs, in torch's layout."""
         *hidden, (last, self._last_bias) = layers
-        panels = [np.empty(0)]
-        for weight, bias in hidden:
-            padded = np.pad(np.column_stack([bias, weight]), ((0, -len(bias) % PANEL_WIDTH), (0, 0)))
-            panels.append(padded.reshape(-1, PANEL_WIDTH, padded.shape[1]).transpose(0, 2, 1).ravel())
+        panels = [np.empty(0), *(as_panels(weight, bias) for weight, bias in hidden)]
         self._panels, self._widths = aligned(np.concatenate(panels)), np.array([each.shape[1] for each, _ in layers])
         self._last = aligned(np.pad(last, ((0, 0), (0, -last.shape[1] % WIDTH))))
         self._activation = get_args(Activation).index(activation)
@@ -38,6 +35,12 @@ class DenseNetwork:
         states = np.ascontiguousarray(states, np.float32)
         sums = _forward(states, self._panels, self._widths, self._last, self._activation, self._stride)
         return np.asarray(sums + self._last_bias)
+
+
+def as_panels(weight: Array, bias: Array) -> Array:
+    """As `apply_layer` reads them."""
+    padded = np.pad(np.column_stack([bias, weight]), ((0, -len(bias) % PANEL_WIDTH), (0, 0)))
+    return padded.reshape(-1, PANEL_WIDTH, padded.shape[1]).transpose(0, 2, 1).ravel()
 
 
 @kernel
@@ -52,7 +55,8 @@ def _forward(states: Array, panels: Array, widths: Array, last: Array, activatio
             for i in range(widths[0]):
                 inputs[row * stride + i] = states[start + row, i]
         for layer in range(len(widths) - 1):
-            at = _layer(inputs, outputs, stride, rows, panels, at, widths[layer], widths[layer + 1], activation)
+            sizes = rows, widths[layer], widths[layer + 1]
+            at += apply_layer(inputs, outputs, (stride, stride), sizes, panels[at:], activation)
             inputs, outputs = outputs, inputs
         for row in range(rows):
             first = second = lanes.count_from(0) * 0.0
@@ -65,16 +69,22 @@ def _forward(states: Array, panels: Array, widths: Array, last: Array, activatio
 
 
 @inner_kernel
-def _layer(
-    inputs: Array, outputs: Array, stride: int, rows: int, panels: Array, at: int, count: int, units: int, kind: int
+def apply_layer(
+    inputs: Array, outputs: Array, strides: tuple[int, int], sizes: tuple[int, int, int], panels: Array, kind: int
 ) -> int:
-    """Return where the next layer's panels begin."""
+    """`sizes` are the numbers of rows, inputs and units, and both arrays have room for whole panels.
+
+    Return how much of `panels` was the layer's.
+    """
+    (rows, count, units), stride, at = sizes, strides[1], 0
     for unit in range(0, units, PANEL_WIDTH):
         for row in range(0, rows, PANEL_ROWS):
-            lanes.multiply_panel(inputs[row * stride :], stride, count, panels[at:], outputs[row * stride + unit :])
-            for place in range(row * stride + unit, (row + PANEL_ROWS) * stride, stride):
-                for i in range(0, PANEL_WIDTH, WIDTH):
-                    lanes.store(outputs, place + i, _activate(lanes.load(outputs, place + i), kind))
+            block = outputs[row * stride + unit :]
+            lanes.multiply_panel(inputs[row * strides[0] :], strides, count, panels[at:], block)
+            for line in range(PANEL_ROWS):
+                for i in range(PANEL_WIDTH // WIDTH):
+                    place = line * stride + i * WIDTH
+                    lanes.store(block, place, _activate(lanes.load(block, place), kind))
         at += (count + 1) * PANEL_WIDTH
     return at
 
@@ -82,7 +92,7 @@ def _layer(
 @inline
 def _activate(values: Any, kind: int) -> Any:
     """`greater` and `lesser` give their second argument if it is NaN, so an overflow is passed on."""
-    if kind == _RELU:
+    if kind == RELU:
         return lanes.greater(0.0, values)
     if kind == _LEAKY_RELU:
         return lanes.greater(values * _LEAK, values)

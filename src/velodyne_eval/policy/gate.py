@@ -15,9 +15,10 @@ from velodyne_eval.data import DEMO_DIR
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy import inert_pickle, sb3_zip
 from velodyne_eval.policy.architecture import actor_weights, check_critic
-from velodyne_eval.policy.containers import deserialise, inspect_container
+from velodyne_eval.policy.containers import inspect_container
 from velodyne_eval.policy.network import Network, Weights, shape_text
 from velodyne_eval.policy.onnx_graph import admit_graph
+from velodyne_eval.policy.torch_file import deserialise
 from velodyne_eval.policy.user_code import Predictor, UserCode
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.text import listing

@@ -28,8 +28,19 @@ class Inert:
         self.state = state
 
 
-class _Unpickler(pickle._Unpickler):  # The C one sizes a table by a number that the file chooses.
+class BoundedUnpickler(pickle._Unpickler):
+    """The C one sizes a table by a number that the file chooses, and the Python one an array of bytes."""
+
     dispatch: ClassVar[Any] = dict(pickle._Unpickler.dispatch)
+
+    def _byte_array(self: Any) -> None:
+        self.append(self.read(int.from_bytes(self.read(8), "little")))
+
+    dispatch[pickle.BYTEARRAY8[0]] = _byte_array
+
+
+class _Unpickler(BoundedUnpickler):
+    dispatch: ClassVar[Any] = dict(BoundedUnpickler.dispatch)
 
     def find_class(self, module: str, name: str) -> Any:
         return Inert()
@@ -37,10 +48,7 @@ class _Unpickler(pickle._Unpickler):  # The C one sizes a table by a number that
     def _new_object(self: Any) -> None:
         self.stack[-2:] = [Inert(*self.stack[-1])]
 
-    def _byte_array(self: Any) -> None:
-        self.append(self.read(int.from_bytes(self.read(8), "little")))  # The stock one allocates before it reads.
-
-    dispatch[pickle.NEWOBJ[0]], dispatch[pickle.BYTEARRAY8[0]] = _new_object, _byte_array
+    dispatch[pickle.NEWOBJ[0]] = _new_object
 
 
 def read_inert(data: bytes) -> Any:

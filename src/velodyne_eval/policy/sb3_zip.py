@@ -18,9 +18,10 @@ import numpy as np
 
 from velodyne_eval.errors import CheckpointRejected
 from velodyne_eval.policy.architecture import OTHER_WAYS, finite_values, require_inputs, tensor_shapes
-from velodyne_eval.policy.containers import deserialise, inspect_container
+from velodyne_eval.policy.containers import inspect_container
 from velodyne_eval.policy.inert_pickle import float_array, read_inert
 from velodyne_eval.policy.network import Network, Normaliser
+from velodyne_eval.policy.torch_file import deserialise
 from velodyne_eval.task.profile import Activation, Profile, profile_line
 from velodyne_eval.text import listing
 

@@ -16,15 +16,16 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 
 from velodyne_eval.kernels import Array, aligned, inline, inner_kernel, kernel, lanes
-from velodyne_eval.kernels.lanes import WIDTH
+from velodyne_eval.kernels.lanes import PANEL_ROWS, PANEL_WIDTH, WIDTH
+from velodyne_eval.policy.dense import RELU, apply_layer, as_panels
 
-_TILE = 5 * WIDTH  # First-layer units summed at once: as many as fit the vector registers of a common processor.
+_TILE = 5 * WIDTH  # Inputs of the middle layer that are summed at once: as many as fit a common processor's registers.
 _SCREEN_TILE = 8 * WIDTH  # Likewise for the screen, whose sums are 16-bit words.
-_BLOCK = 128  # States that take turns at the same weights while those are in the cache.
+_BLOCK = 21 * PANEL_ROWS  # States that take turns at the same weights while those are in the cache.
 
 
 class _Layers(NamedTuple):
-    first: Array  # (tile, input or bias, unit)
+    first: Array  # As panels.
     screen: Array
     scale: Array
     second: Array
@@ -40,11 +41,10 @@ class SparseNetwork:
         # A unit that can never be active gets a bias that the screen's slack cannot lift above zero.
         bias_2 = np.where((weight_2.max(axis=1) <= 0) & (bias_2 <= 0), -1, bias_2)
         spare_1, spare_2 = -len(bias_1) % _TILE, -len(bias_2) % _SCREEN_TILE
-        first = np.pad(np.column_stack([weight_1, bias_1]), ((0, spare_1), (0, 0)))
+        first = as_panels(np.pad(weight_1, ((0, spare_1), (0, 0))), np.pad(bias_1, (0, spare_1)))
         second = np.pad(weight_2, ((0, spare_2), (0, spare_1)))
-        tiles = first.reshape(-1, _TILE, first.shape[1]).transpose(0, 2, 1)
         bias_2, third = np.pad(bias_2, (0, spare_2), constant_values=-1), np.pad(weight_3, ((0, 0), (0, spare_2)))
-        self._layers = _Layers(*map(aligned, (tiles, *_screen(second), second, bias_2, third, bias_3)))
+        self._layers = _Layers(*map(aligned, (first, *_screen(second), second, bias_2, third, bias_3)))
 
     def __call__(self, states: Array) -> Array:
         """The last layer's sums."""
@@ -70,7 +70,8 @@ def _forward(states: Array, layers: _Layers) -> Array:
     first, screen, scale, second, bias_2, _, bias_3 = layers
     outputs = np.empty((len(states), 2))
     width = second.shape[1]
-    memory = np.empty(_BLOCK * width + WIDTH, np.float32)
+    size, stride = states.shape[1], width + -width % PANEL_WIDTH + WIDTH
+    inputs, memory = np.zeros(_BLOCK * size, np.float32), np.empty(_BLOCK * stride + WIDTH, np.float32)
     hidden = memory[(64 - np.int64(memory.ctypes.data) % 64) % 64 // 4 :]
     units = np.empty(len(second), np.float32)
     places, factors = np.empty(width + WIDTH, np.int32), np.empty(width + WIDTH, np.float32)
@@ -79,39 +80,21 @@ def _forward(states: Array, layers: _Layers) -> Array:
     sums = np.empty((_BLOCK, 2))
     for start in range(0, len(states), _BLOCK):
         rows = min(_BLOCK, len(states) - start)
-        _first_layer(states, start, rows, first, hidden)
+        for i, value in enumerate(states[start : start + rows].ravel()):
+            inputs[i] = value
+        apply_layer(inputs, hidden, (size, stride), (rows, size, width), first, np.int64(RELU))
         for row in range(rows):
-            count, per_word = _active_inputs(hidden, row * width, width, place_bits, factors)
+            count, per_word = _active_inputs(hidden, row * stride, width, place_bits, factors)
             sums[row, 0] = sums[row, 1] = per_word * 0.0  # NaN if the first layer has overflowed.
             for i in range(_candidates((screen, scale, bias_2), places, factors, count, per_word, units)):
                 unit = int(units[i])
                 queues[unit, lengths[unit]] = row
                 lengths[unit] += 1
-        _last_layers(hidden, layers, queues, lengths, sums)
+        _last_layers(hidden, stride, layers, queues, lengths, sums)
         for row in range(rows):
             for output in range(2):
                 outputs[start + row, output] = sums[row, output] + bias_3[output]
     return outputs
-
-
-@inner_kernel
-def _first_layer(states: Array, start: int, rows: int, tiles: Array, hidden: Array) -> None:
-    inputs = states.shape[1]
-    for tile in range(len(tiles)):
-        base = tile * (inputs + 1) * _TILE
-        for row in range(rows):
-            a, b, c, d, e = _load_tile(tiles, base + inputs * _TILE)
-            for i in range(inputs):
-                value, weights = states[start + row, i], _load_tile(tiles, base + i * _TILE)
-                a, b = lanes.multiply_add(value, weights[0], a), lanes.multiply_add(value, weights[1], b)
-                c, d = lanes.multiply_add(value, weights[2], c), lanes.multiply_add(value, weights[3], d)
-                e = lanes.multiply_add(value, weights[4], e)
-            at = (row * len(tiles) + tile) * _TILE
-            lanes.store(hidden, at, lanes.greater(0.0, a))  # With zero first, a NaN survives.
-            lanes.store(hidden, at + WIDTH, lanes.greater(0.0, b))
-            lanes.store(hidden, at + 2 * WIDTH, lanes.greater(0.0, c))
-            lanes.store(hidden, at + 3 * WIDTH, lanes.greater(0.0, d))
-            lanes.store(hidden, at + 4 * WIDTH, lanes.greater(0.0, e))
 
 
 @inner_kernel
@@ -174,7 +157,7 @@ def _keep_possible(
 
 
 @inner_kernel
-def _last_layers(hidden: Array, layers: _Layers, queues: Array, lengths: Array, sums: Array) -> None:
+def _last_layers(hidden: Array, stride: int, layers: _Layers, queues: Array, lengths: Array, sums: Array) -> None:
     """Work out each unit for the states that queue for it, add it to their outputs, and empty the queues."""
     second, bias, third, width = layers.second, layers.bias_2, layers.third, layers.second.shape[1]
     for unit in range(len(second)):
@@ -182,7 +165,7 @@ def _last_layers(hidden: Array, layers: _Layers, queues: Array, lengths: Array, 
             row = queues[unit, turn]
             a = b = c = d = e = lanes.count_from(0) * 0.0
             for i in range(0, width, _TILE):
-                values, weights = _load_tile(hidden, row * width + i), _load_tile(second, unit * width + i)
+                values, weights = _load_tile(hidden, row * stride + i), _load_tile(second, unit * width + i)
                 a, b = lanes.multiply_add(values[0], weights[0], a), lanes.multiply_add(values[1], weights[1], b)
                 c, d = lanes.multiply_add(values[2], weights[2], c), lanes.multiply_add(values[3], weights[3], d)
                 e = lanes.multiply_add(values[4], weights[4], e)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Iterator, NamedTuple, get_args
 
 import numpy as np
 
 from velodyne_eval.analysis.statistics import paired_p
-from velodyne_eval.errors import CheckpointRejected
+from velodyne_eval.errors import CheckpointRejected, Interrupted
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.gate import Checkpoint
@@ -115,6 +116,7 @@ class _Probe:
         if self._checkpoint.is_state_dict:
             network = replace(network, activation=task.profile.activation)
         job = Job(task, plan.scenarios, self._checkpoint.policy or CompiledActor(network), plan.max_steps)
-        for record in job.play(episodes, self.stop) if episodes else ():
-            reached[record.episode - episodes.start] = record.outcome == "goal"
+        with suppress(Interrupted):
+            for record in job.play(episodes, self.stop) if episodes else ():
+                reached[record.episode - episodes.start] = record.outcome == "goal"
         return reached

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from typing import Iterator
 
 import numpy as np
-import shapely
 
 from velodyne_eval.analysis.statistics import wilson_interval
 from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.contract import Outcome
-from velodyne_eval.task.profile import TOP_RING_RAD, Profile
+from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import listing
-from velodyne_eval.world.floor_plan import shadow, shadows
 
 SAMPLE = 2000  # The first so many episodes show any habit that is common enough to matter.
 _SHORT_GOAL_SHARE = 0.25  # Of the free floor's diagonal. The reference's longest goals are over half of it.
-_LEDGE_M = 0.1  # A skirting or a foot that sticks out less is passed at the distance kept from what stands on it.
-_FURNITURE_M = 1.2  # Between the visible parts of anything smaller, such as a bookshelf's sides, no route leads.
 _NOISE_SLACK_M = 0.05  # The reference's noise makes a bin read up to about 0.03 m short.
 _NOISE_SHARE = 0.25  # Of the collisions. Fewer can be the map's small errors.
 _FREE_GOAL_SHARE = 0.03  # Of the episodes. In the suite, 1 to 2% of the goals lie at their starts.
@@ -73,26 +68,7 @@ def _blind_profile(profile: Profile) -> str:
 
 
 def _unseen_obstacles(task: Task) -> Iterator[str]:
-    """Those that stop the body, but that no ray meets from near enough to sense a collision."""
-    profile = task.profile
-    low_m, high_m = profile.lidar_height_m - 1e-6, profile.lidar_height_m + 1e-6
-    if profile.scan_type != "LaserScan":
-        reach_m = profile.collision_distance_m if profile.senses_collisions else profile.max_range_m
-        rise_m = reach_m * math.sin(TOP_RING_RAD)
-        low_m, high_m = low_m + max(-rise_m, profile.min_height_m), high_m + rise_m
-    seen = defaultdict(list)
-    for model, outline in shadows(task.fixed_shapes, low_m, high_m):
-        seen[model].append(outline)
-    outlines = np.array([shapely.union_all(parts) for parts in seen.values()], object)
-    small = 2 * shapely.minimum_bounding_radius(outlines) < _FURNITURE_M
-    outlines[small] = shapely.convex_hull(outlines[small])
-    unseen = task.fixed_outline.difference(shapely.union_all([shapely.Polygon(), *outlines]).buffer(_LEDGE_M))
-    models = task.fixed_models_at(unseen.intersection(task.arena.floor.buffer(2 * profile.passing_radius_m)))
-    models += [
-        model
-        for model, shapes, outline in zip(task.box_models, task.box_shapes, task.box_outlines)
-        if not outline.is_empty and shadow(shapes, low_m, high_m).is_empty
-    ]
+    profile, models = task.profile, task.unseen_models
     if models:
         text = (
             f"The lidar cannot see {listing(models, 6)} from close by, at least in part, though the body would hit it."
@@ -128,7 +104,7 @@ def _noise_collides(task: Task, run: Run) -> Iterator[str]:
     quiet = run.record.simulator == "builtin" and 4 * profile.lidar_noise_m < _NOISE_SLACK_M
     if quiet or profile.collision_rule == "contact" or not sensed.any():
         return
-    lidar = Lidar(Task(profile.model_copy(update={"lidar_noise_m": 0.0}), task.world))
+    lidar = Lidar(task.driven_as(lidar_noise_m=0.0))
     boxes, rows = task.box_poses([run.scenario(i) for i in collided[sensed]]), np.arange(sensed.sum())
     true_m = lidar.bins(rows, np.ascontiguousarray(ends[sensed, X:LINEAR]), boxes, rows.astype(np.uint64)).min(axis=1)
     false = int((true_m > profile.collision_distance_m + _NOISE_SLACK_M).sum())

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Sequence, Union
+from typing import Any, Literal, NamedTuple, Sequence, Union
+
+import numpy as np
 
 from velodyne_eval.text import printable
 
 MISSING = "n/a"
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The page has its own `ink` for dark mode.
+SERIES = "blue", "vermilion", "green", "purple", "orange", "sky", "ink"
+COLOURS = dict(zip(SERIES, ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3b4252")))
 
 
 class Number(NamedTuple):
@@ -45,10 +50,36 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """Something drawn. Each part is (n, 2): an area's boundary, a line, or points."""
+
+    kind: Literal["area", "line", "points"]
+    parts: Sequence[np.ndarray]
+    colour: str  # A key of `COLOURS`.
+    opacity: float = 1.0
+    size: float = 1.0  # A line's width or a point's radius, in points.
+    style: int = 0  # Of dashes or symbols, so that colour is never the only difference.
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    marks: Sequence[Mark]
+    limits: Sequence[float]  # The least x and y, then the greatest.
+    x_label: str = "x (m)"
+    y_label: str = "y (m)"
+    of_rates: bool = False  # Otherwise it is a map.
+    x_ticks: Sequence[tuple[float, str]] = ()  # Otherwise round numbers.
+
+
+@dataclass(frozen=True)
 class Picture:
+    """The page draws it as SVG, and matplotlib for print."""
+
     name: str  # Its files' stem.
     caption: str
-    figure: Any  # A matplotlib Figure.
+    panels: Sequence[Panel]
 
 
 @dataclass(frozen=True)

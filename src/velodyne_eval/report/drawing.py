@@ -27,11 +27,11 @@ def draw_world(ax: Axes, task: Task, box_poses: np.ndarray | None = None) -> Non
     Everything is below matplotlib's default for lines and above its default for images.
     """
     walls, overhangs, (x0, y0, x1, y1) = _plan(task)
-    _fill(ax, overhangs, facecolor=WALL_COLOUR, alpha=0.12, linewidth=0)
-    _fill(ax, walls, color=WALL_COLOUR, linewidth=0.5)
+    fill(ax, overhangs, facecolor=WALL_COLOUR, alpha=0.12, linewidth=0)
+    fill(ax, walls, color=WALL_COLOUR, linewidth=0.5)
     if box_poses is not None:
         boxes = [placed(outline, *pose) for outline, pose in zip(task.box_outlines, box_poses)]
-        _fill(ax, _path(shapely.union_all(boxes)), facecolor=BOX_COLOUR, edgecolor=WALL_COLOUR, linewidth=0.5)
+        fill(ax, _path(shapely.union_all(boxes)), facecolor=BOX_COLOUR, edgecolor=WALL_COLOUR, linewidth=0.5)
     ax.set(xlim=(x0 - _BORDER_M, x1 + _BORDER_M), ylim=(y0 - _BORDER_M, y1 + _BORDER_M))
     ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
 
@@ -39,7 +39,7 @@ def draw_world(ax: Axes, task: Task, box_poses: np.ndarray | None = None) -> Non
 def draw_scenarios(ax: Axes, task: Task, scenarios: Sequence[Scenario]) -> None:
     """The free floor and every start and goal. Those of the first scenarios are joined by lines."""
     draw_world(ax, task)
-    _fill(ax, _path(task.sampling_area), facecolor=GOAL_COLOUR, alpha=0.12, linewidth=0, zorder=0.5)
+    fill(ax, _path(task.sampling_area), facecolor=GOAL_COLOUR, alpha=0.12, linewidth=0, zorder=0.5)
     ends = np.array([(each.start[:2], each.goal) for each in scenarios])
     ax.add_collection(LineCollection(list(ends[:_MOST_LINES]), colors="grey", linewidths=0.5, alpha=0.6), autolim=False)
     style: dict[str, Any] = {"linestyle": "", "markersize": 4 if len(ends) <= 1000 else 1, "rasterized": True}
@@ -61,14 +61,14 @@ def draw_frame(
     arcs = lidar + np.asarray(bins_m)[:, None] * np.exp(1j * np.linspace(edges[:-1], edges[1:], 5, axis=1))
     wedges = np.column_stack([np.full(len(arcs), lidar), arcs])
     fan = Path.make_compound_path_from_polys(np.stack([wedges.real, wedges.imag], axis=-1))
-    _fill(ax, fan, facecolor=(1.0, 0.75, 0.2, 0.25), edgecolor=LIDAR_COLOUR, linewidth=0.3, zorder=0.8)
+    fill(ax, fan, facecolor=(1.0, 0.75, 0.2, 0.25), edgecolor=LIDAR_COLOUR, linewidth=0.3, zorder=0.8)
     ax.add_artist(Circle(scenario.goal, profile.goal_distance_m, color=GOAL_COLOUR, alpha=0.6, linewidth=0))
     ax.plot(*np.reshape(path_xy, (-1, 2)).T, color=ROBOT_COLOUR, linewidth=1.5)
 
     rear, front, side = -profile.robot_rear_m, profile.robot_front_m, profile.robot_width_m / 2
     nose = shapely.Polygon([(rear / 2, -side / 2), (front * 0.9, 0), (rear / 2, side / 2)])
-    _fill(ax, _path(placed(shapely.box(rear, -side, front, side), x, y, yaw)), color=ROBOT_COLOUR, zorder=3)
-    _fill(ax, _path(placed(nose, x, y, yaw)), facecolor="white", linewidth=0, zorder=4)
+    fill(ax, _path(placed(shapely.box(rear, -side, front, side), x, y, yaw)), color=ROBOT_COLOUR, zorder=3)
+    fill(ax, _path(placed(nose, x, y, yaw)), facecolor="white", linewidth=0, zorder=4)
     include(ax, np.vstack([np.reshape(path_xy, (-1, 2)), [(x, y), scenario.goal]]), profile.goal_distance_m)
 
 
@@ -85,9 +85,13 @@ def _plan(task: Task) -> tuple[Path, Path, tuple[float, ...]]:
 
 
 def _path(outline: Geometry) -> Path:
-    loops = [Path(np.vstack([ring, ring[:1]]), closed=True) for ring in rings(outline)]
+    return path_of(rings(outline))
+
+
+def path_of(boundaries: Sequence[np.ndarray]) -> Path:
+    loops = [Path(np.vstack([ring, ring[:1]]), closed=True) for ring in boundaries]
     return Path.make_compound_path(*loops) if loops else Path(np.empty((0, 2)))
 
 
-def _fill(ax: Axes, path: Path, **style: Any) -> None:
-    ax.add_artist(PathPatch(path, **style))  # add_patch would walk every segment to find the limits.
+def fill(ax: Axes, path: Path, **style: Any) -> Any:
+    return ax.add_artist(PathPatch(path, **style))  # add_patch would walk every segment to find the limits.

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import base64
 import csv
 import io
 import json
 import os
 import re
 import unicodedata
-import warnings
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Iterable, Iterator, Sequence
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.report.document import Cell, Document, Number, Picture, text_of
+from velodyne_eval.report import svg
+from velodyne_eval.report.document import COLOURS, Cell, Document, Number, text_of
 from velodyne_eval.text import printable
 
 FORMATS = ("html", "md", "tex", "csv", "json", "png", "pdf")
 FIGURES = "figures"
-_PAGE_DPI, _PRINT_DPI = 110, 200
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
@@ -34,7 +32,10 @@ def export(document: Document, folder: Path, stem: str, formats: Iterable[str] =
     """Write `stem.html` and so on, and the figures under figures/."""
     for kind in formats:
         if kind in ("png", "pdf"):
-            files = {Path(FIGURES, f"{each.name}.{kind}"): _image(each, kind, _PRINT_DPI) for each in document.pictures}
+            from velodyne_eval.report.printed import image
+
+            stamp = f"{document.title}. {document.stamp}"
+            files = {Path(FIGURES, f"{each.name}.{kind}"): image(each, stamp, kind) for each in document.pictures}
         else:
             files = {Path(f"{stem}.{kind}"): _text(document, kind).encode()}
         for name, data in files.items():
@@ -96,18 +97,6 @@ def markdown(cell: Cell) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text_of(cell))
 
 
-@contextmanager
-def plain_figures() -> Iterator[None]:
-    """While figures are made or saved: matplotlib's defaults, whatever the user's are, and no `$` read as maths."""
-    from matplotlib import rc_context, rcParamsDefault
-
-    defaults: dict[Any, Any] = {key: value for key, value in rcParamsDefault.items() if key != "backend"}
-    defaults.update({"text.parse_math": False, "font.size": 9, "axes.titlesize": 10, "pdf.fonttype": 42})
-    with rc_context(defaults), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
-
-
 def _typeset(mark: str) -> str:
     """pdflatex stops at a character that it has no glyph for, so all but common accented letters go by number."""
     parts = unicodedata.normalize("NFD", mark)
@@ -116,11 +105,9 @@ def _typeset(mark: str) -> str:
     return f"(U+{ord(mark):04X})"
 
 
-def _image(picture: Picture, kind: str, dpi: int) -> bytes:
-    out = io.BytesIO()
-    with plain_figures():
-        picture.figure.savefig(out, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
-    return out.getvalue()
+def _html(value: Any) -> Any:
+    """jinja escapes it next, unless it is markup that a macro has made."""
+    return text_of(value) if isinstance(value, (str, Number)) and not hasattr(value, "__html__") else value
 
 
 def _text(document: Document, kind: str) -> str:
@@ -131,7 +118,7 @@ def _text(document: Document, kind: str) -> str:
     import jinja2
 
     # Every value passes through the format's escape, so a template cannot forget it.
-    escapes = {"html": text_of, "md": markdown, "tex": latex}
+    escapes = {"html": _html, "md": markdown, "tex": latex}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=kind == "html",
@@ -141,7 +128,7 @@ def _text(document: Document, kind: str) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["inline_png"] = lambda picture: base64.b64encode(_image(picture, "png", _PAGE_DPI)).decode()
+    environment.globals.update(Drawing=svg.Drawing, key_attributes=svg.key_attributes, colours=COLOURS)
     return environment.get_template(f"document.{kind}").render(document=document)
 
 

@@ -80,7 +80,7 @@ class Leaderboard:
         if best:
             tables.append(_leaders(standings, best))
             place = [entry.name for entry in self.entries].index(ranked[0].name)
-            pictures.append(learning_curve([(entry.name, entry.success) for entry in self.entries], place, stamp))
+            pictures.append(learning_curve([(entry.name, entry.success) for entry in self.entries], place))
             notices += [note for note in best.notices if note not in best.hints.values()]
         if self.test and self.test.success and self.test.record:
             row = [self.test.name, *rate_cells(self.test.success), number(self.test.mean_return, ".1f")]

@@ -11,8 +11,8 @@ from PIL import Image
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.report.drawing import LIDAR_COLOUR, draw_frame
-from velodyne_eval.report.exports import plain_figures, replacing
-from velodyne_eval.report.figures import stamped_figure
+from velodyne_eval.report.exports import replacing
+from velodyne_eval.report.printed import plain_figures, stamped_figure
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, policy_name, setting_stamp
 from velodyne_eval.rollout.trace import ANGULAR, FIRST_BIN, LINEAR, TIME, X, Y
 from velodyne_eval.sim.backend import BuiltinBackend

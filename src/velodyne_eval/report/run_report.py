@@ -12,6 +12,7 @@ from velodyne_eval.analysis.measures import Measures, Rate, measure
 from velodyne_eval.report.closing_table import provenance_rows
 from velodyne_eval.report.document import Cell, Document, Picture, Section, Table, interval_cells, number
 from velodyne_eval.report.exports import csv_cell, replacing
+from velodyne_eval.report.figures import run_pictures
 from velodyne_eval.report.wording import (
     FAILURE_TITLES,
     OUTCOME_TITLES,
@@ -41,11 +42,7 @@ def run_report(run: Run, with_figures: bool = True, hurried: bool = False) -> Do
     """A `hurried` report leaves out what takes seconds: the figures and the bootstrap."""
     record, measured = run.record, measure(run, bootstrap=not hurried)
     title, stamp = f"Evaluation of {policy_name(record)}", run_stamp(record, measured.counts["scored"])
-    pictures: dict[str, Picture] = {}
-    if with_figures and not hurried and run.scored.any():
-        from velodyne_eval.report.figures import run_pictures
-
-        pictures = run_pictures(run, measured, f"{title}. {stamp}")
+    pictures = run_pictures(run, measured) if with_figures and not hurried and run.scored.any() else {}
 
     def shown(*names: str) -> list[Picture]:
         return [pictures[name] for name in names if name in pictures]

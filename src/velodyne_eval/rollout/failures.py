@@ -11,11 +11,13 @@ import numpy as np
 import shapely
 
 from velodyne_eval.kernels import Array, Numbers, inline, kernel
+from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
 from velodyne_eval.task.body import nearest_obstacle
 from velodyne_eval.task.contract import EDGE_MARGIN_RAD, Outcome
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import edges
+from velodyne_eval.world.index import Index, blocks_near
 
 
 class Failure(str, Enum):
@@ -61,8 +63,9 @@ def _nearest_in_view(task: Task, episode: Episode) -> str | None:
     """The model that the lidar was too near to, if the map has one there."""
     profile = task.profile
     view = profile.lidar_forward_m, profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD, profile.fan_turn_rad
-    distance_m, group, point = _nearest(episode.trace[-1], task.box_poses([episode.scenario])[0], _outlines(task), view)
-    if distance_m > profile.collision_distance_m + MAP_SLACK_M:
+    reach_m, boxes = profile.collision_distance_m + MAP_SLACK_M, task.box_poses([episode.scenario])[0]
+    distance_m, group, point = _nearest(episode.trace[-1], boxes, task.fixed_edges, _box_edges(task), view, reach_m)
+    if distance_m > reach_m:
         return None
     return task.box_models[group - 1] if group else task.nearest_fixed(shapely.points(point.real, point.imag))[1]
 
@@ -84,10 +87,10 @@ def _why_it_took_so_long(trace: Array) -> Failure:
 
 
 @lru_cache(maxsize=4)
-def _outlines(task: Task) -> tuple[Array, Array]:
-    """The segments of the fixed obstacles, then of each box in its own frame, and where each group starts."""
-    groups = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
-    return np.vstack(groups), np.cumsum([0, *map(len, groups)])
+def _box_edges(task: Task) -> tuple[Array, Array]:
+    """The segments of each box in its own frame, and where each box's start."""
+    groups = [edges(outline) for outline in task.box_outlines]
+    return np.vstack([np.empty((0, 4)), *groups]), np.cumsum([0, *map(len, groups)])
 
 
 @kernel
@@ -123,20 +126,25 @@ def _motion(trace: Array) -> tuple[float, float, float, float, float, int, float
 
 
 @kernel
-def _nearest(row: Array, box_poses: Array, outlines: tuple[Array, Array], view: Numbers) -> tuple[float, int, complex]:
+def _nearest(
+    row: Array, box_poses: Array, fixed: Index, boxes: tuple[Array, Array], view: Numbers, reach_m: float
+) -> tuple[float, int, complex]:
     """The outline's nearest point within the lidar's field of view: its distance, its group and its place."""
-    (segments, starts), (lidar_forward_m, half_view_rad, turn_rad) = outlines, view
+    (box_edges, starts), (lidar_forward_m, half_view_rad, turn_rad) = boxes, view
     facing = complex(math.cos(row[YAW]), math.sin(row[YAW]))
     lidar = complex(row[X], row[Y]) + lidar_forward_m * facing
     facing *= complex(math.cos(turn_rad), math.sin(turn_rad))
     edge = complex(math.cos(min(half_view_rad, math.pi)), math.sin(min(half_view_rad, math.pi)))
     nearest, nearest_group = complex(np.inf, 0), 0
-    for group in range(len(starts) - 1):
-        turn, shift = facing.conjugate(), -lidar * facing.conjugate()
+    found = np.empty(len(fixed.bounds), np.int64)
+    blocks = blocks_near(fixed, lidar.real, lidar.imag, lidar.real, lidar.imag, reach_m, found)
+    for part in range(blocks + len(box_poses)):
+        turn, shift, group = facing.conjugate(), -lidar * facing.conjugate(), max(part - blocks + 1, 0)
         if group:
             x, y, yaw = box_poses[group - 1]
             turn, shift = turn * complex(math.cos(yaw), math.sin(yaw)), shift + complex(x, y) * turn
-        for i in range(starts[group], starts[group + 1]):
+        segments = box_edges[starts[group - 1] : starts[group]] if group else fixed.rows[found[part] :][:WIDTH]
+        for i in range(len(segments)):
             start = complex(segments[i, 0], segments[i, 1]) * turn + shift
             end = complex(segments[i, 2], segments[i, 3]) * turn + shift
             point = _nearer_in_view(start, end - start, edge, nearest)

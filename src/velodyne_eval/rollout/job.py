@@ -12,6 +12,7 @@ from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import Episode
 from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.task.contract import ONLY_SLOT, Scenario
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 
@@ -25,10 +26,22 @@ class Job:
     keep_scans: bool = False
 
     def play(self, episodes: range, stop: Stop | None = None) -> list[Record]:
-        """The records in order. If `stop` cuts them short, the last is the interrupted one."""
-        backend = BuiltinBackend(self.task, self.scenarios.seed, len(episodes))
-        runner = Runner(self.task.profile, backend, self.policy, self.max_steps, stop or Stop(), self.keep_scans)
+        """The records in order. If `stop` cuts them short, the last is the interrupted one.
+
+        Raises `Interrupted` if it does so before they begin.
+        """
+        stop = stop or Stop()
+        backend, scenarios = stop.await_work(
+            f"Preparing episodes from {episodes.start:,} on", lambda: self._prepare(episodes)
+        )
+        runner = Runner(self.task.profile, backend, self.policy, self.max_steps, stop, self.keep_scans)
         played: list[Episode] = []
         with suppress(Interrupted):
-            played.extend(runner.play(episodes.start, self.scenarios.take(self.task, episodes)))
+            played.extend(runner.play(episodes.start, scenarios))
         return make_records(self.task, played)
+
+    def _prepare(self, episodes: range) -> tuple[BuiltinBackend, list[Scenario]]:
+        backend = BuiltinBackend(self.task, self.scenarios.seed, len(episodes))
+        scenarios = self.scenarios.take(self.task, episodes)
+        backend.reset(ONLY_SLOT, scenarios[:1])  # This builds the lidar's scene.
+        return backend, scenarios

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import signal
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Iterator
+from typing import Callable, Iterator, TypeVar
 
 from velodyne_eval.errors import Interrupted
+
+Result = TypeVar("Result")
+_QUICK_WALL_S, _TELL_EVERY_WALL_S = 1.0, 5.0
 
 
 class Stop:
@@ -32,6 +37,30 @@ class Stop:
     def check(self) -> None:
         if self.reason:
             raise Interrupted(self.reason)
+
+    def await_work(self, what: str, work: Callable[[], Result]) -> Result:
+        """Do work that may take long and cannot look at this flag, such as one call to a geometry library.
+
+        It has a thread of its own, which is left behind if the run must end. Quick work is always finished.
+        """
+        answer: Future[Result] = Future()
+
+        def run() -> None:
+            try:
+                answer.set_result(work())
+            except BaseException as error:
+                answer.set_exception(error)
+
+        thread, began, told_s = threading.Thread(target=run, daemon=True), time.monotonic(), _TELL_EVERY_WALL_S
+        thread.start()
+        thread.join(_QUICK_WALL_S)
+        while thread.is_alive():
+            self.check()
+            if time.monotonic() - began > told_s:
+                logging.getLogger(__name__).info("%s: %.0f s so far.", what, told_s)
+                told_s += _TELL_EVERY_WALL_S
+            thread.join(0.05)
+        return answer.result()
 
     def catch_signals(self) -> None:
         """Make Ctrl-C, SIGTERM and a closed terminal ask for a stop."""

@@ -53,7 +53,7 @@ def _play_shares(
     if scheduler is None and workers == 1:
         yield from (job.play(share, stop) for share in _shares(episodes, 1, most))
         return
-    pool = _Cluster(job, scheduler) if scheduler else _Processes(job, workers)
+    pool = _Cluster(job, scheduler) if scheduler else _Processes(job, workers, stop)
     with closing(pool):
         yield from _in_order(pool, deque(_shares(episodes, pool.size(), most)), stop)
 
@@ -63,7 +63,7 @@ def _shares(episodes: range, workers: int, most: int) -> Iterator[range]:
     to show, and the last so that the workers finish together."""
     start, count = 0, 0
     while start < len(episodes):
-        size = min(most, 256 << min(2 * (count // workers), 8))
+        size = min(most, 256 << min(3 * (count // workers), 8))
         if workers > 1:
             size = min(size, max(min(256, -(-len(episodes) // workers)), (len(episodes) - start) // (2 * workers)))
         yield episodes[start : start + size]
@@ -113,8 +113,8 @@ class _Processes:
     """Each worker has a pipe of its own. The standard pools and loky share one, and hang if a worker dies while
     writing. loky's workers would also each import and load the kernels anew, where these are forked."""
 
-    def __init__(self, job: Job, workers: int) -> None:
-        job.play(range(1))  # Load the kernels once, before the workers are forked, not once in each.
+    def __init__(self, job: Job, workers: int, stop: Stop) -> None:
+        job.play(range(1), stop)  # Load the kernels once, before the workers are forked, not once in each.
         self._job, self._count = job, workers
         self._workers: dict[Any, Any] = {}
         self.recover()

@@ -15,7 +15,7 @@ class BuiltinBackend:
     def __init__(self, task: Task, seed: int, slots: int = 1) -> None:
         self.seed = seed
         self._task = task
-        self._lidar = Lidar(task)
+        self._lidar = Lidar.of(task)
         self._drive = Drive(task)
         self._robots = np.zeros((slots, COLUMNS))
         self._box_poses = np.zeros((slots, len(task.box_models), 3))

@@ -12,11 +12,13 @@ from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.task.body import disc_centres_m
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import edges
+from velodyne_eval.world.index import Index, blocks_near
 
 TICK_S = 0.02  # The drive's update period.
 # Columns of a robot's row. SPEED and YAW_RATE are the body's. ROOM is how far it can surely move without touching.
 X, Y, YAW, SPEED, YAW_RATE, LEFT, RIGHT, LEFT_SETPOINT, RIGHT_SETPOINT, LEFT_TARGET, RIGHT_TARGET, ROOM = range(12)
 CONTACT, COLUMNS = 12, 16  # Whether it has touched anything, and then the pose at which it first did.
+_FAR_M = 1.0  # Looking further costs more than looking again after driving so far.
 _SNAP_M_S = 0.01  # That of Gazebo's drive plugin.
 # Fitted to Gazebo's odometry: the body's greatest accelerations, which share one budget of grip, and the share of
 # a change in yaw rate that it follows in one tick.
@@ -30,6 +32,7 @@ class _Body(NamedTuple):
     radius_m: float
     segments: Array  # Rows of x, y, dx and dy. Each outline's segments are repeated to fill whole blocks of lanes.
     starts: Array  # Of the fixed outline, and of each box's in its own frame.
+    fixed: Index
 
 
 class Drive:
@@ -39,11 +42,12 @@ class Drive:
         self.tick_s = profile.step_s / self.ticks_per_step
         steering_m = profile.steering_sign * profile.track_m / 2
         self._wheels = self.tick_s, steering_m, profile.track_m, profile.wheel_acceleration_m_s2
-        walls = [edges(outline) for outline in (task.fixed_outline, *task.box_outlines)]
+        walls = [task.fixed_edges.rows, *map(edges, task.box_outlines)]
         walls = [np.resize(part, (len(part) + -len(part) % WIDTH, 4)) for part in walls]
         x, y, end_x, end_y = np.vstack(walls).T
         segments = np.array([x, y, end_x - x, end_y - y], np.float32, order="C")
-        self._body = _Body(disc_centres_m(profile), profile.robot_radius_m, segments, np.cumsum([0, *map(len, walls)]))
+        starts = np.cumsum([0, *map(len, walls)])
+        self._body = _Body(disc_centres_m(profile), profile.robot_radius_m, segments, starts, task.fixed_edges)
 
     def advance(self, robots: Array, rows: Array, commands: Array, box_poses: Array, ticks: int) -> Array:
         """Move `robots[rows]` in place and return their poses.
@@ -60,7 +64,7 @@ def _advance(
 ) -> Array:
     tick_s, steering_m, track_m, acceleration = wheels
     lever_m = np.abs(body.centres_m).max()
-    poses = np.empty((len(rows), 3))
+    poses, found = np.empty((len(rows), 3)), np.empty(len(body.fixed.bounds), np.int64)
     for i in range(len(rows)):
         robot = robots[rows[i]]
         for _ in range(ticks):
@@ -80,7 +84,7 @@ def _advance(
             if robot[ROOM] <= 0:
                 pieces = 1 + int(travel_m / body.radius_m)  # A small, fast robot must not jump a thin wall.
                 for _ in range(pieces):
-                    _move_with_care(robot, dx / pieces, dy / pieces, turn / pieces, boxes[rows[i]], body)
+                    _move_with_care(robot, dx / pieces, dy / pieces, turn / pieces, boxes[rows[i]], body, found)
             else:
                 robot[X], robot[Y], robot[YAW] = robot[X] + dx, robot[Y] + dy, robot[YAW] + turn
         robot[YAW] -= 2 * math.pi * np.rint(robot[YAW] / (2 * math.pi))
@@ -101,16 +105,16 @@ def _ramp(robot: Array, most: float) -> None:
 
 
 @inner_kernel
-def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Array, body: _Body) -> None:
+def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Array, body: _Body, found: Array) -> None:
     """Make the whole move, or only its advance, or only its turn: the first that goes no deeper into anything."""
     allowed = 0.0
     for advances, turns in ((1.0, 1.0), (1.0, 0.0), (0.0, 1.0)):
         x, y, yaw = robot[X] + dx * advances, robot[Y] + dy * advances, robot[YAW] + turn * turns
-        room = _room(x, y, yaw, boxes, body)
+        room = _room(x, y, yaw, boxes, body, found)
         if room < 0 and advances and turns:
             if not robot[CONTACT]:
                 robot[CONTACT], robot[CONTACT + 1], robot[CONTACT + 2], robot[CONTACT + 3] = 1.0, x, y, yaw
-            allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body))
+            allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body, found))
         if room >= allowed:
             robot[X], robot[Y], robot[YAW], robot[ROOM] = x, y, yaw, room
             robot[SPEED] *= advances
@@ -120,9 +124,10 @@ def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Arra
 
 
 @inner_kernel
-def _room(x: float, y: float, yaw: float, boxes: Array, body: _Body) -> float:
-    """The gap between the body and the nearest outline."""
-    centres, radius_m, segments, starts = body
+def _room(x: float, y: float, yaw: float, boxes: Array, body: _Body, found: Array) -> float:
+    """The gap between the body and the nearest outline, or `_FAR_M` if that is less."""
+    centres, radius_m, segments, starts, fixed = body
+    near_blocks = blocks_near(fixed, x, y, x, y, _FAR_M + radius_m + max(abs(centres[0]), abs(centres[-1])), found)
     cos, sin = math.cos(yaw), math.sin(yaw)
     nearest, size = lanes.count_from(np.inf), segments.shape[1]
     for owner in range(len(starts) - 1):
@@ -133,7 +138,8 @@ def _room(x: float, y: float, yaw: float, boxes: Array, body: _Body) -> float:
                 along, aside = math.cos(turn), math.sin(turn)
                 base_x, base_y = along * base_x + aside * base_y, along * base_y - aside * base_x
                 ahead_x, ahead_y = math.cos(yaw - turn), math.sin(yaw - turn)
-        for i in range(starts[owner], starts[owner + 1], WIDTH):
+        for block in range((starts[owner + 1] - starts[owner]) // WIDTH if owner else near_blocks):
+            i = starts[owner] + block * WIDTH if owner else found[block]
             dx, dy = lanes.load(segments, 2 * size + i), lanes.load(segments, 3 * size + i)
             per_square = 1.0 / (dx * dx + dy * dy + 1e-30)
             for disc in range(len(centres)):
@@ -142,4 +148,4 @@ def _room(x: float, y: float, yaw: float, boxes: Array, body: _Body) -> float:
                 share = lanes.lesser(lanes.greater((to_x * dx + to_y * dy) * per_square, 0.0), 1.0)
                 to_x, to_y = to_x - share * dx, to_y - share * dy
                 nearest = lanes.lesser(nearest, to_x * to_x + to_y * to_y)
-    return math.sqrt(lanes.least(nearest)) - radius_m
+    return min(math.sqrt(lanes.least(nearest)) - radius_m, _FAR_M)

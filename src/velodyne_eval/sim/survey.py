@@ -34,7 +34,7 @@ def agreeing_bins(task: Task, scenario: Scenario, reading: Reading) -> np.ndarra
     """Which bins the world explains. A bin at an edge jumps with the least change of pose, so near poses count too."""
     index = np.arange(_JITTERS)
     poses = reading.pose + (2 * uniform(index[:, None], np.arange(3)) - 1) * _JITTER * (index > 0)[:, None]
-    expected = Lidar(task).bins(np.zeros_like(index), poses, task.box_poses([scenario]), index.astype(np.uint64))
+    expected = Lidar.of(task).bins(np.zeros_like(index), poses, task.box_poses([scenario]), index.astype(np.uint64))
     tolerance_m = _TOLERANCE_M + 3 * task.profile.lidar_noise_m
     seen = reading.bins_m[0]
     return np.asarray((expected.min(axis=0) - tolerance_m <= seen) & (seen <= expected.max(axis=0) + tolerance_m))

@@ -80,7 +80,7 @@ class ScenarioSource:
 
 def load_scenarios(path: Path, task: Task, seed: int = 0) -> ScenarioSource:
     """One scenario for each episode. The seed decides the starts that the file leaves out."""
-    document = YamlFile(path, MAX_FILE_BYTES)
+    document = YamlFile(path, MAX_FILE_BYTES, only_numbers=True)
 
     def refuse(index: int, cause: str) -> InputError:
         return document.error_at(("scenarios", index), f"scenario {index} (counting from 0) {cause}.")
@@ -113,7 +113,7 @@ def _checked(
         if np.any(found):
             raise refuse(int(sources[np.argmax(found)]), cause)
 
-    scenarios = [Scenario(entries[i].start or (0, 0, 0), entries[i].goal, entries[i].boxes) for i in sources]
+    scenarios = [Scenario(entries[i].start or (0, 0, 0), entries[i].goal, entries[i].boxes) for i in sources.tolist()]
     movable = len(task.box_models)
     missing = f"; it lacks {', '.join(task.missing_boxes)}" if task.missing_boxes else ""
     forbid([len(each.boxes) > movable for each in scenarios], f"lists more boxes than the world's {movable}{missing}")

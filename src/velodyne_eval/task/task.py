@@ -14,9 +14,22 @@ import shapely
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
-from velodyne_eval.world.floor_plan import FLOOR_M, Arena, Geometry, arena, floor_within, joined, shadow, shadows
+from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, load_profile
+from velodyne_eval.world.facets import with_merged_faces
+from velodyne_eval.world.floor_plan import (
+    FLOOR_M,
+    Arena,
+    Geometry,
+    apparent_outline,
+    arena,
+    edges,
+    floor_within,
+    joined,
+    shadow,
+    shadows,
+)
 from velodyne_eval.world.geometry import Shape, World, about_model, heights, raised
+from velodyne_eval.world.index import Index, index_segments
 from velodyne_eval.world.shortest_paths import PathFinder
 from velodyne_eval.world.suite import load_world
 
@@ -38,12 +51,20 @@ class Task:
                 f"Its models are: {', '.join(world.models) or 'none'}."
             )
         moving = {*self.box_models, profile.robot_model}
-        self.fixed_shapes = tuple(shape for shape in world.shapes if shape.model not in moving)
-        self.box_shapes = tuple(_on_the_floor(world.local_shapes(name)) for name in self.box_models)
+        self.fixed_shapes = tuple(with_merged_faces(shape) for shape in world.shapes if shape.model not in moving)
+        self.box_shapes = tuple(
+            _on_the_floor(tuple(map(with_merged_faces, world.local_shapes(name)))) for name in self.box_models
+        )
 
     @staticmethod
     def load(world: Path | str | None = None, profile: Path | str | None = None) -> Task:
         return Task(load_profile(profile), load_world(world))
+
+    def prepare(self, sampling: bool) -> None:
+        """Work out now what is slow in a large world."""
+        self.world.digest()
+        for name in ("fixed_edges", "_path_finder", "unseen_models", *(["sampling_area"] if sampling else [])):
+            getattr(self, name)
 
     def driven_as(self, **keys: Any) -> Task:
         """The same task with keys that change no geometry, which is kept."""
@@ -71,6 +92,10 @@ class Task:
     @cached_property
     def fixed_outline(self) -> Geometry:
         return joined(self._fixed_parts)
+
+    @cached_property
+    def fixed_edges(self) -> Index:
+        return index_segments(edges(self.fixed_outline))
 
     def nearest_fixed(self, place: Geometry) -> tuple[float, str]:
         """How far the nearest fixed obstacle is, and the name of its model."""
@@ -125,6 +150,20 @@ class Task:
         return arena(self.fixed_outline, self.profile.passing_radius_m)
 
     @cached_property
+    def unseen_models(self) -> list[str]:
+        """Those that stop the body, but that no ray meets from near enough to sense a collision."""
+        profile = self.profile
+        low_m, high_m = profile.lidar_height_m - 1e-6, profile.lidar_height_m + 1e-6
+        if profile.scan_type != "LaserScan":
+            reach_m = profile.collision_distance_m if profile.senses_collisions else profile.max_range_m
+            rise_m = reach_m * math.sin(TOP_RING_RAD)
+            low_m, high_m = low_m + max(-rise_m, profile.min_height_m), high_m + rise_m
+        unseen = self.fixed_outline.difference(apparent_outline(self.fixed_shapes, low_m, high_m))
+        models = self.fixed_models_at(unseen.intersection(self.arena.floor.buffer(2 * profile.passing_radius_m)))
+        boxes = zip(self.box_models, self.box_shapes, self.box_outlines)
+        return models + [name for name, shapes, seen in boxes if seen.area and not shadow(shapes, low_m, high_m).area]
+
+    @cached_property
     def map_bounds(self) -> tuple[float, ...]:
         """The least x and y, then the greatest, that a map should show."""
         return tuple(shapely.total_bounds([self.fixed_outline, self.arena.floor]).tolist())
@@ -135,7 +174,7 @@ class Task:
 
     @cached_property
     def _wide_path_finder(self) -> PathFinder:
-        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.passing_radius_m)
+        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.passing_radius_m, any_path=True)
 
     def box_poses(self, scenarios: Sequence[Scenario]) -> np.ndarray:
         """x, y and yaw of every box in every scenario. A box that is not listed stays as the world declares it."""
@@ -145,10 +184,12 @@ class Task:
 
     def buried(self, points: np.ndarray, box_poses: np.ndarray, radius_m: float, fixed: bool = True) -> np.ndarray:
         """Whether each point is within `radius_m` of one of its own row of boxes or, with `fixed`, of any obstacle."""
-        buried = shapely.distance(self.fixed_outline if fixed else None, shapely.points(points[:, :2])) <= radius_m
+        shapely.prepare(self.fixed_outline)
+        buried = shapely.dwithin(self.fixed_outline if fixed else None, shapely.points(points[:, :2]), radius_m)
         for outline, (x, y, yaw) in zip(self.box_outlines, box_poses.transpose(1, 2, 0)):
             local = (points[:, 0] - x + 1j * (points[:, 1] - y)) * np.exp(-1j * yaw)
-            buried |= shapely.distance(outline, shapely.points(local.real, local.imag)) <= radius_m
+            near = np.abs(local) <= self.box_reach_m + radius_m
+            buried[near] |= shapely.distance(outline, shapely.points(local[near].real, local[near].imag)) <= radius_m
         return np.asarray(buried)
 
     def shortest_paths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:

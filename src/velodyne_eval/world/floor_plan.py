@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ OPEN_HALF_WIDTH_M = 4.5  # A world without walls is sampled at least this far fr
 _WIDEST_DOOR_M = 2.0  # A wider gap is an open side, not a door.
 _LEAST_ROOM_M2 = 4.0  # A smaller floor is a pen, or the inside of some furniture.
 
+_LEDGE_M = 0.1  # A skirting or a foot that sticks out less is passed at the distance kept from what stands on it.
+_FURNITURE_M = 1.2  # Between the visible parts of anything smaller, such as a bookshelf's sides, no route leads.
 Geometry = Any  # shapely has no type information.
 
 
@@ -44,6 +47,17 @@ def shadows(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Iterator[
                 yield shape.model, part
 
 
+def apparent_outline(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Geometry:
+    """What a robot keeps away from, if it sees only what lies between two heights."""
+    seen = defaultdict(list)
+    for model, outline in shadows(shapes, bottom_m, top_m):
+        seen[model].append(outline)
+    outlines = np.array([shapely.union_all(parts) for parts in seen.values()], object)
+    small = 2 * shapely.minimum_bounding_radius(outlines) < _FURNITURE_M
+    outlines[small] = shapely.convex_hull(outlines[small])
+    return shapely.union_all([shapely.Polygon(), *shapely.buffer(outlines, _LEDGE_M, quad_segs=2)])
+
+
 def placed(outline: Geometry, x: float, y: float, yaw: float) -> Geometry:
     return affinity.translate(affinity.rotate(outline, yaw, origin=(0, 0), use_radians=True), x, y)
 
@@ -57,6 +71,17 @@ def rings(outline: Geometry) -> list[np.ndarray]:
 def edges(outline: Geometry) -> np.ndarray:
     """Every boundary segment as x0, y0, x1, y1."""
     return np.vstack([np.empty((0, 4))] + [np.hstack([ring, np.roll(ring, -1, axis=0)]) for ring in rings(outline)])
+
+
+def triangles_of(outline: Geometry) -> np.ndarray:
+    """(n, 3 corners, xy), anticlockwise. Cut at every corner's x, an outline falls into convex pieces."""
+    pieces = [outline]
+    if outline.convex_hull.area > outline.area * (1 + 1e-9):
+        cuts = np.unique(shapely.get_coordinates(outline)[:, 0])
+        _, south, _, north = outline.bounds
+        pieces = shapely.intersection(outline, shapely.box(cuts[:-1], south, cuts[1:], north))
+    fans = [ring[[0, i - 1, i]] for piece in pieces for ring in rings(piece) for i in range(2, len(ring))]
+    return np.reshape(fans, (-1, 3, 2))
 
 
 def upward_areas_m2(triangles: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Iterable, Mapping, Union
 
 import numpy as np
@@ -58,7 +59,8 @@ class World:
 
     def to_json(self) -> str:
         shapes = [_stored(shape, vars(shape)) for shape in self.shapes]
-        return json.dumps({**vars(self), "shapes": shapes}, default=np.ndarray.tolist)
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return json.dumps({**values, "shapes": shapes}, default=np.ndarray.tolist)
 
     @staticmethod
     def from_json(text: str) -> World:
@@ -74,6 +76,10 @@ class World:
 
     def digest(self) -> str:
         """Equal for equal geometry, whatever the file was called. Stored runs hold it, so its fields are fixed."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
         shapes = [_stored(shape, _DIGESTED[_kind(shape)]) for shape in self.shapes]
         content = {"name": "", "shapes": shapes, "models": self.models, "unmodelled": []}
         text = json.dumps({**content, "sampling_rectangles": self.sampling_rectangles}, default=np.ndarray.tolist)

@@ -14,6 +14,7 @@ from velodyne_eval.policy.gate import DEMO_PATH
 HOST = binding.get_host_cpu_features()
 PLAY = """
 import sys, numpy as np
+from velodyne_eval import load_demo
 from velodyne_eval.policy.baselines import make_baseline
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import Scenario
@@ -23,7 +24,8 @@ task, rng, slots = Task.load(), np.random.default_rng(0), np.arange(200)
 backend = BuiltinBackend(task, 0, len(slots))
 backend.reset(slots, [Scenario((*rng.uniform(-4, 4, 2), rng.uniform(-3, 3)), (0, 0)) for _ in slots])
 readings = [backend.step(slots, np.tile([1.0, 0.3], (len(slots), 1))) for _ in range(20)]
-actions = make_baseline("untrained", task.profile, 0).act(rng.uniform(-1, 6, (300, 24)).astype("f4"))
+dense, sparse = make_baseline("untrained", task.profile.changed(activation="tanh"), 0), load_demo()
+actions = [each.act(rng.uniform(-1, 6, (300, 24)).astype("f4")) for each in (dense, sparse)]
 np.savez(sys.argv[1], bins=[each.bins_m for each in readings], poses=readings[-1].pose, actions=actions)
 """
 
@@ -49,7 +51,7 @@ def test_avx2_gives_the_same_bits_as_avx_512(native, tmp_path):
 def test_portable_code_differs_only_by_the_lack_of_fused_multiply_add(native, tmp_path):
     other = play(tmp_path, "portable", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
     assert np.array_equal(other["bins"], native["bins"]) and np.array_equal(other["poses"], native["poses"])
-    assert other["actions"] == pytest.approx(native["actions"], abs=1e-6)
+    assert other["actions"] == pytest.approx(native["actions"], abs=1e-5)
 
 
 @pytest.fixture

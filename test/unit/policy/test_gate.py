@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from support import ROOT, random_tensors, save
 
 from velodyne_eval.errors import CheckpointRejected
-from velodyne_eval.policy import containers
 from velodyne_eval.policy.architecture import actor_shapes, critic_shapes
 from velodyne_eval.policy.gate import admit, find_actor
 from velodyne_eval.task.profile import REFERENCE, Profile
@@ -24,13 +23,6 @@ from velodyne_eval.task.profile import REFERENCE, Profile
 SMALL = Profile(hidden_widths=(4, 3))
 LAYERS = (24, 800), (800, 600), (600, 2)
 CONTAINERS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
-
-
-@pytest.fixture(params=["this torch", "older torch"])
-def any_guard(request, monkeypatch):
-    """Both ways of loading, whichever torch is installed."""
-    if request.param == "older torch":
-        monkeypatch.setattr(containers, "_SOUND_WEIGHTS_ONLY", (99, 0))
 
 
 @pytest.fixture
@@ -47,7 +39,7 @@ class MakesAFolder:
 
 
 @CONTAINERS
-def test_a_good_actor_passes_with_its_hash_and_values(path, any_guard, zipped):
+def test_a_good_actor_passes_with_its_hash_and_values(path, zipped):
     tensors = random_tensors()
     found = admit(save(tensors, path, _use_new_zipfile_serialization=zipped))
     assert found.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -55,7 +47,7 @@ def test_a_good_actor_passes_with_its_hash_and_values(path, any_guard, zipped):
     assert all(np.array_equal(found.weights[key], tensors[key]) for key in tensors)
 
 
-def test_an_actor_saved_on_a_gpu_loads_on_the_cpu(path, any_guard):
+def test_an_actor_saved_on_a_gpu_loads_on_the_cpu(path):
     data = save(random_tensors(), path, _use_new_zipfile_serialization=False).read_bytes()
     path.write_bytes(data.replace(b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0"))
     assert admit(path).saved_device == "cuda:0"
@@ -63,7 +55,7 @@ def test_an_actor_saved_on_a_gpu_loads_on_the_cpu(path, any_guard):
 
 @CONTAINERS
 @pytest.mark.parametrize("protocol", [3, 4, 5])
-def test_newer_pickle_protocols_load_the_same_values(path, any_guard, zipped, protocol):
+def test_newer_pickle_protocols_load_the_same_values(path, zipped, protocol):
     tensors = random_tensors()
     actor = torch.nn.ModuleDict({f"layer_{i}": torch.nn.Linear(*size) for i, size in enumerate(LAYERS, 1)})
     actor.load_state_dict(tensors)
@@ -83,10 +75,24 @@ def test_a_file_without_checksums_loads(path, protocol):
     assert np.array_equal(admit(path).weights["layer_2.weight"], random_tensors()["layer_2.weight"])
 
 
-def test_a_small_pickle_cannot_be_respelled_as_a_huge_one(path):
-    path.write_bytes(archive(data_pkl=pickle.dumps(["x" * 255] * 300_000, 4), version=b"3"))
-    with pytest.raises(CheckpointRejected, match="not a state_dict's"):
-        admit(path)
+@CONTAINERS
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float64])
+def test_views_parameters_and_other_precisions_have_torchs_values(path, zipped, kind):
+    tensors = {key: value.to(kind) for key, value in random_tensors().items()}
+    tensors["layer_1.weight"] = torch.nn.Parameter(tensors["layer_1.weight"])
+    tensors["layer_2.weight"] = tensors["layer_2.weight"].T.contiguous().T
+    tensors["layer_3.weight"], tensors["layer_3.bias"] = (
+        tensors["layer_2.weight"][3:7:2, 9:609],
+        tensors["layer_2.bias"][5:7],
+    )
+    found = admit(save(tensors, path, _use_new_zipfile_serialization=zipped)).weights
+    assert all(np.array_equal(found[key], tensors[key].detach().float()) for key in tensors)
+
+
+def test_public_files_have_torchs_values(material):
+    for path in material.glob("checkpoints/*/*_actor.pth"):
+        found, tensors = admit(path).weights, torch.load(path, map_location="cpu")
+        assert all(np.array_equal(found[key], tensors[key]) for key in tensors)
 
 
 @pytest.mark.parametrize("spelling", ["_orig_mod.{}.{}", "{}._orig_mod.{}", "_orig_mod._orig_mod.{}.{}"])
@@ -103,7 +109,7 @@ def test_a_compiled_actor_and_critic_load(path, spelling):
 
 @CONTAINERS
 @pytest.mark.parametrize("protocol", [2, 4, 5])
-def test_loading_runs_no_code(path, any_guard, zipped, protocol):
+def test_loading_runs_no_code(path, zipped, protocol):
     content = {"layer_1.weight": MakesAFolder(path.parent / "ran")}
     save(content, path, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol)
     with pytest.raises(CheckpointRejected, match="mkdir"):
@@ -137,7 +143,7 @@ def changed(**tensors):
         (lambda: changed(layer_2__weight=torch.zeros(1).expand(600, 800)), "repeats"),
     ],
 )
-def test_wrong_content_is_refused_with_its_cause(path, any_guard, make, cause):
+def test_wrong_content_is_refused_with_its_cause(path, make, cause):
     with pytest.raises(CheckpointRejected) as refusal:
         admit(save(make(), path))
     assert cause in str(refusal.value)
@@ -239,7 +245,7 @@ def test_the_aliases_run_their_commands(tmp_path):
     assert b"[1.0, 0.0]" in alias("validate_navigation_contract.py", "validate-action", "1", "0").stdout
 
 
-def test_real_checkpoints(cli, material, any_guard):
+def test_real_checkpoints(cli, material):
     for name, device in (("cuda_pair", "cuda:0"), ("legacy_format", None)):
         found = json.loads(
             cli("check", "--model-dir", material / "checkpoints" / name, "--load-state-dict", "--json").out

@@ -123,7 +123,7 @@ def test_the_verdict_survives_a_page_and_a_junit_file_that_cannot_be_written(tmp
 def test_a_stopped_run_gets_a_brief_page_or_if_it_is_large_none(tmp_path, monkeypatch):
     make_run(tmp_path / "small", forwards, stop_after=3, no_report=False)
     page = (tmp_path / "small" / "report.html").read_text()
-    assert "INCOMPLETE, 3 of 10" in page and "<img" not in page
+    assert "INCOMPLETE, 3 of 10" in page and "<figure" not in page
     monkeypatch.setattr(closing, "_HURRIED_EPISODES", 2)
     header = make_run(tmp_path / "run", forwards, stop_after=3, no_report=False)
     assert "velodyne-eval report" in header["notices"][-1] and not (tmp_path / "run" / "report.html").exists()

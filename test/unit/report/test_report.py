@@ -17,6 +17,7 @@ from support import read_run
 
 from velodyne_eval.cli.main import main
 from velodyne_eval.report import exports
+from velodyne_eval.report.printed import figure_of
 from velodyne_eval.report.replay import bins_seen
 from velodyne_eval.report.run_report import run_report
 from velodyne_eval.rollout.trace import LEAST_BIN
@@ -71,7 +72,7 @@ def test_the_numbers_are_those_of_the_episodes(reported):
 
 def test_the_page_needs_no_other_file(reported):
     page = html.parse(str(reported / "report.html"))
-    assert len(page.xpath("//img")) >= 3
+    assert len(page.xpath("//figure//svg")) >= 3
     assert all(link.startswith("data:") for link in page.xpath("//@src | //@href"))
     assert not page.xpath("//script")
     header, _ = read_run(reported)
@@ -119,7 +120,7 @@ def test_every_table_and_figure_says_built_in(reported):
     assert all(label in row["source"] for row in csv_rows(reported / "report.csv"))
     assert {row["simulator"] for row in csv_rows(reported / "episodes.csv")} == {"builtin"}
     for picture in document.pictures:
-        assert label in picture.figure.texts[0].get_text().replace("\n", " ")
+        assert label in figure_of(picture, document.stamp).texts[0].get_text().replace("\n", " ")
         assert (reported / "figures" / f"{picture.name}.pdf").read_bytes().startswith(b"%PDF")
         assert Image.open(reported / "figures" / f"{picture.name}.png").width > 1000
 

@@ -161,7 +161,7 @@ class Inspection:
         backend, task = self._connected(), self.plan.task
         backend.connection.stall_wall_s = self.plan.settings.stall_timeout
         try:
-            scenarios = survey_scenarios(task)
+            scenarios = self.stop.await_work("Drawing scenarios", partial(survey_scenarios, task))
         except InputError:  # No room to sample, so a scenario file is in use.
             scenarios = self.plan.scenarios.take(task, range(min(8, self.plan.episodes)))
         expected = "the robot at rest at the requested start"

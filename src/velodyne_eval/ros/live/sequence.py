@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Callable, Generator, cast
 
 import rospy
@@ -124,6 +125,7 @@ def play(plan: Plan, verdict: Verdict, first: int, stop: Stop) -> Generator[list
         )
         for start in range(first, plan.episodes, _SCENARIOS_AT_ONCE):
             block = range(start, min(start + _SCENARIOS_AT_ONCE, plan.episodes))
-            for index, scenario in zip(block, plan.scenarios.take(task, block)):
+            scenarios = stop.await_work("Drawing scenarios", partial(plan.scenarios.take, task, block))
+            for index, scenario in zip(block, scenarios):
                 for episode in runner.play(index, [scenario], opens_run=index == 0):
                     yield make_records(task, [replace(episode, answers=backend.answers())])

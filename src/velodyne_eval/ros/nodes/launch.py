@@ -9,7 +9,7 @@ import rospy
 
 from velodyne_eval import msg
 from velodyne_eval.checks import Check
-from velodyne_eval.errors import CheckpointRejected, InputError, error_for
+from velodyne_eval.errors import CheckpointRejected, InputError, Interrupted, error_for
 from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
 from velodyne_eval.policy.gate import Checkpoint
 from velodyne_eval.rollout.stop import Stop
@@ -21,15 +21,15 @@ RECORDED_SERVICE = "/eval/recorded"
 COUNTED = ("goal", "collision", "time_limit", "invalid")
 
 
-def launch_plan() -> Plan:
-    return make_plan(with_stored_settings(dict(arguments()), callers_folder()))
+def launch_plan(stop: Stop) -> Plan:
+    return make_plan(with_stored_settings(dict(arguments()), callers_folder()), stop)
 
 
 def plan_once_owned(stop: Stop) -> Plan | None:
     """The plan, or None if this node has no part to play. The recorder alone tells the user why."""
     try:
-        plan = launch_plan()
-    except InputError:
+        plan = launch_plan(stop)
+    except (InputError, Interrupted):
         return None
     if not plan.over_ros(otherwise=True):
         return None

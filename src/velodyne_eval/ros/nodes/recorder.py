@@ -39,7 +39,7 @@ _LEAST_SILENCE_WALL_S = 5.0
 
 def main(stop: Stop) -> int:
     with refusal_in_junit(start.arguments(), start.callers_folder()):
-        plan = launch.launch_plan()
+        plan = launch.launch_plan(stop)
         record, folder = _record_launch(plan, stop) if plan.over_ros(otherwise=True) else run_builtin(plan, stop)
     print(closing_table(record, folder), flush=True)
     return 0  # The verdict is in run.json. roslaunch would report any other code as a crash, and still exit 0.

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import shapely
 
-from velodyne_eval.world.floor_plan import Geometry, edges, rings
+from velodyne_eval.world.floor_plan import Geometry, edges, triangles_of
 
 _CURVE_ERROR_M = 0.004
 
@@ -42,8 +42,7 @@ def sphere(radius_m: float) -> np.ndarray:
 def prism(outline: Geometry, low_m: float, high_m: float) -> np.ndarray:
     """An outline, which may have holes, drawn up from one height to another."""
     walls = edges(outline).reshape(-1, 2, 2)
-    caps = [fans(ring, np.array([len(ring)])) for piece in _convex_pieces(outline) for ring in rings(piece)]
-    cap = np.vstack([np.empty((0, 3, 2)), *caps])
+    cap = triangles_of(outline)
     parts = (
         (walls[:, [0, 1, 1]], (low_m, low_m, high_m)),
         (walls[:, [0, 1, 0]], (low_m, high_m, high_m)),
@@ -51,15 +50,6 @@ def prism(outline: Geometry, low_m: float, high_m: float) -> np.ndarray:
         (cap[:, ::-1], (low_m,) * 3),
     )
     return np.vstack([np.dstack([flat, np.broadcast_to(z, flat.shape[:2])]) for flat, z in parts])
-
-
-def _convex_pieces(outline: Geometry) -> list[Geometry]:
-    """Cut at every corner's x, an outline falls into trapezia."""
-    if outline.convex_hull.area <= outline.area * (1 + 1e-9):
-        return [outline]
-    cuts = np.unique(shapely.get_coordinates(outline)[:, 0])
-    _, south, _, north = outline.bounds
-    return list(shapely.intersection(outline, shapely.box(cuts[:-1], south, cuts[1:], north)))
 
 
 _UNIT_CUBE = prism(shapely.box(-0.5, -0.5, 0.5, 0.5), -0.5, 0.5)
