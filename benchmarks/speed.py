@@ -23,7 +23,15 @@ from statistics import geometric_mean, median
 from typing import Any, Callable, Iterable, Sequence
 
 from large_worlds import cube, warehouse
-from speed_runs import NotMeasured, keep_to_one_core, time_fast_path, time_import_s, time_nodes
+from speed_runs import (
+    NotMeasured,
+    keep_to_one_core,
+    time_fast_path,
+    time_import_s,
+    time_long_runs_s,
+    time_nodes,
+    time_study_s,
+)
 
 from velodyne_eval.data import DEMO_DIR
 
@@ -98,7 +106,11 @@ class Benchmark:
                 large, small = self._in_turns(*runs)
                 rates = spread(each.rate for each in large), spread(a.rate / b.rate for a, b in zip(large, small))
                 rows.append([pair[0].stem, pair[1].stem, *rates])
-            show(["world", "beside", "steps/s", "ratio"], rows)
+            (folder / "movers.yaml").write_text("movers: 5")
+            play = partial(time_fast_path, self._first, options.episodes)
+            moving, still = self._in_turns(partial(play, f"--profile={folder / 'movers.yaml'}"), play)
+            rates = spread(each.rate for each in moving), spread(a.rate / b.rate for a, b in zip(moving, still))
+            show(["world", "beside", "steps/s", "ratio"], [*rows, ["five movers", "none", *rates]])
             (folder / "far.yaml").write_text("goal_offset_m: 200")
             flags = f"--world={pairs[1][0]}", f"--profile={folder / 'far.yaml'}"
             far, usual = self._in_turns(
@@ -115,6 +127,12 @@ class Benchmark:
             ["actor", "s", "times the import"],
             [[label(self._first), spread(e.process_s for e in ours), spread(ratios)]],
         )
+
+    def study(self) -> None:
+        """A study of 108 runs of 500 episodes, beside the same steps in long runs, each on one core"""
+        actors = (self._options.actors * 3)[:3]
+        studies, singles = self._in_turns(partial(time_study_s, actors), partial(time_long_runs_s, actors))
+        show(["s", "times the long runs"], [[spread(studies), spread(a / b for a, b in zip(studies, singles))]])
 
     def irsim(self) -> None:
         """Beside IR-SIM's step alone, in the same world with as many beams, on one core"""
@@ -151,7 +169,7 @@ class Benchmark:
         return list(zip(*([measure() for measure in measurements] for _ in range(self._options.repeats))))
 
 
-SECTIONS = ("torch", "networks", "worlds", "answer", "irsim", "ros", "workers", "size")
+SECTIONS = ("torch", "networks", "worlds", "answer", "study", "irsim", "ros", "workers", "size")
 
 
 def positive(text: str) -> int:

@@ -127,7 +127,7 @@ class IrSimBackend:
         return self._sense()
 
     def first_contacts(self, slots: np.ndarray) -> np.ndarray:
-        return np.full((1, 3), np.nan)  # Only its speed is of interest.
+        return np.full((1, 4), np.nan)  # Only its speed is of interest.
 
     def _sense(self) -> Reading:
         scan = self._env.get_lidar_scan()

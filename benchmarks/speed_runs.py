@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,9 @@ from pathlib import Path
 from typing import Sequence
 
 EVALUATE_SCRIPT = Path(__file__).resolve().parent.parent / "scripts" / "evaluate"
+
+
+STUDY_WORLDS = "reference-v1", "corridors-v1", "clutter-v1", "dead-ends-v1"
 
 
 class NotMeasured(Exception):
@@ -49,6 +53,26 @@ def time_import_s() -> float:
     began = time.perf_counter()
     subprocess.run([sys.executable, "-c", "import torch"], check=True, preexec_fn=keep_to_one_core)
     return time.perf_counter() - began
+
+
+def time_study_s(actors: Sequence[Path]) -> float:
+    """Each actor is a method, with three copies as its seeds. The conditions differ only in a reward."""
+    with tempfile.TemporaryDirectory() as scratch:
+        methods = {}
+        for i, actor in enumerate(actors):
+            methods[f"method {i}"] = {"load_paths": [shutil.copy(actor, f"{scratch}/{i}_{n}.pth") for n in range(3)]}
+        conditions = {f"condition {n}": {"goal_reward": 100 + n} for n in range(3)}
+        study = {"episodes": 500, "worlds": STUDY_WORLDS, "conditions": conditions, "methods": methods}
+        Path(scratch, "study.json").write_text(json.dumps(study))
+        command = [sys.executable, "-m", "velodyne_eval", "study", "study.json", "--output=study", "--workers=1"]
+        began = time.perf_counter()
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True, preexec_fn=keep_to_one_core)
+        return time.perf_counter() - began
+
+
+def time_long_runs_s(actors: Sequence[Path]) -> float:
+    """One run for each actor and world, of the nine times 500 episodes that the study plays there."""
+    return sum(time_fast_path(each, 4500, f"--world={world}").process_s for each in actors for world in STUDY_WORLDS)
 
 
 def time_nodes(actor: Path, episodes: int) -> Timing:

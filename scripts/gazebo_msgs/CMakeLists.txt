@@ -3,6 +3,6 @@ project(gazebo_msgs)
 
 find_package(catkin REQUIRED COMPONENTS geometry_msgs message_generation)
 add_message_files(FILES ModelState.msg)
-add_service_files(FILES GetWorldProperties.srv SetModelState.srv)
+add_service_files(FILES DeleteModel.srv GetWorldProperties.srv SetModelState.srv SpawnModel.srv)
 generate_messages(DEPENDENCIES geometry_msgs)
 catkin_package(CATKIN_DEPENDS geometry_msgs message_runtime)

@@ -1,6 +1,7 @@
 """Users' words in our messages."""
 
 import difflib
+import re
 from typing import Any, Iterable
 
 
@@ -20,3 +21,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def listing(names: Iterable[Any], most: int) -> str:
     shown = [str(name)[:120] for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def natural_order(path: object) -> str:
+    """A key that puts epoch_9 before epoch_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(32), str(path))

@@ -8,7 +8,7 @@ from typing import Sequence
 
 import numpy as np
 
-_Z = 1.959963984540054  # Within so many standard deviations lie 95% of a normal distribution.
+Z = 1.959963984540054  # Within so many standard deviations lie 95% of a normal distribution.
 ALPHA = 0.05
 POWER = 0.8
 _BOOTSTRAP_SEED = 0
@@ -16,9 +16,8 @@ _BOOTSTRAP_SEED = 0
 
 def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The same as scipy.stats.binomtest's, which every run would wait over a second to import."""
-    z = _Z
-    centre = (successes + z * z / 2) / (trials + z * z)
-    half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
+    centre = (successes + Z * Z / 2) / (trials + Z * Z)
+    half = Z * math.sqrt(successes * (trials - successes) / trials + Z * Z / 4) / (trials + Z * Z)
     return centre - half if successes else 0.0, centre + half if successes < trials else 1.0
 
 
@@ -85,7 +84,7 @@ def paired_moments(gains: np.ndarray, repeats: np.ndarray) -> tuple[float, float
 def paired_interval(difference: float, mean_square: float, trials: float) -> tuple[float, float]:
     """Bonett and Price's interval for a difference in success: Wald's, after one win and one loss are added."""
     centre, mean_square = difference * trials / (trials + 2), (mean_square * trials + 2) / (trials + 2)
-    half = _Z * math.sqrt(max(mean_square - centre**2, 0) / (trials + 2))
+    half = Z * math.sqrt(max(mean_square - centre**2, 0) / (trials + 2))
     return max(centre - half, -1.0), min(centre + half, 1.0)
 
 

@@ -151,7 +151,8 @@ class EpisodeStream:
         self.scenarios[slots], self.started = scenarios, True
         seeds = np.array([self._alone[slot][0] if slot in self._alone else self.seed for slot in slots.tolist()])
         for seed in set(seeds.tolist()):
-            self._backend.seed, group = seed, slots[seeds == seed]  # A reset fixes the episode's noise.
+            self._backend.seed = self._engine.seed = seed  # A reset fixes the episode's noise.
+            group = slots[seeds == seed]
             self._keep(self._engine.start(group, list(self.scenarios[group])))
 
     def _next_for(self, slot: int) -> Scenario:
@@ -177,6 +178,9 @@ class EpisodeStream:
             "goal": engine.goals.copy(),
             "simulator": np.full(len(self.all), "builtin", object),
         }
+
+    def time_s(self, slot: int) -> float:
+        return float(self._engine.steps[slot] * self.profile.step_s)
 
     def _keep(self, step: Step) -> Step:
         for note in filter(None, self._engine.notes[step.slots]):

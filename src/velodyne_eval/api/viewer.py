@@ -86,5 +86,7 @@ class Viewer:
         ax = self._figure.axes[0]
         ax.clear()
         path = np.array(self._paths[slot])
-        draw_frame(ax, stream.task, stream.scenarios[slot], path, stream.poses[slot], stream.bins_m[slot])
+        draw_frame(
+            ax, stream.task, stream.scenarios[slot], path, stream.poses[slot], stream.bins_m[slot], stream.time_s(slot)
+        )
         ax.set_title(f"Built-in simulator, step {info['true_length'][slot]}: {info['outcome'][slot].replace('_', ' ')}")

@@ -28,6 +28,12 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
     add_setting_flags(parser, ["verbose"])
 
 
+def add_live_flags(parser: argparse.ArgumentParser) -> None:
+    meaning = "Gazebo must be up, unless --scenario-launch starts it (default: builtin)"
+    parser.add_argument("--simulator", choices=("builtin", "gazebo"), help=meaning)
+    add_setting_flags(parser, ("scenario_launch", "assets_dir", "ready_timeout", "stall_timeout"))
+
+
 def add_setting_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     """Values stay text here; `given_settings` collects them for `parse_settings` to check."""
 

@@ -4,13 +4,13 @@ import argparse
 import os
 from pathlib import Path
 
-from velodyne_eval.cli.common import add_setting_flags, given_settings, show
+from velodyne_eval.cli.common import add_live_flags, add_setting_flags, given_settings, show
 from velodyne_eval.errors import InputError
 from velodyne_eval.jobs.rank import SUFFIXES, Ranking, checkpoint_files, rank
 from velodyne_eval.rollout.stop import Stop
 
 _TASK = ("max_steps", "seed", "scenarios", "world", "profile", "config_dir", "accept_unmodelled")
-_RUNNING = ("device", "ready_timeout", "stall_timeout", "workers", "scheduler")
+_RUNNING = ("device", "workers", "scheduler")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def add_ranking_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", metavar="N", help="Validation episodes: 500, or all of a scenario file")
     parser.add_argument("--test-episodes", metavar="N", help="For the winner: as many, or all of --test-scenarios")
     parser.add_argument("--test-scenarios", metavar="FILE", help="For the winner; else sampled with the next seed")
-    parser.add_argument("--simulator", choices=("builtin", "gazebo"), help="Gazebo must be up (default: builtin)")
+    add_live_flags(parser)
     add_setting_flags(parser, (*_TASK, *_RUNNING))
     parser.add_argument("--output", metavar="DIR", help="For the runs and the results; else a new one under runs/")
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from velodyne_eval.errors import Blocked
+from velodyne_eval.jobs.instances import Instances
 from velodyne_eval.jobs.run import run_builtin, run_with
 from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
 from velodyne_eval.planning.settings import EXTERNAL
@@ -22,7 +23,10 @@ def run_on_chosen_simulator(given: dict[str, Any]) -> tuple[RunRecord, Path]:
         plan = make_plan(with_stored_settings(given), stop)
         simulator = _choose_simulator(plan)
         plan = replace(plan, settings=plan.settings.model_copy(update={"simulator": simulator}))
-        live = plan.over_ros(otherwise=simulator == "gazebo" or plan.settings.policy == EXTERNAL)
+        if plan.settings.scenario_launch and plan.settings.workers != 1:
+            with closing(Instances()) as instances:
+                return run_with(instances.drive, plan, stop, live=True)
+        live = plan.over_ros(otherwise=simulator != "builtin" or plan.settings.policy == EXTERNAL)
         return run_with(_drive_live, plan, stop, live) if live else run_builtin(plan, stop)
 
 
@@ -30,7 +34,7 @@ def _choose_simulator(plan: Plan) -> str:
     """Here the default is the built-in simulator; only an explicit `auto` looks for Gazebo."""
     settings = plan.settings
     if settings.simulator != "auto" or settings.scenario_launch:
-        return "gazebo" if settings.scenario_launch else settings.simulator
+        return settings.simulator
     if "simulator" in settings.model_fields_set:
         with suppress(ImportError):
             from velodyne_eval.ros.live.one_process import gazebo_is_up

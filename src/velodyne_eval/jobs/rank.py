@@ -5,29 +5,24 @@ from __future__ import annotations
 import json
 import logging
 import math
-import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable
 
 from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted, error_for
-from velodyne_eval.jobs.child_run import run_apart
-from velodyne_eval.jobs.run import run_builtin
+from velodyne_eval.jobs.instances import Instances
+from velodyne_eval.jobs.run import continued, is_finished, run_builtin, run_with
 from velodyne_eval.planning.plan import Plan, make_plan, new_output_folder
 from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.policy.gate import CRITIC_SUFFIX
-from velodyne_eval.recording.opening import require_resumable
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import FORMATS, export
 from velodyne_eval.report.leaderboard import Entry, Leaderboard
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.store.digests import damaged
-from velodyne_eval.store.files import EPISODES, RECORD
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Status
 from velodyne_eval.store.writer import require_unused
-from velodyne_eval.text import printable
+from velodyne_eval.text import natural_order, printable
 
 DEFAULT_EPISODES = 500
 STEM = "ranking"
@@ -57,7 +52,7 @@ class Ranking:
         if settings.output and not self.resuming:
             require_unused(Path(settings.output))
         self.folder = Path(settings.output or new_output_folder(Path.cwd()))
-        self.board = Leaderboard()
+        self.board, self._instances = Leaderboard(), Instances()
         # What a resumed ranking starts from. The runs themselves are held against it.
         kept = {"validation": settings, "test": self._test.settings}
         self._settings = {name: each.model_dump(exclude_defaults=True) for name, each in kept.items()}
@@ -67,7 +62,7 @@ class Ranking:
     def admit(self, path: Path) -> None:
         """Raise `CheckpointRejected` unless the file passes the gate."""
         plan = self._validation
-        replace(plan, settings=plan.settings.model_copy(update={"load_path": str(path)})).admit_checkpoint()
+        plan.into(self.folder, load_path=str(path)).admit_checkpoint()
 
     def enter(self, name: str, path: Path) -> None:
         """Evaluate one file. Raises only for what is no fault of the file's, such as a lost simulator."""
@@ -89,6 +84,8 @@ class Ranking:
             if isinstance(failure, InputError) and self.resuming:
                 raise  # A damaged or changed run, for which nothing that the ranking holds is touched.
             self.board.reason, self.board.exit_code = str(failure), failure.exit_code
+        finally:
+            self._instances.close()
         return self.save(FORMATS)
 
     def save(self, formats: Iterable[str]) -> Document:
@@ -112,15 +109,14 @@ class Ranking:
 
     def _evaluate(self, plan: Plan, name: str, path: Path, subfolder: str) -> Entry:
         self._stop.check()
-        chosen = {"load_path": str(path), "output": str(self.folder / subfolder), "no_report": plan is not self._test}
-        plan = replace(plan, settings=plan.settings.model_copy(update={**chosen, "episodes": plan.episodes}))
         folder = self.folder / subfolder
+        plan = plan.into(folder, load_path=str(path), no_report=plan is not self._test)
         if self.resuming:
-            plan = _continued(plan, folder)
-        if plan.resumed and plan.resumed.record.status in (Status.COMPLETE, Status.INVALID):
+            plan = continued(plan)
+        if plan.resumed and is_finished(plan):
             record = plan.resumed.record
-        elif plan.settings.simulator == "gazebo":
-            record = run_apart(plan, self._stop)[0]
+        elif plan.settings.simulator != "builtin":
+            record = run_with(self._instances.drive, plan, self._stop, live=True)[0]
         else:
             record = run_builtin(plan, self._stop, quiet=True)[0]
         self._stop.start_clock(math.inf)  # The deadline was that run's alone.
@@ -150,7 +146,7 @@ def checkpoint_files(folder: Path, recursive: bool = True) -> list[Path]:
         if path.suffix in SUFFIXES and not path.name.endswith(CRITIC_SUFFIX) and not path.is_dir()
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(32), str(path)))
+    return sorted(found, key=natural_order)
 
 
 def _with_stored(given: dict[str, Any], for_test: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -172,25 +168,14 @@ def _with_stored(given: dict[str, Any], for_test: dict[str, Any]) -> tuple[dict[
     return kept[0], kept[1]
 
 
-def _continued(plan: Plan, folder: Path) -> Plan:
-    """The plan that goes on with the run in this folder, if one got as far as its first episode."""
-    run = Run(folder) if (folder / RECORD).exists() else None
-    if run and len(run):
-        require_resumable(plan, run.record)
-        return replace(plan, resumed=run, settings=plan.settings.model_copy(update={"resume": True}))
-    if (folder / EPISODES).exists() and (folder / EPISODES).stat().st_size and run is None:
-        raise damaged(folder / RECORD, "it is missing")
-    shutil.rmtree(folder, ignore_errors=True)
-    return plan
-
-
 def _ended(entry: Entry) -> EvalError:
     code = entry.record.exit_code if entry.record else ExitCode.INCOMPLETE
     return error_for(code, f"The run of {entry.name} is {entry.status}. {entry.reason}")
 
 
 def _plan(given: dict[str, Any], stop: Stop) -> Plan:
-    plan = make_plan(parse_settings({**given, "simulator": given.get("simulator") or "builtin"}), stop)
+    simulator = given.get("simulator") or ("auto" if given.get("scenario_launch") else "builtin")
+    plan = make_plan(parse_settings({**given, "simulator": simulator}), stop)
     return plan if plan.settings.episodes or plan.scenarios.listed else replace(plan, episodes=DEFAULT_EPISODES)
 
 
@@ -198,8 +183,7 @@ def _require_separate(validation: Plan, test: Plan) -> None:
     if not (validation.scenarios.listed or test.scenarios.listed):
         return  # They are sampled with different seeds.
     seen, fresh = (
-        {(each.start, each.goal, each.boxes) for each in plan.scenarios.take(plan.task, range(plan.episodes))}
-        for plan in (validation, test)
+        {each.identity for each in plan.scenarios.take(plan.task, range(plan.episodes))} for plan in (validation, test)
     )
     if seen & fresh:
         raise InputError(

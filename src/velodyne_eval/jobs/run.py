@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Callable, Generator
@@ -10,6 +12,7 @@ from typing import Callable, Generator
 from velodyne_eval.errors import EvalError
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.policy.actor import require_device
+from velodyne_eval.policy.gate import Checkpoint
 from velodyne_eval.recording.closing import conclude
 from velodyne_eval.recording.junit_file import claim_junit
 from velodyne_eval.recording.opening import Recording, require_resumable
@@ -19,7 +22,10 @@ from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import play_all
-from velodyne_eval.store.record import RunRecord
+from velodyne_eval.store.digests import damaged
+from velodyne_eval.store.files import EPISODES, RECORD
+from velodyne_eval.store.reader import Run
+from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.store.writer import require_unused
 
 
@@ -52,6 +58,23 @@ def run_with(drive: Callable[[Recording, Stop], None], plan: Plan, stop: Stop, l
     except EvalError as error:
         return conclude(recording, error), recording.folder
     return conclude(recording, None), recording.folder
+
+
+def continued(plan: Plan, checkpoint: Checkpoint | None = None) -> Plan:
+    """The plan that goes on with the run in its folder, if one got as far as its first episode there."""
+    folder = Path(str(plan.settings.output))
+    run = Run(folder) if (folder / RECORD).exists() else None
+    if run and len(run):
+        require_resumable(plan, run.record, checkpoint)
+        return replace(plan.into(folder, resume=True), resumed=run)
+    if (folder / EPISODES).exists() and (folder / EPISODES).stat().st_size and run is None:
+        raise damaged(folder / RECORD, "it is missing")
+    shutil.rmtree(folder, ignore_errors=True)
+    return plan
+
+
+def is_finished(plan: Plan) -> bool:
+    return plan.resumed is not None and plan.resumed.record.status in (Status.COMPLETE, Status.INVALID)
 
 
 def record_all(recording: Recording, shares: Generator[list[Record], None, None], quiet: bool = False) -> None:

@@ -7,14 +7,14 @@ import logging
 import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.settings import DEFAULT_EPISODES, POLICY_SETTINGS, Settings, parse_settings
+from velodyne_eval.planning.settings import DEFAULT_EPISODES, EXTERNAL, POLICY_SETTINGS, Settings, parse_settings
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.baselines import make_baseline
@@ -22,6 +22,7 @@ from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, admit_code, 
 from velodyne_eval.policy.user_code import Predictor
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import Run, read_record
+from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
 from velodyne_eval.task.state import read_states
 from velodyne_eval.task.task import Task
@@ -38,6 +39,7 @@ class Plan:
     max_steps: int
     resumed: Run | None = None  # The run that this one continues, as it was found.
     model: Any = None  # An object with `predict`, given from Python.
+    notices: tuple[str, ...] = ()  # What the job that made the plan has to say of its result.
 
     @property
     def policy_kind(self) -> str:
@@ -47,6 +49,11 @@ class Plan:
         if settings.code:
             return "code"
         return settings.policy or ("checkpoint" if settings.model_dir or settings.load_path else "demo")
+
+    def into(self, folder: Path, **settings: Any) -> Plan:
+        """The same plan, for a run in this folder."""
+        changed = {"output": str(folder), "episodes": self.episodes, **settings}
+        return replace(self, settings=self.settings.model_copy(update=changed))
 
     def over_ros(self, otherwise: bool) -> bool:
         """A resumed run goes on by the path that began it, because the two paths draw their noise differently."""
@@ -97,7 +104,7 @@ def make_plan(settings: Settings, stop: Stop | None = None) -> Plan:
     stop.start_clock(settings.deadline or math.inf)
     task = stop.await_work("Reading the world and finding its free floor", lambda: _prepared_task(settings))
     stop.start_clock(math.inf)  # What follows may have to compile, which is no fault of the run's.
-    return stop.await_work("Checking the scenarios", lambda: _plan(settings, task, resumed))
+    return stop.await_work("Checking the scenarios", lambda: plan_in(task, settings, resumed))
 
 
 def _prepared_task(settings: Settings) -> Task:
@@ -108,9 +115,9 @@ def _prepared_task(settings: Settings) -> Task:
     return task
 
 
-def _plan(settings: Settings, task: Task, resumed: Run | None) -> Plan:
-    if settings.policy in ("reactive", "dwa"):
-        read_states(task.profile, np.zeros((1, task.profile.state_size)))
+def plan_in(task: Task, settings: Settings, resumed: Run | None = None) -> Plan:
+    """For a task that is already loaded."""
+    require_drivable(settings.policy, task.profile)
     source = ScenarioSource(settings.seed)
     if settings.scenarios:
         source = load_scenarios(Path(settings.scenarios), task, settings.seed)
@@ -129,6 +136,13 @@ def _plan(settings: Settings, task: Task, resumed: Run | None) -> Plan:
     return Plan(settings, task, source, episodes, max_steps, resumed)
 
 
+def require_drivable(policy: str | None, profile: Profile) -> None:
+    if policy == EXTERNAL and profile.disturbs_senses:
+        raise InputError("An external controller reads the simulator's topics, so only delay and slip can disturb it.")
+    if policy in ("reactive", "dwa"):
+        read_states(profile, np.zeros((1, profile.state_size)))
+
+
 def with_stored_settings(given: dict[str, Any], cwd: Path | None = None) -> Settings:
     """Parse settings. When they resume a run, whatever they do not give comes from that run."""
     settings = parse_settings(given, cwd)
@@ -136,6 +150,8 @@ def with_stored_settings(given: dict[str, Any], cwd: Path | None = None) -> Sett
         return settings
     record = read_record(Path(str(settings.output)))
     stored = {**record.settings, "simulator": record.simulator} if record.simulator else dict(record.settings)
+    if stored.get("scenario_launch") and record.simulator == "builtin":
+        stored["simulator"] = "auto"  # The launch file started the built-in simulator's node.
     # Settings are looked at as they will be read, because the folder may be anyone's.
     code = parse_settings({"policy": stored.get("policy")}).code
     if code and not settings.code:

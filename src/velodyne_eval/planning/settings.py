@@ -61,7 +61,7 @@ class Settings(BaseModel):
     no_report: bool = _setting(False, "Write records and trajectories only")
     rviz: bool = _setting(False, "Show cloud, goal, path and commands")
     verbose: bool = _setting(False, "Show the log, and the traceback of an error")
-    workers: int = _setting(1, "Processes for the built-in simulator; 0 is one per core", launch=False, ge=0, le=512)
+    workers: int = _setting(1, "Processes, or Gazebos; 0 is one per core", launch=False, ge=0, le=512)
     scheduler: Optional[str] = _setting(None, "The address of a Dask scheduler", launch=False)
 
     @property
@@ -135,7 +135,8 @@ def _check_combinations(settings: Settings) -> None:
         raise InputError("scenario_launch starts Gazebo, but simulator is builtin. Give only one.")
     if settings.resume and not settings.output:
         raise InputError("resume needs output, the folder of the run to continue.")
-    shared_out = settings.workers != 1 or settings.scheduler
     live = settings.simulator == "gazebo" or settings.scenario_launch or settings.policy == EXTERNAL
-    if shared_out and (live or settings.device == "cuda"):
-        raise InputError("workers and scheduler are for the built-in simulator on the CPU, in process.")
+    if settings.scheduler and (live or settings.device == "cuda"):
+        raise InputError("scheduler is for the built-in simulator on the CPU, in process.")
+    if settings.workers != 1 and not settings.scenario_launch and (live or settings.device == "cuda"):
+        raise InputError("workers are for the built-in simulator on the CPU, or each start a scenario_launch.")

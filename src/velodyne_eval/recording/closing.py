@@ -22,10 +22,11 @@ _HURRIED_EPISODES = 50_000  # A stopped run has only seconds left, and reading b
 _log = logging.getLogger(__name__)
 
 
-def conclude(recording: Recording, error: EvalError | None) -> RunRecord:
+def conclude(recording: Recording, error: EvalError | None, probe: bool = True) -> RunRecord:
     """Store the verdict and return the record. `error` is whatever ended the run early.
 
     Hints and the page come after the verdict is stored. If one of them fails, the returned notices say so.
+    Without `probe`, no hint is sought that takes more episodes.
     """
     record, settings = recording.record, recording.plan.settings
     if error:
@@ -47,7 +48,7 @@ def conclude(recording: Recording, error: EvalError | None) -> RunRecord:
     with _optional("Looking for a hint", troubles):
         if hint := constant_output(recording):
             record.hints["constant_output"] = hint
-        elif not error:
+        elif probe and not error:
             record.hints.update(other_conventions(recording))
     if record.hints:
         recording.add_notices(record.hints.values())

@@ -8,6 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from velodyne_eval.analysis.statistics import wilson_interval
+from velodyne_eval.rollout.failures import Failure
 from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.store.reader import Run
@@ -40,6 +41,8 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
     if not task.profile.senses_collisions and task.profile.collision_rule != "contact":
         found.append(_blind_profile(task.profile))
     found += _unseen_obstacles(task)
+    if task.mover_count and scenarios.listed and not any(each.movers for each in scenarios.listed):
+        found.append("Nothing moves: movers are added only to sampled scenarios. List them in the scenario file.")
     if not scenarios.listed or scenarios.draws_starts:
         found += _no_enclosure(task)
     if not scenarios.listed:
@@ -100,7 +103,8 @@ def _noise_collides(task: Task, run: Run) -> Iterator[str]:
     """Look again, without noise, from where each sensed collision happened."""
     profile, collided = task.profile, np.flatnonzero(run.outcomes == Outcome.COLLISION.value)
     ends = run.last_rows(collided).astype(np.float64)
-    sensed = ends[:, LEAST_BIN] < profile.collision_distance_m
+    by_mover = np.isin(run.failures[collided], [Failure.HIT_MOVER.value, Failure.STRUCK_BY_MOVER.value])
+    sensed = (ends[:, LEAST_BIN] < profile.collision_distance_m) & ~by_mover
     quiet = run.record.simulator == "builtin" and 4 * profile.lidar_noise_m < _NOISE_SLACK_M
     if quiet or profile.collision_rule == "contact" or not sensed.any():
         return
@@ -112,7 +116,7 @@ def _noise_collides(task: Task, run: Run) -> Iterator[str]:
         yield (
             f"Sensor noise trips the collision rule: in {false:,} of {len(collided):,} collisions, nothing on the map "
             f"was within {profile.collision_distance_m + _NOISE_SLACK_M:g} m of the lidar. They are not the policy's "
-            "fault. Lower lidar_noise_m, or set `collision_rule: contact` in a profile."
+            "fault. Give the noise to the policy alone, as disturb_noise_m; or set `collision_rule: contact`."
         )
 
 

@@ -6,6 +6,7 @@ import platform
 import time
 from contextlib import suppress
 from datetime import datetime, timezone
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Iterable
@@ -61,7 +62,8 @@ class Recording:
             require_same_checkpoint(record, checkpoint)
             _refuse_changes({"policy": (record.policy, policy), "simulator": (record.simulator, simulator)})
         record.policy, record.checkpoint, record.simulator = policy, checkpoint, simulator
-        repeat = {"simulator": simulator or settings.simulator, "episodes": self.plan.episodes}
+        named = settings.simulator if settings.scenario_launch and simulator == "builtin" else simulator
+        repeat = {"simulator": named or settings.simulator, "episodes": self.plan.episodes}
         record.command = settings.model_copy(update=repeat).command(self._launch)
         if policy == "object":
             record.command = "velodyne_eval.evaluate(policy=...), in Python"
@@ -90,7 +92,7 @@ class Recording:
         )
 
 
-def require_resumable(plan: Plan, stored: RunRecord) -> None:
+def require_resumable(plan: Plan, stored: RunRecord, checkpoint: Checkpoint | None = None) -> None:
     """Raise `InputError` if the plan is not that of the stored run."""
     changes = task_differences(stored, planned_record(plan), resuming=True)
     if stored.through == "ros" and stored.format > 1:
@@ -99,18 +101,18 @@ def require_resumable(plan: Plan, stored: RunRecord) -> None:
     if not stored.checkpoint and stored.policy not in ("demo", "checkpoint", "code"):
         _refuse_changes({"policy": (stored.policy, plan.policy_kind)})
     if stored.checkpoint:
-        require_same_checkpoint(stored, plan.admit_checkpoint())
+        require_same_checkpoint(stored, checkpoint or plan.admit_checkpoint())
 
 
-def require_same_checkpoint(stored: RunRecord, checkpoint: Checkpoint | None) -> None:
+def require_same_checkpoint(stored: RunRecord, checkpoint: Checkpoint | None, verb: str = "resume") -> None:
     before, now = (each.identity[:16] if each else None for each in (stored.checkpoint, checkpoint))
-    _refuse_changes({"checkpoint (SHA-256)": (before, now)})
+    _refuse_changes({"checkpoint (SHA-256)": (before, now)}, verb)
 
 
-def _refuse_changes(values: dict[str, tuple[Any, Any]]) -> None:
+def _refuse_changes(values: dict[str, tuple[Any, Any]], verb: str = "resume") -> None:
     changes = [f"{name} was {before}, now {now}" for name, (before, now) in values.items() if before != now]
     if changes:
-        raise InputError(f"Cannot resume, because the run has changed: {'; '.join(changes)}. Start a new run.")
+        raise InputError(f"Cannot {verb}, because the run has changed: {'; '.join(changes)}. Start a new run.")
 
 
 def _now() -> str:
@@ -122,13 +124,18 @@ def _collision_text(rules: Rules, rule: CollisionRule) -> str:
     return {"sensed": sensed, "contact": contact, "either": f"{sensed}, or {contact}"}[rule]
 
 
-def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunRecord:
-    settings, task, profile = plan.settings, plan.task, plan.task.profile
-    world = {"name": task.world.name, "sha256": task.world.digest(), "unmodelled": task.world.unmodelled}
+@lru_cache(maxsize=None)
+def _versions() -> dict[str, str]:
     versions = {"velodyne_eval": __version__, "python": platform.python_version(), "platform": platform.platform()}
     for library in ("torch", "numpy", "numba", "scipy", "shapely"):
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
+    return versions
+
+
+def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunRecord:
+    settings, task, profile = plan.settings, plan.task, plan.task.profile
+    world = {"name": task.world.name, "sha256": task.world.digest(), "unmodelled": task.world.unmodelled}
     return RunRecord(
         **UNFINISHED,
         simulator=None if live else "builtin",
@@ -150,9 +157,9 @@ def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunR
         seed=settings.seed,
         settings=settings.model_dump(exclude_defaults=True),
         command=settings.command(launch),
-        versions=versions,
+        versions=_versions(),
         timing=Timing(started=_now()),
         resumed=0,
         trajectory_columns=trace_columns(profile, live),
-        notices=notices.about_plan(task, plan.scenarios, live),
+        notices=[*plan.notices, *notices.about_plan(task, plan.scenarios, live)],
     )

@@ -22,7 +22,7 @@ _CHECKED_BEFORE = 1000  # Scenarios that are held against the baseline's before 
 def check_baseline(plan: Plan) -> None:
     """Raise `InputError` now for a baseline that the finished run could not be compared with."""
     scenarios = plan.scenarios.take(plan.task, range(min(plan.episodes, _CHECKED_BEFORE)))
-    places = places_of([vars(each) for each in scenarios], len(plan.task.profile.box_models))
+    places = places_of([each.entry() for each in scenarios], len(plan.task.profile.box_models))
     simulator = "gazebo" if plan.settings.scenario_launch else plan.settings.simulator
     _baseline(str(plan.settings.baseline), planned_record(plan), places, simulator)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Sequence, Union
+from urllib.parse import quote
 
 import numpy as np
 
@@ -20,9 +23,26 @@ class Number(NamedTuple):
 
     value: float | None
     text: str
+    address: str = ""  # Where it leads, on a page.
 
 
-Cell = Union[str, Number]
+class Link(NamedTuple):
+    """Only a page follows it."""
+
+    text: str
+    address: str
+
+
+Cell = Union[str, Number, Link]
+
+
+def page_link(text: str, page: Path, home: Path, fragment: str = "") -> Cell:
+    """From a page in the folder `home` to another, if that exists. It is relative, so it survives a move of both."""
+    return (
+        Link(text, quote(os.fsencode(os.path.join(".", os.path.relpath(page, home)))) + fragment)
+        if page.is_file()
+        else text
+    )
 
 
 def number(value: float | None, style: str = ",") -> Number:
@@ -34,7 +54,7 @@ def interval_cells(interval: Sequence[float] | None, style: str) -> list[Number]
 
 
 def text_of(cell: Cell) -> str:
-    return cell.text if isinstance(cell, Number) else printable(cell)
+    return printable(cell if isinstance(cell, str) else cell.text)
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ from matplotlib.patches import Circle, PathPatch
 from matplotlib.path import Path
 
 from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.movers import discs_of
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import Geometry, placed, rings
 
 WALL_COLOUR, BOX_COLOUR, GOAL_COLOUR, ROBOT_COLOUR, LIDAR_COLOUR = "#3b4252", "#c19a6b", "#009e73", "#0072b2", "#e69f00"
+MOVER_COLOUR = "#cc79a7"
 _BORDER_M = 0.3
 _MOST_LINES = 100
 
@@ -50,7 +52,13 @@ def draw_scenarios(ax: Axes, task: Task, scenarios: Sequence[Scenario]) -> None:
 
 
 def draw_frame(
-    ax: Axes, task: Task, scenario: Scenario, path_xy: np.ndarray, pose: np.ndarray, bins_m: np.ndarray
+    ax: Axes,
+    task: Task,
+    scenario: Scenario,
+    path_xy: np.ndarray,
+    pose: np.ndarray,
+    bins_m: np.ndarray,
+    time_s: float = 0,
 ) -> None:
     """One moment, on empty Axes: the path so far as (n, 2), the robot at `pose` (x, y, yaw), and its bins."""
     profile = task.profile
@@ -63,6 +71,9 @@ def draw_frame(
     fan = Path.make_compound_path_from_polys(np.stack([wedges.real, wedges.imag], axis=-1))
     fill(ax, fan, facecolor=(1.0, 0.75, 0.2, 0.25), edgecolor=LIDAR_COLOUR, linewidth=0.3, zorder=0.8)
     ax.add_artist(Circle(scenario.goal, profile.goal_distance_m, color=GOAL_COLOUR, alpha=0.6, linewidth=0))
+    for mover, (disc_x, disc_y, radius_m) in zip(scenario.movers, discs_of(scenario.movers, [time_s])[0]):
+        ax.plot(*np.transpose(mover.path), ":", color=MOVER_COLOUR, linewidth=1)
+        ax.add_artist(Circle((disc_x, disc_y), radius_m, color=MOVER_COLOUR, zorder=2.5))
     ax.plot(*np.reshape(path_xy, (-1, 2)).T, color=ROBOT_COLOUR, linewidth=1.5)
 
     rear, front, side = -profile.robot_rear_m, profile.robot_front_m, profile.robot_width_m / 2

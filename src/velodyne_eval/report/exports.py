@@ -14,10 +14,11 @@ from typing import IO, Any, Iterable, Iterator, Sequence
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.report import svg
-from velodyne_eval.report.document import COLOURS, Cell, Document, Number, text_of
+from velodyne_eval.report.document import COLOURS, Cell, Document, Link, Number, text_of
 from velodyne_eval.text import printable
 
-FORMATS = ("html", "md", "tex", "csv", "json", "png", "pdf")
+TEXT_FORMATS = "html", "md", "tex", "csv", "json"
+FORMATS = *TEXT_FORMATS, "png", "pdf"
 FIGURES = "figures"
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 _LATEX = {
@@ -84,7 +85,8 @@ def csv_cell(cell: Cell) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(cell, Number):
         return cell.value
-    return f"'{printable(cell)}" if cell.lstrip().startswith(("=", "+", "-", "@")) else printable(cell)
+    text = cell if isinstance(cell, str) else cell.text
+    return f"'{printable(text)}" if text.lstrip().startswith(("=", "+", "-", "@")) else printable(text)
 
 
 def latex(cell: Cell) -> str:
@@ -107,7 +109,7 @@ def _typeset(mark: str) -> str:
 
 def _html(value: Any) -> Any:
     """jinja escapes it next, unless it is markup that a macro has made."""
-    return text_of(value) if isinstance(value, (str, Number)) and not hasattr(value, "__html__") else value
+    return text_of(value) if isinstance(value, (str, Number, Link)) and not hasattr(value, "__html__") else value
 
 
 def _text(document: Document, kind: str) -> str:

@@ -113,4 +113,6 @@ def _worst(run: Run, worst: Sequence[Mapping[str, Any]]) -> Picture:
         title = f"Episode {each['episode']}: {FAILURE_TITLES.get(each['failure'], 'failed').lower()}"
         panels.append(map_panel(title, run.task, marks))
     caption = "The worst episodes: a square at the start, a green disc at the goal, and a dot at the end."
+    if run.scenario(worst[0]["episode"]).movers:
+        caption += " Movers go along the dotted lines."
     return Picture("worst_episodes", caption, panels)

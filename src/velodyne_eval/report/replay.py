@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from velodyne_eval.analysis.senses import bins_seen
 from velodyne_eval.errors import InputError
 from velodyne_eval.report.drawing import LIDAR_COLOUR, draw_frame
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.report.printed import plain_figures, stamped_figure
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, policy_name, setting_stamp
-from velodyne_eval.rollout.trace import ANGULAR, FIRST_BIN, LINEAR, TIME, X, Y
-from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, X, Y
 from velodyne_eval.store.reader import Run
 
 _MOST_FRAMES = 100
@@ -41,16 +41,6 @@ def replay(folder: Path, index: int, path: Path) -> dict[str, Any]:
         first.save(file, "GIF", save_all=True, append_images=rest, duration=durations_ms, loop=0)
     facts = {"output": str(path.absolute()), "episode": index, "outcome": run.outcomes[index]}
     return {**facts, "frames": len(steps), "simulator": run.record.simulator, "status": run.record.status}
-
-
-def bins_seen(run: Run, index: int) -> np.ndarray:
-    """A live run stored them. The built-in simulator in process makes them again."""
-    trace = run.trace(index)
-    if trace.shape[1] > FIRST_BIN:
-        return trace[:, FIRST_BIN:]
-
-    backend = BuiltinBackend(run.task, run.record.seed)
-    return backend.bins_along(run.scenario(index), trace[:, X:LINEAR])
 
 
 def _frames(run: Run, index: int, steps: list[int]) -> Iterator[Image.Image]:
@@ -83,7 +73,7 @@ def _frames(run: Run, index: int, steps: list[int]) -> Iterator[Image.Image]:
         row = trace[step]
         for artist in scenery():
             artist.remove()
-        draw_frame(plan, task, scenario, trace[: step + 1, [X, Y]], row[X:LINEAR], bins_m[step])
+        draw_frame(plan, task, scenario, trace[: step + 1, [X, Y]], row[X:LINEAR], bins_m[step], row[TIME])
         plan.set(**view)
         bars.set_data(bins_m[step])
         command = f"command {row[LINEAR]:.2f} m/s, {row[ANGULAR]:+.2f} rad/s"

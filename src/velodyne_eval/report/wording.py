@@ -20,6 +20,8 @@ _SENSED_BY = Sensor.model_fields.keys() - {"bins", "max_range_m"}  # The keys th
 FAILURE_TITLES = {
     "hit_wall": "Hit a wall or furniture",
     "hit_box": "Hit a movable box",
+    "hit_mover": "Ran into a mover",
+    "struck_by_mover": "Struck by a mover",
     "hit_unmapped": "Hit something unmapped",
     "stuck": "Stuck against something",
     "dithering": "Dithering",
@@ -31,10 +33,10 @@ FAILURE_TITLES = {
 
 def policy_label(record: RunRecord) -> str:
     """What drove, in full."""
-    return f"{record.label}: {_policy_source(record)}" if record.label else _policy_source(record)
+    return f"{record.label}: {policy_source(record)}" if record.label else policy_source(record)
 
 
-def _policy_source(record: RunRecord) -> str:
+def policy_source(record: RunRecord) -> str:
     if record.policy in ("checkpoint", "code"):
         return record.checkpoint.path if record.checkpoint else "no checkpoint was admitted"
     return _POLICIES.get(record.policy, f"the {record.policy} baseline, not a trained actor")

@@ -10,7 +10,8 @@ from typing import Iterable, NamedTuple, Sequence
 import numpy as np
 
 from velodyne_eval.task import contract
-from velodyne_eval.task.contract import Backend, Outcome, Reading, Scenario
+from velodyne_eval.task.contract import Backend, Outcome, Reading, Scenario, scenario_keys
+from velodyne_eval.task.disturbances import Disturbances
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.state import make_states, situation
 
@@ -29,7 +30,8 @@ class Step(NamedTuple):
 class Engine:
     """Each slot holds one episode. The arrays have a row for each slot, and describe its latest episode."""
 
-    def __init__(self, profile: Profile, backend: Backend, slots: int, max_steps: int) -> None:
+    def __init__(self, profile: Profile, backend: Backend, slots: int, max_steps: int, seed: int = 0) -> None:
+        self.seed, self._disturbances = seed, Disturbances(profile, slots)
         self._profile, self._backend, self._max_steps = profile, backend, max_steps
         self._contact_counts = profile.rule_in_force != "sensed"
         self.running = np.zeros(slots, bool)
@@ -44,23 +46,23 @@ class Engine:
         self.returns[slots] = self.steps[slots] = 0
         self.goals[slots] = [each.goal for each in scenarios]
         reading, commands = self._backend.reset(slots, scenarios), np.zeros((len(slots), 2))
-        seen = situation(reading, self.goals[slots], commands)
-        states, self._distance_m[slots] = make_states(self._profile, seen, commands), seen.distance_m
+        self._disturbances.reset(slots, scenario_keys(self.seed, scenarios))
+        states, self._distance_m[slots] = self._observe(slots, reading, commands, commands)
         self._void_unsound(slots, states)
         return Step(slots, reading, states, commands, np.zeros(len(slots)), reading.bins_m.min(axis=1))
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
         """Drive these running slots by normalised actions, which must be sound."""
         commands = contract.to_commands(self._profile, actions)
-        reading = self._backend.step(slots, commands)
-        seen = situation(reading, self.goals.take(slots, axis=0), commands)
-        states, distance_m = make_states(self._profile, seen, actions), seen.distance_m
+        steps = self.steps[slots]
+        reading = self._backend.step(slots, self._disturbances.executed(slots, steps, commands))
+        self.steps[slots] = steps = steps + 1
+        states, distance_m = self._observe(slots, reading, commands, actions)
         gained_m = self._distance_m[slots] - distance_m
         touched = self._contact_counts and self.touched(slots)
         judged = contract.judge(self._profile, reading.bins_m, distance_m, commands, gained_m, touched)
         self._distance_m[slots] = distance_m
         self.returns[slots] += judged.reward
-        self.steps[slots] = steps = self.steps[slots] + 1
         self.end(slots[steps >= self._max_steps], Outcome.TIME_LIMIT)  # A later ending replaces an earlier one.
         self.end(slots[judged.collision], Outcome.COLLISION)
         self.end(slots[judged.goal], Outcome.GOAL)
@@ -79,6 +81,16 @@ class Engine:
         for slot, violation in zip(slots, violations):
             if violation:
                 self.end(np.array([slot]), Outcome.INVALID, f"Contract violation: {violation}.")
+
+    def _observe(
+        self, slots: np.ndarray, reading: Reading, commands: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The policy's states, and the true distances to the goals."""
+        goals = self.goals.take(slots, axis=0)
+        seen = true = situation(reading, goals, commands)
+        if self._profile.disturbs_senses:
+            seen = situation(self._disturbances.told(slots, self.steps[slots], reading), goals, commands)
+        return make_states(self._profile, seen, actions), true.distance_m
 
     def _void_unsound(self, slots: np.ndarray, states: np.ndarray) -> None:
         if not np.isfinite(states).all():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from enum import Enum
 from functools import lru_cache
@@ -15,6 +16,7 @@ from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
 from velodyne_eval.task.body import nearest_obstacle
 from velodyne_eval.task.contract import EDGE_MARGIN_RAD, Outcome
+from velodyne_eval.task.movers import Mover, discs_of, mover_name
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import edges
 from velodyne_eval.world.index import Index, blocks_near
@@ -23,6 +25,8 @@ from velodyne_eval.world.index import Index, blocks_near
 class Failure(str, Enum):
     HIT_WALL = "hit_wall"
     HIT_BOX = "hit_box"
+    HIT_MOVER = "hit_mover"
+    STRUCK_BY_MOVER = "struck_by_mover"
     HIT_UNMAPPED = "hit_unmapped"
     STUCK = "stuck"
     DITHERING = "dithering"
@@ -38,33 +42,61 @@ DRIVING_M_S, TURNING_RAD_S = 0.05, 0.1  # Smaller commands are an actor's way of
 STUCK_SHARE = 0.25  # Of the commanded speed. A free robot reaches far more, even while it ramps.
 DITHER_REVERSALS, DITHER_M_S = 3, 0.1  # One swerve takes two reversals, and still gains ground.
 PUSHING_M_S = 0.2  # Below this, a command that keeps reversing can stall the wheels' ramp on open floor.
+CLOSING_M_S = 0.1  # A robot that came towards a mover any slower did not run into it.
 STANDING_M_S = 0.02  # Above the jitter of a robot that rests in Gazebo.
 
 
 class Blame(NamedTuple):
     failure: Failure | None  # None for a goal.
     hit: str | None  # The model of the collision or, failing that, of the first contact.
+    struck: bool | None = None  # If that is a mover: whether it ran into the robot, and not the robot into it.
 
 
 def blame(task: Task, episode: Episode) -> Blame:
     """For a scored episode."""
-    touched = None
-    if episode.contact_pose:
-        touched = nearest_obstacle(task, episode.contact_pose, task.box_poses([episode.scenario])[0])[1]
-    if episode.outcome is not Outcome.COLLISION:
-        return Blame(_why_it_took_so_long(episode.trace) if episode.outcome is Outcome.TIME_LIMIT else None, touched)
-    hit = touched if touched and task.profile.rule_in_force != "sensed" else _nearest_in_view(task, episode)
-    if hit is None:
-        return Blame(Failure.HIT_UNMAPPED, touched)
-    return Blame(Failure.HIT_BOX if hit in task.box_models else Failure.HIT_WALL, hit)
+    scenario, touched, contact = episode.scenario, None, episode.contact
+    if contact:
+        discs = discs_of(scenario.movers, [contact[3]])[0]
+        touched = nearest_obstacle(task, contact[:3], task.box_poses([scenario])[0], discs)[1]
+    failure = _why_it_took_so_long(episode.trace) if episode.outcome is Outcome.TIME_LIMIT else None
+    hit = touched
+    if episode.outcome is Outcome.COLLISION:
+        met = touched if touched and task.profile.rule_in_force != "sensed" else _nearest_in_view(task, episode)
+        hit, failure = met or touched, Failure.HIT_BOX if met in task.box_models else Failure.HIT_WALL
+        if met is None:
+            failure = Failure.HIT_UNMAPPED
+    movers = {mover_name(number): mover for number, mover in enumerate(scenario.movers)}
+    if hit not in movers:
+        return Blame(failure, hit)
+    struck = _was_struck(episode.trace, movers[hit], contact[3] if contact and hit == touched else math.inf)
+    if failure is Failure.HIT_WALL:
+        failure = Failure.STRUCK_BY_MOVER if struck else Failure.HIT_MOVER
+    return Blame(failure, hit, struck)
+
+
+def _was_struck(trace: Array, mover: Mover, time_s: float) -> bool:
+    """By how fast the robot came towards the mover, in the step before that of the meeting: contact may slow it."""
+    last = max(min(int(np.searchsorted(trace[:, TIME], time_s)) - 1, len(trace) - 1), 1)
+    (before_s, *before), (now_s, *now) = trace[last - 1 : last + 1, TIME:YAW].tolist()
+    centre = discs_of([mover], [now_s])[0, 0, :2].tolist()
+    return math.dist(before, centre) - math.dist(now, centre) < CLOSING_M_S * (now_s - before_s)
 
 
 def _nearest_in_view(task: Task, episode: Episode) -> str | None:
     """The model that the lidar was too near to, if the map has one there."""
-    profile = task.profile
+    profile, row, movers = task.profile, episode.trace[-1], episode.scenario.movers
     view = profile.lidar_forward_m, profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD, profile.fan_turn_rad
     reach_m, boxes = profile.collision_distance_m + MAP_SLACK_M, task.box_poses([episode.scenario])[0]
-    distance_m, group, point = _nearest(episode.trace[-1], boxes, task.fixed_edges, _box_edges(task), view, reach_m)
+    distance_m, group, point = _nearest(row, boxes, task.fixed_edges, _box_edges(task), view, reach_m)
+    if movers:
+        time_s, x, y, yaw = row[TIME:LINEAR].tolist()
+        lidar, gaps = complex(x, y) + cmath.rect(profile.lidar_forward_m, yaw), []
+        for number, (disc_x, disc_y, radius_m) in enumerate(discs_of(movers, [time_s])[0].tolist()):
+            apart_m, bearing = cmath.polar((complex(disc_x, disc_y) - lidar) * cmath.rect(1, -yaw - view[2]))
+            if apart_m <= radius_m or abs(bearing) <= view[1] + math.asin(radius_m / apart_m):
+                gaps.append((apart_m - radius_m, number))
+        if gaps and min(gaps)[0] < min(distance_m, reach_m):
+            return mover_name(min(gaps)[1])
     if distance_m > reach_m:
         return None
     return task.box_models[group - 1] if group else task.nearest_fixed(shapely.points(point.real, point.imag))[1]

@@ -34,7 +34,9 @@ class Job:
         backend, scenarios = stop.await_work(
             f"Preparing episodes from {episodes.start:,} on", lambda: self._prepare(episodes)
         )
-        runner = Runner(self.task.profile, backend, self.policy, self.max_steps, stop, self.keep_scans)
+        runner = Runner(
+            self.task.profile, backend, self.policy, self.max_steps, stop, self.keep_scans, seed=backend.seed
+        )
         played: list[Episode] = []
         with suppress(Interrupted):
             played.extend(runner.play(episodes.start, scenarios))

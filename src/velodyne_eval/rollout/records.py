@@ -46,17 +46,17 @@ def _record(task: Task, episode: Episode, metrics: dict[str, Any]) -> Record:
         "outcome": outcome,
         "steps": steps,
         "return": total_return,
-        "start": scenario.start,
-        "goal": scenario.goal,
-        "boxes": scenario.boxes,
+        **scenario.entry(),
     }
     if metrics:
-        (fields["failure"], hit), live = blame(task, episode), episode.trace.shape[1] > SCAN_AGE
+        (fields["failure"], hit, struck), live = blame(task, episode), episode.trace.shape[1] > SCAN_AGE
         fields.update(metrics)
         if live:
             fields["step_time_s"] = round(round(float(episode.trace[-1, TIME]), 4) / steps, 4)
             fields["scan_age_s"] = round(float(np.median(episode.trace[:, SCAN_AGE])), 4)
-        fields["contact"], fields["hit"] = episode.contact_pose is not None, hit
+        fields["contact"], fields["hit"] = episode.contact is not None, hit
+        if struck is not None:
+            fields["struck"] = struck
         if live and task.world.unmodelled and not fields["contact"]:
             fields["contact"] = None  # It may have touched what the map lacks.
     if metrics and episode.answers:

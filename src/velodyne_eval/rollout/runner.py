@@ -29,6 +29,7 @@ class Runner:
     stop: Stop
     keep_scans: bool = False
     watch: Callable[[Scenario, np.ndarray], None] | None = None  # Sees each new trace row of a batch of one.
+    seed: int = 0  # Of the disturbances.
 
     def play(self, first: int, scenarios: Sequence[Scenario], opens_run: bool = False) -> Iterator[Episode]:
         """Yield episodes `first`, `first + 1`, ... in order, as many driven at once as the policy allows.
@@ -37,6 +38,7 @@ class Runner:
         `Interrupted`. Finished episodes beyond that are dropped, because those that finish first are the short ones.
         With `opens_run`, a simulator that fails before the first step raises `Blocked` and yields nothing.
         """
+        ending = None
         for retries in range(RETRIES + 1):
             batch = _Batch(self, scenarios)
             try:
@@ -48,12 +50,12 @@ class Runner:
             except Interrupted as error:
                 if opens_run and isinstance(error, SimulatorFault) and not batch.rows and not retries:
                     raise Blocked(str(error)) from error
-                batch.end_running(Outcome.INTERRUPTED, str(error))
+                batch.end_running(Outcome.INTERRUPTED, str(ending := error))
             break
         for episode in batch.episodes(first):
             yield replace(episode, retries=retries) if retries else episode
             if episode.outcome is Outcome.INTERRUPTED:
-                raise Interrupted(episode.note)
+                raise ending or Interrupted(episode.note)
 
 
 class _Batch:
@@ -61,7 +63,7 @@ class _Batch:
 
     def __init__(self, runner: Runner, scenarios: Sequence[Scenario]) -> None:
         self._runner, self._scenarios = runner, scenarios
-        self._engine = Engine(runner.profile, runner.backend, len(scenarios), runner.max_steps)
+        self._engine = Engine(runner.profile, runner.backend, len(scenarios), runner.max_steps, runner.seed)
         self.rows: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # Slots, their steps, and a trace row for each.
         self._begun = 0
         self._width = len(trace_columns(runner.profile, runner.keep_scans))

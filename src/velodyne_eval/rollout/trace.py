@@ -29,7 +29,7 @@ class Episode:
     total_return: float
     trace: np.ndarray  # float32; empty if the reset never finished
     note: str = ""  # Why it is invalid or interrupted.
-    contact_pose: Sequence[float] | None = None  # Where the body first touched something.
+    contact: Sequence[float] | None = None  # The pose and time at which the body first touched something.
     retries: int = 0
     answers: Mapping[str, Any] | None = None  # How an external controller answered, by key of the record.
 

@@ -14,8 +14,9 @@ import warnings
 from collections import deque
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import closing
+from functools import partial
 from multiprocessing import connection
-from typing import Any, Generator, Iterator
+from typing import Any, Callable, Generator, Iterable, Iterator, Protocol
 
 from velodyne_eval import __version__
 from velodyne_eval.errors import Blocked, EvalError, InputError, Interrupted
@@ -32,6 +33,12 @@ _INSTALL = "Install the same version of velodyne_eval on the scheduler and on ev
 _SHARE_STEPS = 4_100_000  # Episodes times the step cap: this bounds a share's memory.
 
 
+class Work(Protocol):
+    """A job, or several. It must pickle for Dask, and a share must be hashable."""
+
+    def play(self, share: Any, stop: Stop | None = None, /) -> list[Record]: ...
+
+
 def play_all(
     job: Job, episodes: range, stop: Stop, workers: int = 1, scheduler: str | None = None
 ) -> Generator[list[Record], None, None]:
@@ -39,23 +46,35 @@ def play_all(
 
     Raises `Interrupted` if `stop` or the policy ends the run early, and `Blocked` if the cluster cannot be used.
     """
-    with closing(_play_shares(job, episodes, stop, workers or len(os.sched_getaffinity(0)), scheduler)) as shares:
+    cut = partial(_shares, episodes, most=share_size(job))
+    with closing(play_shares(job, range(1), cut, stop, workers, scheduler)) as shares:
         for records in shares:
             yield records
-            if records[-1].outcome == "interrupted":
-                raise Interrupted(json.loads(records[-1].line)["note"])
+            if error := interruption_of(records):
+                raise error
 
 
-def _play_shares(
-    job: Job, episodes: range, stop: Stop, workers: int, scheduler: str | None
+def interruption_of(records: list[Record]) -> Interrupted | None:
+    return Interrupted(json.loads(records[-1].line)["note"]) if records[-1].outcome == "interrupted" else None
+
+
+def share_size(job: Job) -> int:
+    return max(1, min(8192, _SHARE_STEPS // job.max_steps))
+
+
+def play_shares(
+    work: Work, trial: Any, cut: Callable[[int], Iterable[Any]], stop: Stop, workers: int, scheduler: str | None
 ) -> Generator[list[Record], None, None]:
-    most = max(1, min(8192, _SHARE_STEPS // job.max_steps))
+    """The records of each share in turn. `cut` gives the shares for so many workers; `trial` is a tiny one."""
+    workers = workers or len(os.sched_getaffinity(0))
     if scheduler is None and workers == 1:
-        yield from (job.play(share, stop) for share in _shares(episodes, 1, most))
+        yield from (work.play(share, stop) for share in cut(1))
         return
-    pool = _Cluster(job, scheduler) if scheduler else _Processes(job, workers, stop)
+    if scheduler is None:
+        work.play(trial, stop)  # Load the kernels once, before the workers are forked, not once in each.
+    pool = _Cluster(work, scheduler) if scheduler else _Processes(work, workers)
     with closing(pool):
-        yield from _in_order(pool, deque(_shares(episodes, pool.size(), most)), stop)
+        yield from _in_order(pool, deque(cut(pool.size())), stop)
 
 
 def _shares(episodes: range, workers: int, most: int) -> Iterator[range]:
@@ -96,7 +115,7 @@ def _in_order(pool: _Processes | _Cluster, waiting: deque[range], stop: Stop) ->
             yield records
 
 
-def _work(job: Job, pipe: Any, parent: int) -> None:
+def _work(job: Work, pipe: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal_when_parent_ends(signal.SIGKILL)
@@ -113,8 +132,7 @@ class _Processes:
     """Each worker has a pipe of its own. The standard pools and loky share one, and hang if a worker dies while
     writing. loky's workers would also each import and load the kernels anew, where these are forked."""
 
-    def __init__(self, job: Job, workers: int, stop: Stop) -> None:
-        job.play(range(1), stop)  # Load the kernels once, before the workers are forked, not once in each.
+    def __init__(self, job: Work, workers: int) -> None:
         self._job, self._count = job, workers
         self._workers: dict[Any, Any] = {}
         self.recover()
@@ -170,11 +188,15 @@ def _prove_importable() -> None:
     """Unpickling this function imports its module, and with it all that a job needs."""
 
 
-def _unpack_job(packed: bytes, version: str) -> Job:
+def _unpack_job(packed: bytes, version: str) -> Work:
     if version != __version__:
         raise Blocked(f"A Dask worker has velodyne_eval {__version__}, expected {version}. {_INSTALL}")
-    job: Job = pickle.loads(packed)
+    job: Work = pickle.loads(packed)
     return job
+
+
+def _play(job: Work, share: Any) -> list[Record]:
+    return job.play(share)
 
 
 def _fetch(source: Any, target: Future[Any]) -> None:
@@ -187,7 +209,7 @@ def _fetch(source: Any, target: Future[Any]) -> None:
 class _Cluster:
     """Dask itself plays a lost worker's share again."""
 
-    def __init__(self, job: Job, address: str) -> None:
+    def __init__(self, job: Work, address: str) -> None:
         try:
             import distributed
         except ImportError as error:
@@ -214,7 +236,7 @@ class _Cluster:
         return self._threads
 
     def submit(self, share: range) -> Any:
-        return self._ask(self._client.submit, Job.play, self._job, share, pure=False)
+        return self._ask(self._client.submit, _play, self._job, share, pure=False)
 
     def collect(self, future: Any) -> list[Record] | None:
         # Fetching blocks for as long as no worker is left to play a lost share, so it has a thread of its own.

@@ -5,8 +5,9 @@ from typing import Sequence
 import numpy as np
 
 from velodyne_eval.sim.drive import COLUMNS, CONTACT, Drive
-from velodyne_eval.sim.lidar import Lidar, noise_keys
-from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario
+from velodyne_eval.sim.lidar import Lidar
+from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, scenario_keys
+from velodyne_eval.task.movers import discs_at, tracks_of, with_tracks
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
 
@@ -21,18 +22,22 @@ class BuiltinBackend:
         self._box_poses = np.zeros((slots, len(task.box_models), 3))
         self._noise_keys = np.zeros(slots, np.uint64)
         self._steps = np.zeros(slots, np.int64)
+        self._tracks = np.zeros((slots, 0, 0))
 
     def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
         starts = np.array([each.start for each in scenarios], np.float64)
         self._robots[slots] = 0
         self._robots[slots, :3] = starts
         self._box_poses[slots] = self._task.box_poses(scenarios)
-        self._noise_keys[slots] = noise_keys(self.seed, starts, np.array([each.repeat for each in scenarios]))
+        self._noise_keys[slots] = scenario_keys(self.seed, scenarios)
+        self._tracks = with_tracks(self._tracks, slots, tracks_of([each.movers for each in scenarios]))
         self._steps[slots] = 0
         return self._sense(slots, starts, self._steps[slots])
 
     def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
-        poses = self._drive.advance(self._robots, slots, commands, self._box_poses, self._drive.ticks_per_step)
+        poses = self._drive.advance(
+            self._robots, slots, commands, self._box_poses, self._drive.ticks_per_step, self._tracks
+        )
         self._steps[slots] = steps = self._steps[slots] + 1
         return self._sense(slots, poses, steps)
 
@@ -47,5 +52,6 @@ class BuiltinBackend:
         return self._sense(np.zeros_like(steps), np.ascontiguousarray(poses, np.float64), steps).bins_m
 
     def _sense(self, slots: np.ndarray, poses: np.ndarray, steps: np.ndarray) -> Reading:
-        bins_m = self._lidar.bins(slots, poses, self._box_poses, scramble(self._noise_keys[slots] + steps.view("u8")))
-        return Reading(bins_m, poses, steps * self._task.profile.step_s)
+        times_s, keys = steps * self._task.profile.step_s, scramble(self._noise_keys[slots] + steps.view("u8"))
+        discs = discs_at(self._tracks, slots, times_s) if self._tracks.size else None
+        return Reading(self._lidar.bins(slots, poses, self._box_poses, keys, discs), poses, times_s)

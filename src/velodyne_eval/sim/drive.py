@@ -9,6 +9,7 @@ import numpy as np
 
 from velodyne_eval.kernels import Array, Numbers, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
+from velodyne_eval.task import movers
 from velodyne_eval.task.body import disc_centres_m
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import edges
@@ -17,7 +18,8 @@ from velodyne_eval.world.index import Index, blocks_near
 TICK_S = 0.02  # The drive's update period.
 # Columns of a robot's row. SPEED and YAW_RATE are the body's. ROOM is how far it can surely move without touching.
 X, Y, YAW, SPEED, YAW_RATE, LEFT, RIGHT, LEFT_SETPOINT, RIGHT_SETPOINT, LEFT_TARGET, RIGHT_TARGET, ROOM = range(12)
-CONTACT, COLUMNS = 12, 16  # Whether it has touched anything, and then the pose at which it first did.
+TIME, MOVER_ROOM, MOVER_SPEED = 12, 13, 14  # The gap to the nearest mover, at the least; and the fastest one's speed.
+CONTACT, COLUMNS = 15, 20  # Whether it has touched anything, and then the pose and time at which it first did.
 _FAR_M = 1.0  # Looking further costs more than looking again after driving so far.
 _SNAP_M_S = 0.01  # That of Gazebo's drive plugin.
 # Fitted to Gazebo's odometry: the body's greatest accelerations, which share one budget of grip, and the share of
@@ -49,18 +51,21 @@ class Drive:
         starts = np.cumsum([0, *map(len, walls)])
         self._body = _Body(disc_centres_m(profile), profile.robot_radius_m, segments, starts, task.fixed_edges)
 
-    def advance(self, robots: Array, rows: Array, commands: Array, box_poses: Array, ticks: int) -> Array:
+    def advance(
+        self, robots: Array, rows: Array, commands: Array, box_poses: Array, ticks: int, tracks: Array | None = None
+    ) -> Array:
         """Move `robots[rows]` in place and return their poses.
 
         A command takes hold after one tick. In Gazebo that is the age of the scan that led to it, plus the wait
         for the drive's next update.
         """
-        return np.asarray(_advance(robots, rows, commands, box_poses, ticks, self._wheels, self._body))
+        tracks = np.zeros((len(robots), 0, 0)) if tracks is None else tracks
+        return np.asarray(_advance(robots, rows, commands, box_poses, tracks, ticks, self._wheels, self._body))
 
 
 @kernel
 def _advance(
-    robots: Array, rows: Array, commands: Array, boxes: Array, ticks: int, wheels: Numbers, body: _Body
+    robots: Array, rows: Array, commands: Array, boxes: Array, tracks: Array, ticks: int, wheels: Numbers, body: _Body
 ) -> Array:
     tick_s, steering_m, track_m, acceleration = wheels
     lever_m = np.abs(body.centres_m).max()
@@ -81,12 +86,16 @@ def _advance(
             dx, dy = ahead * math.cos(heading), ahead * math.sin(heading)
             travel_m = abs(ahead) + abs(turn) * lever_m
             robot[ROOM] -= travel_m
+            robot[TIME] += tick_s
             if robot[ROOM] <= 0:
                 pieces = 1 + int(travel_m / body.radius_m)  # A small, fast robot must not jump a thin wall.
                 for _ in range(pieces):
                     _move_with_care(robot, dx / pieces, dy / pieces, turn / pieces, boxes[rows[i]], body, found)
             else:
                 robot[X], robot[Y], robot[YAW] = robot[X] + dx, robot[Y] + dy, robot[YAW] + turn
+            robot[MOVER_ROOM] -= travel_m + robot[MOVER_SPEED] * tick_s
+            if tracks.size and robot[MOVER_ROOM] <= 0 and not robot[CONTACT]:
+                _meet_movers(robot, tracks[rows[i]], body)
         robot[YAW] -= 2 * math.pi * np.rint(robot[YAW] / (2 * math.pi))
         poses[i, 0], poses[i, 1], poses[i, 2] = robot[X], robot[Y], robot[YAW]
     return poses
@@ -104,6 +113,30 @@ def _ramp(robot: Array, most: float) -> None:
         robot[LEFT], robot[RIGHT] = robot[LEFT_SETPOINT], robot[RIGHT_SETPOINT]
 
 
+@inline
+def _note_contact(robot: Array, x: float, y: float, yaw: float) -> None:
+    if not robot[CONTACT]:
+        robot[CONTACT], robot[CONTACT + 1], robot[CONTACT + 2], robot[CONTACT + 3] = 1.0, x, y, yaw
+        robot[CONTACT + 4] = robot[TIME]
+
+
+@inner_kernel
+def _meet_movers(robot: Array, tracks: Array, body: _Body) -> None:
+    """A mover is a contact, but neither stops the robot nor pushes it."""
+    cos, sin, room = math.cos(robot[YAW]), math.sin(robot[YAW]), np.inf
+    for number in range(len(tracks)):
+        track = tracks[number]
+        if track[movers.RADIUS]:
+            x, y = movers.place_at(track, robot[TIME])
+            robot[MOVER_SPEED] = max(robot[MOVER_SPEED], track[movers.SPEED])
+            for ahead in body.centres_m:
+                apart = math.sqrt((robot[X] + ahead * cos - x) ** 2 + (robot[Y] + ahead * sin - y) ** 2)
+                room = min(room, apart - track[movers.RADIUS] - body.radius_m)
+    robot[MOVER_ROOM] = room
+    if room < 0:
+        _note_contact(robot, robot[X], robot[Y], robot[YAW])
+
+
 @inner_kernel
 def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Array, body: _Body, found: Array) -> None:
     """Make the whole move, or only its advance, or only its turn: the first that goes no deeper into anything."""
@@ -112,8 +145,7 @@ def _move_with_care(robot: Array, dx: float, dy: float, turn: float, boxes: Arra
         x, y, yaw = robot[X] + dx * advances, robot[Y] + dy * advances, robot[YAW] + turn * turns
         room = _room(x, y, yaw, boxes, body, found)
         if room < 0 and advances and turns:
-            if not robot[CONTACT]:
-                robot[CONTACT], robot[CONTACT + 1], robot[CONTACT + 2], robot[CONTACT + 3] = 1.0, x, y, yaw
+            _note_contact(robot, x, y, yaw)
             allowed = min(0.0, _room(robot[X], robot[Y], robot[YAW], boxes, body, found))
         if room >= allowed:
             robot[X], robot[Y], robot[YAW], robot[ROOM] = x, y, yaw, room

@@ -37,13 +37,13 @@ def circle_crossing(ray_x: Any, ray_y: Any, x: float, y: float, radius_m: float)
 
 
 @inline
-def span_of(spans: Array, span: int) -> tuple[Any, ...]:
+def span_of(spans: Array, span: Any) -> tuple[Any, ...]:
     row = spans[span]
     return row[ENTERS], row[LEAVES], row[BLIND], row[REACH], row[SECANT], row[TANGENT], int(row[OFFSET])
 
 
 @inline
-def can_meet(spans: Array, span: int, near: float, far: float) -> bool:
+def can_meet(spans: Array, span: Any, near: float, far: float) -> bool:
     return bool(spans[span, ENTERS] <= far and near * 0.9999 <= min(spans[span, LEAVES], spans[span, REACH]))
 
 

@@ -11,17 +11,10 @@ from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim import rays
 from velodyne_eval.sim.scene import Scene, SceneBuilder
 from velodyne_eval.task.contract import reduce_rays, sector_of
-from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
 
 CLOUD_RANGE_M = 130.0
 _VELODYNE_ELEVATIONS_RAD = np.radians(np.arange(-15, 16, 2))
-
-
-def noise_keys(seed: int, starts: np.ndarray, repeats: np.ndarray) -> np.ndarray:
-    """One key for each start pose, so that noise depends only on the seed, the start, the repeat and the step."""
-    keys = scramble(seed, *np.rint(starts.T * 1e4).astype(np.int64))
-    return np.where(repeats > 0, scramble(keys, repeats), keys)
 
 
 class Lidar:
@@ -64,21 +57,32 @@ class Lidar:
         range_m = self._profile.max_range_m + 5 * self._profile.lidar_noise_m
         return SceneBuilder(self._task, self.elevations_rad, range_m, self._floor_m, 0).build(self._fan_rad)
 
-    def scan(self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int) -> np.ndarray:
-        """The range of every ray, by ring and azimuth; infinite for a miss."""
+    def scan(
+        self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int, discs: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The range of every ray, by ring and azimuth; infinite for a miss. `discs` are the movers."""
+        discs = np.empty((0, 3)) if discs is None else discs
         ranges = np.repeat(self._ground_m[:, None], self._padded, axis=1).astype(np.float32)
-        rays.cast_scan(pose, box_poses, self._scan_scene, self._binning, ranges.reshape(-1))
+        rays.cast_scan(pose, box_poses, discs, self._scan_scene, self._binning, ranges.reshape(-1))
         seen = ranges[:, : len(self.azimuths_rad)]
         noise = np.random.default_rng(noise_key).standard_normal(seen.shape, np.float32)
         return np.asarray(seen + noise * np.float32(self._profile.lidar_noise_m))
 
-    def bins(self, episodes: np.ndarray, poses: np.ndarray, box_poses: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def bins(
+        self,
+        episodes: np.ndarray,
+        poses: np.ndarray,
+        box_poses: np.ndarray,
+        keys: np.ndarray,
+        discs: np.ndarray | None = None,
+    ) -> np.ndarray:
         """What `scan` would reduce to, for many poses. Pose i sees `box_poses[episodes[i]]`, with noise key i."""
+        discs = np.empty((len(poses), 0, 3)) if discs is None else discs
         if not self._planar and self._profile.min_height_m > 0:
             # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
-            scans = map(self.scan, poses, box_poses[episodes], keys.tolist())
+            scans = map(self.scan, poses, box_poses[episodes], keys.tolist(), discs)
             return np.array([self.reduce(scan) for scan in scans], np.float32)
-        sectors = np.asarray(rays.cast_bins(episodes, poses, box_poses, keys, self._bin_scene, self._binning))
+        sectors = np.asarray(rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._binning))
         return np.roll(sectors, -self._shift, axis=1) if self._shift else sectors
 
     def reduce(self, ranges: np.ndarray) -> np.ndarray:

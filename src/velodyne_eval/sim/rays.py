@@ -32,6 +32,7 @@ from velodyne_eval.sim.scene import (
     X,
     Y,
 )
+from velodyne_eval.task.profile import MAX_MOVERS
 
 # A view has an entry's X, Y, COS and SIN in the lidar's frame, and then these.
 _EYE_X, _EYE_Y, _NEAR, _FAR, _FIRST_BEAM, _LAST_BEAM, _SEEN, _VIEW_ROWS = range(4, 12)
@@ -57,13 +58,15 @@ class _Work(NamedTuple):
 
 
 @kernel
-def cast_scan(pose: Array, box_poses: Array, scene: Scene, binning: Binning, ranges: Array) -> None:
+def cast_scan(pose: Array, box_poses: Array, discs: Array, scene: Scene, binning: Binning, ranges: Array) -> None:
     """Lower `ranges`, a row for each ring, to what the lidar meets."""
-    _cast(pose, box_poses, scene, binning, _work(scene, binning), ranges, np.bool_(False))
+    _cast(pose, box_poses, discs, scene, binning, _work(scene, binning), ranges, np.bool_(False))
 
 
 @kernel
-def cast_bins(episodes: Array, poses: Array, box_poses: Array, keys: Array, scene: Scene, binning: Binning) -> Array:
+def cast_bins(
+    episodes: Array, poses: Array, box_poses: Array, discs: Array, keys: Array, scene: Scene, binning: Binning
+) -> Array:
     """The bins at each pose, without making the cloud. Row i uses the boxes of `episodes[i]`."""
     bins, work = np.empty((len(episodes), len(binning.starts)), np.float32), _work(scene, binning)
     memory = np.empty(scene.fan.shape[1] + binning.beyond.shape[1] + WIDTH, np.float32)
@@ -72,7 +75,7 @@ def cast_bins(episodes: Array, poses: Array, box_poses: Array, keys: Array, scen
     for row in range(len(episodes)):
         for beam in range(0, scene.fan.shape[1], WIDTH):
             lanes.store(ranges, beam, lanes.count_from(0) * 0.0 + binning.empty_m)
-        _cast(poses[row], box_poses[episodes[row]], scene, binning, work, ranges, np.bool_(True))
+        _cast(poses[row], box_poses[episodes[row]], discs[row], scene, binning, work, ranges, np.bool_(True))
         _reduce(ranges, binning, keys[row], bins[row])
     return bins
 
@@ -128,9 +131,17 @@ def _bins_of(binning: Binning, first_beam: float, last_beam: float) -> tuple[int
 
 
 @inner_kernel
-def _cast(pose: Array, boxes: Array, scene: Scene, binning: Binning, work: _Work, ranges: Array, one_row: bool) -> None:
+def _cast(
+    pose: Array, boxes: Array, discs: Array, scene: Scene, binning: Binning, work: _Work, ranges: Array, one_row: bool
+) -> None:
     entries, (top, view, waiting, horizon) = scene.entries, work
-    for i in range(scene.top):
+    first = np.int64(MAX_MOVERS)
+    for disc in range(len(discs)):
+        if discs[disc, 2]:
+            first -= 1
+            top[X, first], top[Y, first] = discs[disc, 0], discs[disc, 1]
+            top[HALF_X, first] = top[HALF_Y, first] = discs[disc, 2]
+    for i in range(MAX_MOVERS, scene.top):
         box = entries[i, OWNER]
         if box < 0:
             break
@@ -144,8 +155,8 @@ def _cast(pose: Array, boxes: Array, scene: Scene, binning: Binning, work: _Work
         cos, sin = math.cos(pose[2] + scene.turn_rad), math.sin(pose[2] + scene.turn_rad)
     for index in range(len(horizon)):
         horizon[index] = scene.range_m
-    seen = _look((x, y, cos, sin), top, np.int64(0), scene.top, scene, view)
-    count = _visit((x, y, cos, sin), top, np.int64(0), seen, scene, work, np.int64(0), ranges, one_row)
+    seen = _look((x, y, cos, sin), top, first, scene.top, scene, view)
+    count = _visit((x, y, cos, sin), top, first, seen, scene, work, np.int64(0), ranges, one_row)
     while count:
         count -= 1
         near, group = waiting[count, 0], int(waiting[count, 1])

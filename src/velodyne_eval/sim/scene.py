@@ -12,6 +12,8 @@ import numpy as np
 
 from velodyne_eval.kernels import Array
 from velodyne_eval.kernels.lanes import WIDTH
+from velodyne_eval.task.movers import ABOVE_LIDAR_M
+from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.facets import upright_rectangles
 from velodyne_eval.world.geometry import Box, Cylinder, Mesh, Shape, heights
@@ -33,7 +35,7 @@ Span = Tuple[float, float, float, float, float, float, int]
 class Scene(NamedTuple):
     frames: Array
     entries: Array
-    top: int  # So many come first, and are in no group. Those of the boxes lead.
+    top: int  # So many come first, and are in no group. There is a place for every mover, and then come the boxes.
     spans: Array  # First every ring, flattest first. Beyond `blind_m`, a shape's spans up to LAST_FAR suffice.
     rings: int
     triangles: Array
@@ -67,7 +69,9 @@ class SceneBuilder:
     def build(self, fan_rad: Array) -> Scene:
         profile = self._task.profile
         boxes = [self._tree(shapes, owner, 1) for owner, shapes in enumerate(self._task.box_shapes)]
-        top = _joined([*boxes, self._tree(self._task.fixed_shapes, -1, _MOST_AT_TOP)])
+        tall_m = profile.lidar_height_m + ABOVE_LIDAR_M
+        mover = self._upright(Cylinder("", (0, 0, tall_m / 2), 0, tall_m), -1)
+        top = _joined([*[mover] * MAX_MOVERS, *boxes, self._tree(self._task.fixed_shapes, -1, _MOST_AT_TOP)])
         frames, entries = _joined([top, *self._beneath])
         entries[entries[:, KIND] == GROUP, FIRST : LAST + 1] += len(top.entries)
         azimuths = np.pad(fan_rad, (0, -len(fan_rad) % WIDTH), mode="edge")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import sys
+import zlib
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.rollout.metrics import METRICS
@@ -21,6 +22,7 @@ from velodyne_eval.store.digests import damaged, hash_file, record_digest
 from velodyne_eval.store.files import EPISODES, RECORD, TRACES, WORLD
 from velodyne_eval.store.record import FORMAT, RunRecord, Status
 from velodyne_eval.task.contract import SCORED, Outcome, Scenario
+from velodyne_eval.task.movers import Mover
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.task import Task
 from velodyne_eval.user_files import explain
@@ -87,6 +89,7 @@ class Run:
                 raise damaged(self.folder / EPISODES, f"from line {start + 1} on, {error!r}") from error
         words, self.places, numbers, self.line_bytes = (np.concatenate(part) for part in zip(*chunks))
         self.outcomes, self.failures, self.hits = words.T
+        self._line_starts = np.cumsum(self.line_bytes) - self.line_bytes
         self.numbers = dict(zip(_COLUMNS, numbers.T))
         self.counts = {each.value: int((self.outcomes == each.value).sum()) for each in Outcome}
         self.reached = self.outcomes == Outcome.GOAL.value
@@ -135,9 +138,15 @@ class Run:
         return np.unique(self.places + 0.0, axis=0, return_inverse=True)[1].reshape(-1)
 
     def scenario(self, index: int) -> Scenario:
-        x, y, yaw, goal_x, goal_y, *boxes = self.places[index][np.isfinite(self.places[index])].tolist()
+        x, y, yaw, goal_x, goal_y, has_movers, *boxes = self.places[index][np.isfinite(self.places[index])].tolist()
         repeat = int(np.nan_to_num(self.numbers["repeat"][index]))
-        return Scenario((x, y, yaw), (goal_x, goal_y), tuple(zip(boxes[::2], boxes[1::2])), repeat=repeat)
+        movers = tuple(map(Mover.of, from_json(self.line(index))["movers"])) if has_movers else ()
+        return Scenario((x, y, yaw), (goal_x, goal_y), tuple(zip(boxes[::2], boxes[1::2])), None, repeat, movers)
+
+    def line(self, index: int) -> bytes:
+        with (self.folder / EPISODES).open("rb") as file:
+            file.seek(self._line_starts[index])
+            return file.readline()
 
     def trace(self, index: int) -> np.ndarray:
         return np.asarray(self.traces[self._row_ends[index - 1] if index else 0 : self._row_ends[index]])
@@ -154,12 +163,15 @@ def read_traces(folder: Path, record: RunRecord) -> np.ndarray:
 
 
 def places_of(scenarios: Sequence[Mapping[str, Any]], boxes: int) -> np.ndarray:
-    """A row for each scenario: start, goal, then x and y of so many boxes, infinite for one that it does not list."""
-    unlisted = [(np.inf, np.inf)] * boxes
-    rows = [
-        [*chain(each["start"], each["goal"], *each["boxes"], *unlisted[len(each["boxes"]) :])] for each in scenarios
-    ]
-    return np.array(rows, np.float64).reshape(len(rows), 5 + 2 * boxes)
+    """A row for each scenario's entry: start, goal, a checksum of its movers or 0, then x and y of so many boxes.
+
+    A box that it does not list is infinite.
+    """
+    unlisted, rows = [(np.inf, np.inf)] * boxes, []
+    for each in scenarios:
+        movers = 1 + zlib.crc32(to_json(each["movers"])) if "movers" in each else 0
+        rows.append([*chain(each["start"], each["goal"], [movers], *each["boxes"], *unlisted[len(each["boxes"]) :])])
+    return np.array(rows, np.float64).reshape(len(rows), 6 + 2 * boxes)
 
 
 def _whole_lines(file: Iterable[bytes], size_bytes: int) -> Iterator[bytes]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Iterable, Sequence
 
 import numpy as np
 import shapely
 
+from velodyne_eval.task.movers import mover_name
 from velodyne_eval.task.profile import Robot
 from velodyne_eval.task.task import Task
 
@@ -20,7 +21,9 @@ def disc_centres_m(robot: Robot) -> np.ndarray:
     return np.linspace(rear, front, 2 + int(2 * (front - rear) / radius_m))
 
 
-def nearest_obstacle(task: Task, pose: Sequence[float], box_poses: np.ndarray) -> tuple[float, str]:
+def nearest_obstacle(
+    task: Task, pose: Sequence[float], box_poses: np.ndarray, discs: Iterable[Any] = ()
+) -> tuple[float, str]:
     """The gap between the body and the nearest obstacle, which is negative for an overlap, and that model's name."""
     x, y, yaw = pose
     centres = complex(x, y) + disc_centres_m(task.profile) * np.exp(1j * yaw)
@@ -29,5 +32,7 @@ def nearest_obstacle(task: Task, pose: Sequence[float], box_poses: np.ndarray) -
         local = (centres - complex(box_x, box_y)) * np.exp(-1j * box_yaw)
         if not outline.is_empty:
             found.append((shapely.distance(outline, shapely.points(local.real, local.imag)).min(), model))
+    for number, (disc_x, disc_y, radius_m) in enumerate(discs):
+        found.append((np.abs(centres - complex(disc_x, disc_y)).min() - radius_m, mover_name(number)))
     distance_m, model = min(found)
     return float(distance_m) - task.profile.robot_radius_m, model

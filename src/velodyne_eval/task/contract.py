@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Protocol, Sequence
+from typing import Any, Protocol, Sequence
 
 import numpy as np
 
+from velodyne_eval.task.movers import Mover
 from velodyne_eval.task.profile import Profile, Robot, Rules, Sensor
+from velodyne_eval.task.randomness import noise_keys
 
 EDGE_MARGIN_RAD = 0.03  # The reference project widens its two outer bins by this.
 ONLY_SLOT = np.zeros(1, np.int64)  # The slots of a batch of one.
@@ -31,7 +33,26 @@ class Scenario:
     goal: tuple[float, float]
     boxes: tuple[tuple[float, float], ...] = ()
     shortest_path_m: float | None = None  # To the edge of the goal circle; filled in by the task.
-    repeat: int = 0  # How many earlier episodes had the same start, goal and boxes. Each repeat has its own noise.
+    repeat: int = 0  # How many earlier episodes had the same `identity`. Each repeat has its own noise.
+    movers: tuple[Mover, ...] = ()
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Stored runs hold a digest of this, so it has no place for movers if there are none."""
+        places = self.start, self.goal, self.boxes
+        return (*places, tuple(map(tuple, self.movers))) if self.movers else places
+
+    def entry(self) -> dict[str, Any]:
+        """As a scenario file and a run's episodes have it."""
+        entry: dict[str, Any] = {"start": self.start, "goal": self.goal, "boxes": self.boxes}
+        if self.movers:
+            entry["movers"] = [{"path": path, "speed_m_s": v, "radius_m": r} for path, v, r in self.movers]
+        return entry
+
+
+def scenario_keys(seed: int, scenarios: Sequence[Scenario]) -> np.ndarray:
+    starts = np.array([each.start for each in scenarios], np.float64)
+    return noise_keys(seed, starts, np.array([each.repeat for each in scenarios]))
 
 
 @dataclass(frozen=True)
@@ -54,7 +75,7 @@ class Backend(Protocol):
         """Drive the robots of these slots for one step."""
 
     def first_contacts(self, slots: np.ndarray) -> np.ndarray:
-        """For each slot, the pose at which the body first touched something in its episode; NaN if it has not."""
+        """For each slot, the pose and time at which the body first touched something; NaN if it has not."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ Activation = Literal["relu", "leaky_relu", "tanh", "elu", "silu"]
 Part = Literal[
     "bins", "mirrored_bins", "distance", "bearing", "cos_bearing", "sin_bearing", "last_command", "last_action"
 ]
-MAX_LAYERS, MAX_WIDTH = 16, 4096
+MAX_LAYERS, MAX_WIDTH, MAX_MOVERS = 16, 4096, 32
 _BOXES = tuple(f"cardboard_box_{i}" for i in range(4))
 _NOT_A_RANGE = "It must be [lowest, highest], within -10 to 10"
 _NOT_A_NAME = "A model's name may not be empty, or hold an unseen character"
@@ -78,6 +78,8 @@ class RosNames(Group):
     unpause_service: str = _name("/gazebo/unpause_physics", "Lets the simulator run")
     placement_service: str = _name("/gazebo/set_model_state", "Places a model")
     models_service: str = _name("/gazebo/get_world_properties", "Lists the models")
+    spawn_model: str = _name("/gazebo/spawn_sdf_model", "A service that adds a model; only for movers")
+    delete_model: str = _name("/gazebo/delete_model", "One that removes it")
 
     _check_robot = must("robot_model", _is_name, _NOT_A_NAME)
 
@@ -231,6 +233,15 @@ class Sampling(Group):
     )
     box_clearance_m: float = _number(1.5, 0, 100, "A sampled box is at least this far from start and goal")
 
+    movers: int = _key(0, "Moving obstacles in each sampled scenario; 0 is the world's own number", ge=0, le=MAX_MOVERS)
+    mover_radius_m: float = _number(0.25, 0.02, 5, "Their radius")
+    mover_speed_range_m_s: Tuple[float, float] = _key((0.2, 0.6), "Each one's speed is uniform in this")
+
+    _check_speeds = must(
+        "mover_speed_range_m_s",
+        lambda ends: 0 <= ends[0] <= ends[1] <= 10,
+        "It must be [lowest, highest], within 0 to 10",
+    )
     _check_names = must("box_models", lambda names: all(map(_is_name, names)), _NOT_A_NAME)
     _check_repeats = must("box_models", _are_distinct, "Name each model only once")
     _check_region = must("sampling_region_m", _is_region, "It must be [xmin, ymin, xmax, ymax], within 10,000 m")
@@ -241,10 +252,26 @@ class Sampling(Group):
         return None if is_nothing(value) else value
 
 
-GROUPS: tuple[type[Group], ...] = (RosNames, Controller, Sensor, State, Actor, Robot, Rules, Sampling)
+class Disturbance(Group):
+    """These act on what the policy sees and does. Endings and metrics come from the undisturbed reading."""
+
+    changes_task = False
+
+    disturb_noise_m: float = _number(0.0, 0, 10, "Standard deviation of noise on each bin")
+    disturb_dropout: float = _number(0.0, 0, 1, "The share of bins that read as empty")
+    disturb_delay_steps: int = _key(0, "The age of the command that reaches the robot", ge=0, le=100)
+    disturb_slip: float = _number(0.0, 0, 1, "Standard deviation of each wheel's speed, as a share of it")
+    disturb_drift: float = _number(0.0, 0, 10, "That of the pose that the policy is told, in m and rad, after 1 s")
+
+    @property
+    def disturbs_senses(self) -> bool:
+        return bool(self.disturb_noise_m or self.disturb_dropout or self.disturb_drift)
 
 
-class Profile(Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames):
+GROUPS: tuple[type[Group], ...] = (RosNames, Controller, Sensor, State, Actor, Robot, Rules, Sampling, Disturbance)
+
+
+class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames):
     @model_validator(mode="after")
     def _check_together(self) -> Profile:
         if self.robot_model in self.box_models:
@@ -298,6 +325,14 @@ class Profile(Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames
     def passing_radius_m(self) -> float:
         """Half the narrowest gap that the robot can pass without touching it or sensing a collision."""
         return max(self.robot_radius_m, self.collision_distance_m)
+
+    @property
+    def ground(self) -> dict[str, Any]:
+        """All that the free floor and the scenarios depend on."""
+        keys = "robot_model", "robot_front_m", "robot_rear_m", "robot_width_m", "goal_distance_m", "rule_in_force"
+        return {
+            key: getattr(self, key) for key in (*keys, "top_m", "margin_m", "passing_radius_m", *Sampling.model_fields)
+        }
 
     def overrides(self) -> dict[str, Any]:
         """The settings that differ from the reference."""

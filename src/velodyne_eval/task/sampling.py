@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 import shapely
@@ -10,15 +10,19 @@ import shapely
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.body import CONTACT_GAP_M, nearest_obstacle
 from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.movers import Mover, under_movers
 from velodyne_eval.task.randomness import scramble, uniform
 from velodyne_eval.task.task import Task
 
 MAX_POINT_TRIES = 2000
-MAX_SCENARIO_TRIES = 50
+MAX_SCENARIO_TRIES, MAX_MOVER_TRIES = 50, 2000
 _HOPELESS = 100  # If not one of so many draws worked, more tries would only delay the message.
 _POINTS_AT_ONCE = 512
 _DECIMALS = 4  # So that a scenario, written to a file and read again, is the same scenario.
 _YAW, _START, _GOAL, _FIRST_BOX = range(4)
+_MOVERS = 1000  # Their draws are apart from the others, so that they change no start, goal or box.
+_MOVER_ROOM_M = 3.0  # A mover begins within this of the rectangle round start and goal, so that it matters,
+_MOVER_PATH_M = 1.0, 5.0  # and goes at least so far, but no further on either axis.
 _Filter = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Which points are good enough for their rows.
 
 
@@ -27,14 +31,16 @@ def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scen
     found: dict[int, Scenario] = {}
     pending = np.array(indices, dtype=np.int64)
     for attempt in range(MAX_SCENARIO_TRIES):
-        starts, goals, boxes = _draw(task, scramble(seed, pending, attempt))
+        keys = scramble(seed, pending, attempt)
+        starts, goals, boxes = _draw(task, keys)
         drawn = _sound(task, starts, goals, boxes)
         lengths = np.full(len(pending), np.inf)
         lengths[drawn] = task.shortest_paths(starts[drawn], goals[drawn], boxes[drawn])
         good = np.isfinite(lengths)
+        movers = _movers(task, scramble(keys[good], _MOVERS), starts[good], goals[good], boxes[good])
         columns = (column[good].tolist() for column in (pending, starts, goals, boxes[..., :2], lengths))
-        for index, start, goal, placed, length in zip(*columns):
-            found[index] = Scenario(tuple(start), tuple(goal), tuple(map(tuple, placed)), length)
+        for index, start, goal, placed, length, moving in zip(*columns, movers):
+            found[index] = Scenario(tuple(start), tuple(goal), tuple(map(tuple, placed)), length, 0, moving)
         pending = pending[~good]
         if not len(pending):
             return [found[index] for index in indices]
@@ -54,7 +60,7 @@ def sample_scenarios(task: Task, seed: int, indices: Sequence[int]) -> list[Scen
     )
 
 
-def sample_starts(task: Task, keys: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def sample_starts(task: Task, keys: np.ndarray, goals: np.ndarray, boxes: np.ndarray, discs: np.ndarray) -> np.ndarray:
     """For each key, a start on the free floor from which its goal can be reached past its boxes; NaN if none is."""
     profile, starts = task.profile, np.full((len(keys), 3), np.nan)
     least_m = max(profile.min_goal_distance_m, profile.goal_distance_m)
@@ -62,6 +68,7 @@ def sample_starts(task: Task, keys: np.ndarray, goals: np.ndarray, boxes: np.nda
 
     def is_clear(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         far = np.hypot(*(points - goals[pending[rows]]).T) >= least_m
+        far &= ~under_movers(points, discs[pending[rows]], profile.margin_m)
         return np.asarray(far & ~task.buried(points, boxes[pending[rows]], profile.margin_m, fixed=False))
 
     for attempt in range(MAX_SCENARIO_TRIES):
@@ -75,6 +82,45 @@ def sample_starts(task: Task, keys: np.ndarray, goals: np.ndarray, boxes: np.nda
         if not len(pending) or (not good.any() and len(pending) >= _HOPELESS):
             break
     return starts
+
+
+def _movers(task: Task, keys: np.ndarray, starts: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> list[Any]:
+    """Each goes along a straight line that keeps off every obstacle, and far enough from the start to be safe."""
+    profile, count = task.profile, task.mover_count
+    if not count:
+        return [()] * len(keys)
+    owners, keys = np.repeat(np.arange(len(keys)), count), scramble(keys[:, None], np.arange(count)).ravel()
+    starts, goals, boxes = starts[owners, :2], goals[owners], boxes[owners]
+    low, high = _bounds(task, len(keys))
+    paths, pending = np.full((len(keys), 2, 2), np.nan), np.arange(len(keys))
+    for attempt in range(MAX_MOVER_TRIES):
+        tried, room_m = scramble(keys[pending], attempt), _MOVER_ROOM_M * (1 + attempt // 20)
+        ends = starts[pending], goals[pending]
+        near = (
+            np.maximum(low[pending], np.minimum(*ends) - room_m),
+            np.minimum(high[pending], np.maximum(*ends) + room_m),
+        )
+        first = _points(task, scramble(tried, _START), *near)
+        second = np.round(first + (2 * uniform(tried[:, None], np.arange(2)) - 1) * _MOVER_PATH_M[1], _DECIMALS)
+        along, to_start = second - first, ends[0] - first
+        share = np.clip((along * to_start).sum(axis=1) / np.square(along).sum(axis=1), 0, 1)
+        good = np.hypot(*(to_start - share[:, None] * along).T) >= profile.margin_m + profile.mover_radius_m
+        good &= np.hypot(*along.T) >= _MOVER_PATH_M[0]
+        good[good] = task.clear_for_movers(first[good], second[good], boxes[pending[good]])
+        good[good] = shapely.contains_xy(task.sampling_area, *second[good].T)
+        good[good] = ~task.buried(first[good], boxes[pending[good]], profile.mover_radius_m)
+        paths[pending[good]], pending = np.stack([first, second], axis=1)[good], pending[~good]
+        if not len(pending):
+            slowest, fastest = profile.mover_speed_range_m_s
+            speeds = np.round(slowest + uniform(keys, _MOVERS) * (fastest - slowest), _DECIMALS).tolist()
+            movers = [
+                Mover((tuple(a), tuple(b)), v, profile.mover_radius_m) for (a, b), v in zip(paths.tolist(), speeds)
+            ]
+            return [tuple(movers[i : i + count]) for i in range(0, len(movers), count)]
+    raise InputError(
+        f"{task.world.name} has no room for a mover of radius {profile.mover_radius_m} m to go {_MOVER_PATH_M[0]:g} m "
+        "clear of the start. Lower mover_radius_m, or list the movers in a scenario file."
+    )
 
 
 def _touching(task: Task, starts: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.movers import MAX_POINTS, Mover, discs_at, tracks_of, under_movers
+from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.sampling import sample_scenarios, sample_starts
 from velodyne_eval.task.task import Task
@@ -24,7 +26,14 @@ from velodyne_eval.user_files import MAX_ENTRIES, YamlFile, explain, is_nothing
 MAX_FILE_BYTES = 24 << 20
 MAX_SCENARIOS = MAX_ENTRIES
 MAX_COORDINATE = 10_000
-_KEYS = ("scenarios", "start", "goal", "boxes", "repeat")
+_KEYS = ("scenarios", "start", "goal", "boxes", "repeat", "movers", "path", "speed_m_s", "radius_m")
+
+
+class _Mover(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    path: Tuple[Tuple[float, float], ...] = Field(min_length=1, max_length=MAX_POINTS)
+    speed_m_s: float = Field(ge=0, le=10)
+    radius_m: Optional[float] = Field(default=None, ge=0.02, le=5)
 
 
 class _Entry(BaseModel):
@@ -32,6 +41,7 @@ class _Entry(BaseModel):
     start: Optional[Tuple[float, float, float]] = None
     goal: Tuple[float, float]
     boxes: Tuple[Tuple[float, float], ...] = ()
+    movers: Tuple[_Mover, ...] = Field(default=(), max_length=MAX_MOVERS)
     repeat: int = Field(default=1, ge=1, le=MAX_SCENARIOS)
 
     @field_validator("start", "goal", mode="before")
@@ -42,10 +52,14 @@ class _Entry(BaseModel):
             raise ValueError(f"Expected [{', '.join(parts)}]")
         return values
 
-    @field_validator("boxes", mode="before")
+    @field_validator("boxes", "movers", mode="before")
     @classmethod
-    def _read_nothing_as_no_boxes(cls, boxes: Any) -> Any:
-        return () if is_nothing(boxes) else boxes
+    def _read_nothing_as_none(cls, listed: Any) -> Any:
+        return () if is_nothing(listed) else listed
+
+    def scenario(self, usual_radius_m: float) -> Scenario:
+        movers = tuple(Mover(each.path, each.speed_m_s, each.radius_m or usual_radius_m) for each in self.movers)
+        return Scenario(self.start or (0, 0, 0), self.goal, self.boxes, movers=movers)
 
 
 class _File(BaseModel):
@@ -70,11 +84,11 @@ class ScenarioSource:
         if not any(each.repeat for each in self.listed):
             return None
         numbers: dict[Any, int] = {}
-        return np.array([numbers.setdefault((each.start, each.goal, each.boxes), len(numbers)) for each in self.listed])
+        return np.array([numbers.setdefault(each.identity, len(numbers)) for each in self.listed])
 
     def digest(self) -> str | None:
         """Equal for files that list the same scenarios, however they are written; None without a file."""
-        entries = [(each.start, each.goal, each.boxes) for each in self.listed]
+        entries = [each.identity for each in self.listed]
         return hashlib.sha256(repr(entries).encode()).hexdigest() if entries else None
 
 
@@ -113,7 +127,7 @@ def _checked(
         if np.any(found):
             raise refuse(int(sources[np.argmax(found)]), cause)
 
-    scenarios = [Scenario(entries[i].start or (0, 0, 0), entries[i].goal, entries[i].boxes) for i in sources.tolist()]
+    scenarios = [entries[i].scenario(task.profile.mover_radius_m) for i in sources.tolist()]
     movable = len(task.box_models)
     missing = f"; it lacks {', '.join(task.missing_boxes)}" if task.missing_boxes else ""
     forbid([len(each.boxes) > movable for each in scenarios], f"lists more boxes than the world's {movable}{missing}")
@@ -123,9 +137,12 @@ def _checked(
     forbid(np.abs(values).max(axis=1) > MAX_COORDINATE, f"has a value beyond {MAX_COORDINATE:,}")
     forbid(np.abs(starts[:, 2]) > 2 * np.pi + 0.01, "has a yaw of more than a full turn; it is in radians, not degrees")
     forbid(task.buried(goals, boxes, 0.0), "has its goal inside an obstacle")
+    tracks = tracks_of([each.movers for each in scenarios])
+    discs = discs_at(tracks, np.arange(len(tracks)), np.zeros(len(tracks)))
+    forbid([_crosses_a_wall(task, each) for each in scenarios], "has a mover whose path goes through an obstacle")
     open_ = np.flatnonzero([entries[i].start is None for i in sources])
     if len(open_):
-        starts[open_] = sample_starts(task, scramble(seed, open_), goals[open_], boxes[open_])
+        starts[open_] = sample_starts(task, scramble(seed, open_), goals[open_], boxes[open_], discs[open_])
         forbid(np.isnan(starts[:, 0]), "has a goal that no sampled start can reach. Give it a start")
     body_m = min(task.profile.robot_radius_m, task.profile.robot_front_m, task.profile.robot_rear_m)
     touching = task.buried(starts, boxes, body_m)
@@ -133,6 +150,7 @@ def _checked(
         drawable = shapely.contains_xy(task.sampling_area, starts[:, 0], starts[:, 1])
         touching &= ~drawable | task.buried(starts, boxes, body_m, fixed=False)
     forbid(touching, "starts with the robot inside an obstacle")
+    forbid(under_movers(starts, discs, task.profile.robot_radius_m), "has a mover that begins on top of the robot")
     listed = np.arange(movable) < np.array([[len(each.boxes)] for each in scenarios])
     walled = shapely.contains_xy(task.fixed_outline, boxes[..., 0], boxes[..., 1])
     forbid((walled & listed).any(axis=1), "puts a box inside an obstacle")
@@ -141,15 +159,20 @@ def _checked(
     seen: Counter[Any] = Counter()
     checked = []
     for each, (x, y, yaw), length in zip(scenarios, starts.tolist(), lengths.tolist()):
-        places = (x, y, yaw), each.goal, each.boxes
-        checked.append(Scenario(*places, length, seen[places]))
-        seen[places] += 1
+        same = (x, y, yaw), each.goal, each.boxes, each.movers
+        checked.append(Scenario(*same[:3], length, seen[same], each.movers))
+        seen[same] += 1
     return tuple(checked)
+
+
+def _crosses_a_wall(task: Task, scenario: Scenario) -> bool:
+    paths = (shapely.linestrings([*mover.path, mover.path[-1]]) for mover in scenario.movers)
+    return any(task.fixed_outline.intersects(path) for path in paths)
 
 
 def scenario_text(scenarios: Sequence[Scenario], heading: str) -> str:
     """A scenario file with one entry a line. It is JSON, and so also YAML, unless it has a heading."""
-    entries = [json.dumps({"start": each.start, "goal": each.goal, "boxes": each.boxes}) for each in scenarios]
+    entries = [json.dumps(each.entry()) for each in scenarios]
     if not heading:
         return '{"scenarios": [\n  ' + ",\n  ".join(entries) + "\n]}\n"
     return f"# {heading}\nscenarios:\n" + "".join("  - " + entry.replace('"', "") + "\n" for entry in entries)

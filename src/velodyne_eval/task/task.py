@@ -14,7 +14,7 @@ import shapely
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, load_profile
+from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, Sensor, load_profile
 from velodyne_eval.world.facets import with_merged_faces
 from velodyne_eval.world.floor_plan import (
     FLOOR_M,
@@ -50,6 +50,7 @@ class Task:
                 f"The profile's box_models names {', '.join(self.missing_boxes)}, which {world.name} lacks. "
                 f"Its models are: {', '.join(world.models) or 'none'}."
             )
+        self.mover_count = profile.movers or world.movers
         moving = {*self.box_models, profile.robot_model}
         self.fixed_shapes = tuple(with_merged_faces(shape) for shape in world.shapes if shape.model not in moving)
         self.box_shapes = tuple(
@@ -67,9 +68,16 @@ class Task:
             getattr(self, name)
 
     def driven_as(self, **keys: Any) -> Task:
-        """The same task with keys that change no geometry, which is kept."""
+        return self.with_profile(self.profile.changed(**keys))
+
+    def with_profile(self, profile: Profile) -> Task:
+        """In the same world. The floor's geometry is slow to work out, and is kept if it is the same."""
+        if profile.ground != self.profile.ground:
+            return Task(profile, self.world)
         task = copy.copy(self)
-        task.profile = self.profile.changed(**keys)
+        task.profile = profile
+        if {*profile.differences(self.profile)} & {*Sensor.model_fields, "collision_distance_m"}:
+            vars(task).pop("unseen_models", None)
         return task
 
     def require_modelled(self, accept_unmodelled: bool) -> None:
@@ -176,6 +184,10 @@ class Task:
     def _wide_path_finder(self) -> PathFinder:
         return PathFinder(self.fixed_outline, self.box_outlines, self.profile.passing_radius_m, any_path=True)
 
+    @cached_property
+    def _mover_path_finder(self) -> PathFinder:
+        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.mover_radius_m)
+
     def box_poses(self, scenarios: Sequence[Scenario]) -> np.ndarray:
         """x, y and yaw of every box in every scenario. A box that is not listed stays as the world declares it."""
         declared = [(x, y, yaw) for x, y, _, yaw in map(self.world.models.__getitem__, self.box_models)]
@@ -195,6 +207,10 @@ class Task:
     def shortest_paths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Metres from each start to the edge of its goal circle; infinite if it cannot be reached."""
         return self._path_finder.lengths(starts, goals, box_poses, self.profile.goal_distance_m)
+
+    def clear_for_movers(self, starts: np.ndarray, ends: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
+        """Whether a sampled mover that is free at each start can go straight to its end."""
+        return self._mover_path_finder.straight(starts, ends, box_poses)
 
     def passable(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Whether each goal has a way to it so wide that the robot need not sense a collision."""

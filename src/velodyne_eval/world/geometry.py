@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Iterable, Mapping, Union
 
 import numpy as np
@@ -56,11 +56,11 @@ class World:
     sampling_rectangles: tuple[tuple[float, float, float, float], ...] = ()
     # The floor's height in the simulator. The heights of `shapes` are measured from it; those of `models` are not.
     floor_m: float = 0.0
+    movers: int = 0  # In each sampled scenario. Only a world of the suite can have some of its own.
 
     def to_json(self) -> str:
         shapes = [_stored(shape, vars(shape)) for shape in self.shapes]
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return json.dumps({**values, "shapes": shapes}, default=np.ndarray.tolist)
+        return json.dumps({**vars(self), "shapes": shapes}, default=np.ndarray.tolist)
 
     @staticmethod
     def from_json(text: str) -> World:
@@ -72,23 +72,25 @@ class World:
             tuple(stored["unmodelled"]),
             tuple(map(tuple, stored["sampling_rectangles"])),
             stored.get("floor_m", 0.0),
+            stored.get("movers", 0),
         )
 
     def digest(self) -> str:
         """Equal for equal geometry, whatever the file was called. Stored runs hold it, so its fields are fixed."""
-        return self._digest
-
-    @cached_property
-    def _digest(self) -> str:
-        shapes = [_stored(shape, _DIGESTED[_kind(shape)]) for shape in self.shapes]
-        content = {"name": "", "shapes": shapes, "models": self.models, "unmodelled": []}
-        text = json.dumps({**content, "sampling_rectangles": self.sampling_rectangles}, default=np.ndarray.tolist)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return _digest(self)
 
     def local_shapes(self, model: str) -> tuple[Shape, ...]:
         """A model's shapes as they would be with the model at x = y = yaw = 0."""
         x, y, _, yaw = self.models[model]
         return tuple(moved(moved(shape, -x, -y, 0), 0, 0, -yaw) for shape in self.shapes if shape.model == model)
+
+
+@lru_cache(maxsize=1024)  # A large mesh takes seconds.
+def _digest(world: World) -> str:
+    shapes = [_stored(shape, _DIGESTED[_kind(shape)]) for shape in world.shapes]
+    content = {"name": "", "shapes": shapes, "models": world.models, "unmodelled": []}
+    text = json.dumps({**content, "sampling_rectangles": world.sampling_rectangles}, default=np.ndarray.tolist)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def about_model(name: str) -> str:

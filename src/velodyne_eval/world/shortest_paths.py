@@ -59,10 +59,14 @@ class PathFinder:
     def lengths(self, starts: Array, goals: Array, box_poses: Array, within_m: float) -> Array:
         """How far each start is from a point `within_m` short of its goal; infinite where there is no way."""
         ends = np.hstack([starts[:, :2], goals])
-        lengths = _lengths(ends, box_poses, self._map)
+        lengths = _lengths(ends, box_poses, self._map, True)
         for i in np.flatnonzero(np.isinf(lengths)):
             lengths[i] = self._length_from_tight_spot(ends[i], box_poses[i], within_m)
         return np.maximum(lengths - within_m, 0.0)
+
+    def straight(self, starts: Array, goals: Array, box_poses: Array) -> Array:
+        """Whether each straight line crosses no outline."""
+        return np.asarray(np.isfinite(_lengths(np.hstack([starts, goals]), box_poses, self._map, False)))
 
     def _length_from_tight_spot(self, ends: Array, box_poses: Array, within_m: float) -> float:
         """An end may be nearer to an obstacle than the disc can come. Go by the nearest point that it can reach."""
@@ -73,7 +77,7 @@ class PathFinder:
         if floor.distance(goal) >= within_m:
             return math.inf
         moved = np.hstack([shapely.shortest_line(floor, end).coords[0] for end in (start, goal)])
-        length = _lengths(moved[None], box_poses[None], self._map)[0]
+        length = _lengths(moved[None], box_poses[None], self._map, True)[0]
         return float(length + floor.distance(start) + floor.distance(goal))
 
 
@@ -87,7 +91,7 @@ def _outer_corners(outline: Geometry) -> Array:
 
 
 @kernel
-def _lengths(ends: Array, box_poses: Array, plan: _Map) -> Array:
+def _lengths(ends: Array, box_poses: Array, plan: _Map, may_bend: bool) -> Array:
     box_corners, box_walls = plan.box_corners.copy(), plan.box_walls.copy()
     found = np.empty(len(plan.corners.bounds) + len(plan.walls.bounds), np.int64)
     lengths = np.full(len(ends), np.inf)
@@ -102,7 +106,7 @@ def _lengths(ends: Array, box_poses: Array, plan: _Map) -> Array:
         boxed_in = _crosses(box_walls, 0, len(box_walls), x0, y0, x1, y1)
         if not boxed_in and _blocker(plan.walls, np.int64(_CLEAR), x0, y0, x1, y1, found) == _CLEAR:
             lengths[i] = straight_m
-        while np.isinf(lengths[i]) and np.isfinite(most_m):
+        while may_bend and np.isinf(lengths[i]) and np.isfinite(most_m):
             # Every way of at most this length lies in an ellipse round the straight line.
             blocks = blocks_near(plan.corners, x0, y0, x1, y1, math.sqrt(most_m**2 - straight_m**2) / 2, found)
             most_m = np.inf if blocks * WIDTH == len(plan.corners.rows) else most_m
@@ -146,7 +150,7 @@ def _nodes(corners: Array, blocks: Array, box_corners: Array, ends: Array, most_
 
 @kernel
 def _search(nodes: Array, numbers: Array, plan: _Map, box_walls: Array, most_m: float, found: Array) -> float:
-    count, here, goal, blocker = len(nodes), 0, 1, np.int64(_CLEAR)
+    count, here, goal, blocker = len(nodes), 0, 1, int(np.int64(_CLEAR))
     x, y, moving, remembers = nodes[:, 0], nodes[:, 1], (numbers < 0).sum(), count > _MANY_CORNERS and plan.haste == 1
     places = np.full(len(plan.corners.rows) if remembers else 0, -1)  # Of the fixed corners among the nodes.
     for i in range(moving, count if remembers else 0):

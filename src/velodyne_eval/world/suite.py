@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from velodyne_eval.data import WORLDS_DIR
@@ -11,6 +12,7 @@ from velodyne_eval.text import suggestion
 from velodyne_eval.world.geometry import World
 
 REFERENCE_WORLD = "reference-v1"
+_MOVERS = {"movers-v1": 5}
 
 
 def suite_names() -> list[str]:
@@ -26,4 +28,6 @@ def load_world(source: Path | str | None) -> World:
         raise InputError(f"{source} is neither a file nor a world of the suite. {suggestion(path.name, suite_names())}")
     from velodyne_eval.world.sdf.reader import read_world
 
-    return read_world(path, path.stem if path.parent == WORLDS_DIR else path.name)
+    if path.parent != WORLDS_DIR:
+        return read_world(path, path.name)
+    return replace(read_world(path, path.stem), movers=_MOVERS.get(path.stem, 0))

@@ -25,11 +25,13 @@ def test_the_code_runs(tmp_path, monkeypatch, capsys):
     assert names["model"].num_timesteps
 
 
-@pytest.mark.parametrize("policy", ["demo", "reactive", "random", "untrained"])
+@pytest.mark.parametrize("policy", ["demo", "dwa", "reactive", "random", "untrained"])
 def test_the_scores_are_what_the_command_gives(policy, cli, tmp_path):
     cli("run", "--episodes=1000", "--no-report", "--output=run", *[f"--policy={policy}"] * (policy != "demo"))
     summary = read_run(tmp_path / "run")[0]["summary"]
-    row = re.search(rf"^\| `?{policy}`? \|(.*)", PAGE, re.MULTILINE)[1].split("|")[:5]
+    row = re.search(rf"^\| `?{policy}`? \|(.*)", (ROOT / "docs/policies.md").read_text(), re.MULTILINE)[1].split("|")[
+        :5
+    ]
     measured = [summary[key] for key in ("goal", "collision", "time_limit", "mean_return", "mean_length")]
     # Another processor rounds differently, which draws `random` anew.
     slack = [25, 25, 5, 5, 5] if policy == "random" else [6, 6, 6, 3, 3]

@@ -12,18 +12,18 @@ from pathlib import Path
 import pytest
 from made_runs import save_demo, straight_runs
 from support import read_run, save_constant_actor
+from velodyne_eval.jobs.child_run import run_apart
 
 from velodyne_eval.jobs import rank, watch
-from velodyne_eval.jobs.child_run import run_apart
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
 from velodyne_eval.jobs.watch import Snapshots, WatchStop
 from velodyne_eval.planning.plan import make_plan
 from velodyne_eval.planning.settings import parse_settings
+from velodyne_eval.policy.gate import admit
 from velodyne_eval.recording.opening import planned_record
 from velodyne_eval.report.exports import FORMATS
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.record import Status
-from velodyne_eval.task.profile import REFERENCE
 
 SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
 
@@ -134,7 +134,7 @@ def test_a_half_written_file_is_never_a_snapshot(tmp_path, zipped):
     whole = save_demo(tmp_path / "whole.pth", _use_new_zipfile_serialization=zipped).read_bytes()
     (tmp_path / "in").mkdir()
     target = tmp_path / "in" / "TD3_velodyne_actor.pth"
-    snapshots = Snapshots(target.parent, tmp_path / "kept", REFERENCE)
+    snapshots = Snapshots(target.parent, tmp_path / "kept", admit)
     for size in (0, len(whole) // 2, len(whole) - 1):
         target.write_bytes(whole[:size])
         assert snapshots.look() == snapshots.look() == [] and target in snapshots.refused

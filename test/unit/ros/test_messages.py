@@ -57,10 +57,12 @@ def test_a_laser_scan_from_zero_to_a_full_turn():
 
 def test_the_gazebo_types_are_gazebos_on_the_wire():
     from gazebo_msgs.msg import ModelState
-    from gazebo_msgs.srv import GetWorldProperties, SetModelState
+    from gazebo_msgs.srv import DeleteModel, GetWorldProperties, SetModelState, SpawnModel
 
-    assert [kind._md5sum for kind in (ModelState, SetModelState, GetWorldProperties)] == [
+    assert [kind._md5sum for kind in (ModelState, SetModelState, GetWorldProperties, SpawnModel, DeleteModel)] == [
         "9330fd35f2fcd82d457e54bd54e10593",
         "5b3ab0281d4f5445def017e3a2e4a07b",
         "36bb0f2eccf4d8be971410c22818ba3f",
+        "9ed9c82c96abe1a00c3e8cdaeee24413",
+        "9ce56b4e9e54616de25d796dc972a262",
     ]

@@ -19,6 +19,7 @@ PUBLISHED = {
     "clutter-v1": ("5a11892e217ab06c", "315f9fbd4bc62275"),
     "corridors-v1": ("358e7e98be649a8a", "f1414930edd5acfb"),
     "dead-ends-v1": ("d355058395eef4f5", "2fa5c2469aefe1cb"),
+    "movers-v1": ("347b06856330f1ee", "025d4df78ca4543f"),
     "reference-v1": ("0690f75a1f001d8f", "60552efb2711b037"),
 }
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from velodyne_eval.errors import EpisodeSpoiled, SimulatorFault
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros.live.live_movers import LiveMovers
 from velodyne_eval.ros.transport.connection import Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Motion, read_bins, read_odometry
 from velodyne_eval.task.body import CONTACT_GAP_M, disc_centres_m, nearest_obstacle
 from velodyne_eval.task.contract import Reading, Scenario
+from velodyne_eval.task.movers import discs_of
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import standing_z_m
 
@@ -24,6 +26,7 @@ START_TOLERANCE_M, START_TOLERANCE_RAD = 0.05, 0.05  # A placed robot settles by
 FLIPPED_RAD = math.radians(45)  # Hard braking pitches it by far less.
 LONGEST_STEP = 3.5  # In steps. A robot that drove blind for longer was not under the policy's control.
 _BRAKE_S = 4.0  # Simulated.
+_FLUSH_M_S, _FLUSHED_M_S = 0.09, 0.12  # The reference's wheels take a whole step to go from this to its opposite.
 ODOMETRY_LAG_S = 0.025  # Odometry comes every 0.02 s, so some reading this near to the scan is already on its way.
 _CLOSE_WALL_S, _CLOSE_ANSWER_WALL_S = 7.0, 1.5  # roslaunch allows 15 s in all after Ctrl-C.
 
@@ -37,7 +40,8 @@ class LiveBackend:
         self._task, self.connection = task, sim
         self._scan: Any = None
         self._first_stamp: Any = None
-        self._contact = np.full((1, 3), np.nan)
+        self._contact = np.full((1, 4), np.nan)
+        self.movers = LiveMovers(sim, task.world.floor_m)
 
     def connect(self, timeout_wall_s: float) -> None:
         """Run the simulator, braking, until commands are heard and both sensors have arrived.
@@ -55,17 +59,16 @@ class LiveBackend:
 
     def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
         (scenario,), sim, profile = scenarios, self.connection, self._task.profile
-        # The wheels keep their speed through a reset, so the robot is stopped before it.
-        for _ in range(math.ceil(_BRAKE_S / profile.step_s)):
-            if at_rest(self._advance(0.0, 0.0)):
-                break
         sim.reset_world()
+        sim.place(profile.robot_model, *scenario.start, z=self._task.world.floor_m)  # Where it has room to stop.
+        self._stop_wheels()
         sim.announce_repeat(scenario.repeat)
         sim.place(profile.robot_model, *scenario.start, z=self._task.world.floor_m)
         for model, (x, y) in zip(self._task.box_models, scenario.boxes):
             sim.place(model, x, y, 0.0, z=standing_z_m(self._task.world, model))
+        self.movers.reset(scenario.movers)
         # The first scan after a teleport usually shows the place before it.
-        sound_after_s = sim.world_properties().sim_time + sim.scan_period_s + 1e-6
+        sound_after_s = sim.now_s + sim.scan_period_s + 1e-6
         for _ in range(math.ceil(_BRAKE_S / profile.step_s)):
             motion = self._advance(0.0, 0.0)
             if stamp_s(self._scan) > sound_after_s and at_rest(motion):
@@ -75,15 +78,38 @@ class LiveBackend:
         _require_start(motion, scenario)
         return self._begin(scenario, motion)
 
+    def _stop_wheels(self) -> None:
+        """The wheels keep their speed through a reset, and Gazebo's drive plugin keeps a setpoint for each.
+
+        That moves only while neither wheel is at its target, so a zero command leaves it where it was, and it would
+        bend the next start. A small command that changes sign at each step keeps both on their way to zero.
+        """
+        sim, steps = self.connection, math.ceil(_BRAKE_S / self._task.profile.step_s)
+        half_track_m = self._task.profile.track_m / 2
+        for step in range(steps):
+            since_s = sim.now_s
+            self._advance(_FLUSH_M_S * (-1) ** step, 0.0)
+            motions = [read_odometry(each) for each in sim.odometry_after(since_s)]
+            fastest_m_s = max((each.speed_m_s + abs(each.yaw_rate_rad_s) * half_track_m for each in motions), default=1)
+            if step and fastest_m_s < _FLUSHED_M_S:
+                break
+        for _ in range(steps):
+            if at_rest(self._advance(0.0, 0.0)):
+                break
+
     def _begin(self, scenario: Scenario, motion: Motion) -> Reading:
         """The episode's time starts at the latest scan."""
         self._first_stamp = self._scan.header.stamp
-        self._box_poses, self._contact = self._task.box_poses([scenario])[0], np.full((1, 3), np.nan)
+        self._box_poses, self._contact = self._task.box_poses([scenario])[0], np.full((1, 4), np.nan)
+        self._scenario = scenario
         self._judged_s, self._free = stamp_s(self._scan), (motion.pose, 0.0)
         return self._reading(motion)
 
     def step(self, slots: np.ndarray, commands: np.ndarray) -> Reading:
         before_s = stamp_s(self._scan)
+        self.movers.place(
+            before_s - self._first_stamp.to_sec() + self._task.profile.step_s
+        )  # Where the next scan sees them.
         motion = self._advance(*commands[0].tolist())
         took_s = stamp_s(self._scan) - before_s
         if took_s > LONGEST_STEP * self._task.profile.step_s:
@@ -105,18 +131,20 @@ class LiveBackend:
     def _look_for_contact(self) -> None:
         """At every pose that odometry has given since the last step, against the known world."""
         sim, until_s = self.connection, stamp_s(self._scan) + ODOMETRY_LAG_S
-        readings = sim.wait(lambda: [each for each in sim.odometry if self._judged_s < stamp_s(each) <= until_s], 0)
+        readings = [each for each in sim.odometry_after(self._judged_s) if stamp_s(each) <= until_s]
         lever_m = np.abs(disc_centres_m(self._task.profile)).max()
-        for reading in readings or ():
+        for reading in readings:
             pose, self._judged_s = read_odometry(reading).pose, stamp_s(reading)
             last, free_m = self._free  # The last pose that was measured, and how far it was from a contact.
             moved_m = math.dist(pose[:2], last[:2]) + abs(pose[2] - last[2]) * lever_m
-            if np.isnan(self._contact[0, 0]) and moved_m >= free_m:
-                self._free = pose, nearest_obstacle(self._task, pose, self._box_poses)[0] - CONTACT_GAP_M
+            if np.isnan(self._contact[0, 0]) and (moved_m >= free_m or self._scenario.movers):
+                time_s = self._judged_s - self._first_stamp.to_sec()
+                discs = discs_of(self._scenario.movers, [time_s])[0]
+                self._free = pose, nearest_obstacle(self._task, pose, self._box_poses, discs)[0] - CONTACT_GAP_M
                 if self._free[1] <= 0:
-                    self._contact = np.array([pose])
+                    self._contact = np.array([[*pose, time_s]])
 
-    def close(self) -> None:
+    def close(self, anyones_movers: bool = False) -> None:
         """Brake to rest and pause, as far as the simulator still allows. A command never expires by itself."""
         sim = self.connection
         sim.stop, sim.stall_wall_s = Stop(), min(sim.stall_wall_s, _CLOSE_ANSWER_WALL_S)
@@ -124,6 +152,8 @@ class LiveBackend:
             self._brake_without_scans()
         with suppress(SimulatorFault):
             sim.pause()
+        with suppress(SimulatorFault):
+            self.movers.remove(sim.world_properties().model_names if anyones_movers else None)
         sim.close()
 
     def _brake_without_scans(self) -> None:

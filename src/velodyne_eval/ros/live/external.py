@@ -66,8 +66,8 @@ class ControlledBackend(LiveBackend, Policy):
         latency_s = round(statistics.median(self._latencies_s), 5) if self._latencies_s else None
         return {"latency_s": latency_s, "unanswered_steps": self._unanswered, "clipped_steps": self._clipped}
 
-    def close(self) -> None:
-        super().close()
+    def close(self, anyones_movers: bool = False) -> None:
+        super().close(anyones_movers)
         self._commands.unregister()
         self._feed.close()
 

@@ -14,6 +14,7 @@ from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, X, Y
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.ros.transport.messages import make_pose
 from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.movers import ABOVE_LIDAR_M, discs_of, mover_name
 
 
 class Markers:
@@ -21,6 +22,7 @@ class Markers:
         self._connection = connection
         self._publisher = rospy.Publisher("/eval/markers", MarkerArray, queue_size=1)
         self._path: list[Point] = []
+        self._shown = 0
 
     def show(self, scenario: Scenario, row: np.ndarray) -> None:
         """Called with each new row of the episode's trace."""
@@ -41,6 +43,13 @@ class Markers:
             self._marker("angular", Marker.ARROW, aside, (abs(turn) + 1e-3, 0.06, 0.06), (0.9, 0.2, 0.7)),
         ]
         markers[1].points = [self._path[0], *self._path]  # A strip needs two points.
+        tall_m = profile.lidar_height_m + ABOVE_LIDAR_M
+        for number, (x, y, radius_m) in enumerate(discs_of(scenario.movers, [row[TIME]])[0].tolist()):
+            size, pose = (2 * radius_m, 2 * radius_m, tall_m), make_pose(x, y, 0, tall_m / 2)
+            markers.append(self._marker(mover_name(number), Marker.CYLINDER, pose, size, (0.8, 0.47, 0.65)))
+        if len(markers) < self._shown:
+            markers.insert(0, Marker(action=Marker.DELETEALL))
+        self._shown = len(markers) - (markers[0].action == Marker.DELETEALL)
         self._publisher.publish(MarkerArray(markers))
 
     def _marker(self, name: str, kind: int, pose: Any, size: tuple[float, ...], colour: tuple[float, ...]) -> Marker:

@@ -19,6 +19,7 @@ from velodyne_eval.jobs.run import record_all
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.planning.settings import Settings
 from velodyne_eval.recording.opening import Recording
+from velodyne_eval.recording.verdict import accept
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live import sequence
 from velodyne_eval.ros.live.readiness import launch_asset_check
@@ -35,18 +36,18 @@ def gazebo_is_up(plan: Plan) -> bool:
 def drive(recording: Recording, stop: Stop) -> None:
     """Fill the recording, or raise whatever ends it early."""
     plan = recording.plan
-    if rosgraph.get_master_uri().startswith(("http://localhost:", "http://127.")) and "ROS_HOSTNAME" not in os.environ:
-        os.environ.setdefault("ROS_IP", "127.0.0.1")
     with ExitStack() as stack:
-        verdict = sequence.inspect(plan, stop, lambda _: _join(plan, stop, stack))
-        sequence.accept(recording, verdict)
+        verdict = sequence.inspect(plan, stop, lambda _: join(plan, stop, stack))
+        accept(recording, verdict)
         if verdict.error:
             raise verdict.error
-        record_all(recording, sequence.play(plan, verdict, recording.tally.finished, stop))
+        record_all(recording, sequence.play(plan, verdict, recording.remaining, stop))
 
 
-def _join(plan: Plan, stop: Stop, stack: ExitStack) -> Callable[[], str | None]:
+def join(plan: Plan, stop: Stop, stack: ExitStack) -> Callable[[], str | None]:
     """Become the master's one evaluation, and start what the settings ask for."""
+    if rosgraph.get_master_uri().startswith(("http://localhost:", "http://127.")) and "ROS_HOSTNAME" not in os.environ:
+        os.environ.setdefault("ROS_IP", "127.0.0.1")
     asset = launch_asset_check(plan)
     if not asset.passed:
         raise Blocked(asset.complaint())
@@ -73,7 +74,7 @@ def _join(plan: Plan, stop: Stop, stack: ExitStack) -> Callable[[], str | None]:
 
 def _simulator_launch(settings: Settings) -> list[str]:
     """What roslaunch is to start: the user's Gazebo, or the built-in simulator for a run that began on its node."""
-    if settings.simulator == "gazebo":
+    if settings.simulator != "builtin":
         return [str(find_launch_file(settings))] if settings.scenario_launch else []
     given = settings.model_dump(include={"world", "profile", "seed", "accept_unmodelled"}, exclude_none=True)
     return ["velodyne_eval", "simulator.launch", "real_time_factor:=0", *(f"{k}:={v}" for k, v in given.items())]

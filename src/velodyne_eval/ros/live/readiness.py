@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, Iterator
 
@@ -15,6 +16,7 @@ from velodyne_eval.checks import Awaited, Check
 from velodyne_eval.errors import Blocked, EpisodeSpoiled, InputError, SimulatorFault
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.planning.settings import EXTERNAL
+from velodyne_eval.recording.verdict import BLIND_SCAN
 from velodyne_eval.rollout.runner import RETRIES
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
@@ -28,9 +30,8 @@ from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, wrap_angle
 
 LEAST_AGREEMENT, LEAST_AGREEMENT_IF_UNMODELLED = 0.97, 0.7  # The right world gives 0.99; one more crate, under 0.97.
 STEP_TOLERANCE = 0.25  # Gazebo's steps vary by about a tenth.
-BLIND_SCAN = "range_min"  # This check is there only if the scan cannot show a collision. It blocks nothing.
 _LEAST_TURN_RAD = 0.1  # Of the 0.6 rad that the steering check commands.
-_TELL_EVERY_WALL_S = 10.0
+_TELL_EVERY_WALL_S, _LIST_EVERY_WALL_S = 10.0, 2.0
 _MEND_TIMING = "Set step_s in a profile to a multiple of the lidar's period, or lower the real-time factor."
 _START_GAZEBO = "Start your Gazebo launch file or give it as scenario_launch; or use simulator:=builtin."
 
@@ -44,6 +45,8 @@ class Inspection:
         self.simulator: Simulator | None = None
         self._profile = self.plan.task.profile
         self._backend: LiveBackend | None = None
+        self._present: list[str] = []
+        self._listed_at = 0.0
         self._ends_at = time.monotonic() + self.plan.settings.ready_timeout
 
     def run(self) -> None:
@@ -78,6 +81,7 @@ class Inspection:
                     if not check.passed:
                         return check
             except SimulatorFault as error:
+                self._present = []
                 remedy = "Start roscore, or set ROS_MASTER_URI." if name == "master" else "Restart the simulator."
                 self.checks.append(Awaited(name, False, str(error), "a sound answer", remedy))
                 return self.checks[-1]
@@ -90,13 +94,15 @@ class Inspection:
 
     def _services(self) -> Iterator[Check]:
         wanted = graph.services_of(self._profile)
+        if self.plan.task.mover_count or any(each.movers for each in self.plan.scenarios.listed):
+            wanted += [self._profile.spawn_model, self._profile.delete_model]
         missing = [service for service in wanted if not graph.provider(service)]
         observed = f"nothing serves {', '.join(missing)}" if missing else "all are served"
         remedy = f"{_START_GAZEBO} If they have other names, give those in a profile."
-        yield Awaited("services", not missing, observed, "the simulator's five services", remedy)
+        yield Awaited("services", not missing, observed, "the simulator's services", remedy)
 
         self.simulator, settings = graph.identify(self._profile), self.plan.settings
-        asked = "gazebo" if settings.scenario_launch else settings.simulator
+        asked = settings.simulator
         remedy = f"Stop it, use another ROS_MASTER_URI, or ask for simulator:={self.simulator}."
         observed = f"{self.simulator} is on this master"
         yield Check("simulator", asked in ("auto", self.simulator), observed, asked, remedy)
@@ -110,7 +116,15 @@ class Inspection:
         return self._backend
 
     def _models(self) -> Iterator[Check]:
-        present = self._connected().connection.world_properties().model_names
+        # Gazebo prints a red line for each call, so it is not asked again while only its topics are awaited.
+        needed = {self._profile.robot_model, *self.plan.task.box_models}
+        if not self._present or (
+            not needed <= set(self._present) and time.monotonic() > self._listed_at + _LIST_EVERY_WALL_S
+        ):
+            self._present = self._connected().connection.world_properties().model_names
+            self._listed_at = time.monotonic()
+            self._connected().movers.remove(self._present)  # A run that was killed outright may have left some.
+        present = self._present
         for name, wanted, remedy in (
             ("robot", [self._profile.robot_model], "Spawn the robot, or set robot_model in a profile."),
             ("boxes", self.plan.task.box_models, "Give your world as world, or set box_models in a profile."),
@@ -164,6 +178,7 @@ class Inspection:
             scenarios = self.stop.await_work("Drawing scenarios", partial(survey_scenarios, task))
         except InputError:  # No room to sample, so a scenario file is in use.
             scenarios = self.plan.scenarios.take(task, range(min(8, self.plan.episodes)))
+        scenarios = [replace(each, movers=()) for each in scenarios]
         expected = "the robot at rest at the requested start"
         remedy = "Odometry must be the true pose in the world, not wheel odometry: set the drive's odometrySource."
         try:

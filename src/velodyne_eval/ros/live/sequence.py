@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import logging
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Callable, Generator, cast
+from typing import Any, Callable, Generator, Iterable, cast
 
 import rospy
 from std_srvs.srv import Trigger, TriggerResponse
@@ -16,39 +15,20 @@ from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, Simulat
 from velodyne_eval.planning.plan import Plan
 from velodyne_eval.planning.settings import EXTERNAL
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.policy.gate import Checkpoint
-from velodyne_eval.recording import notices
-from velodyne_eval.recording.opening import Recording
-from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
+from velodyne_eval.recording.verdict import Verdict
 from velodyne_eval.rollout.records import Record, make_records
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
 from velodyne_eval.ros.live.external import ControlledBackend
 from velodyne_eval.ros.live.markers import Markers
-from velodyne_eval.ros.live.readiness import BLIND_SCAN, Inspection
+from velodyne_eval.ros.live.readiness import Inspection
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
-from velodyne_eval.store.record import Simulator
-from velodyne_eval.task.task import Task
-from velodyne_eval.text import printable
+from velodyne_eval.task.contract import Scenario
 
 _ARTIFACT = "an actor that passes the gate", "Choose another checkpoint; `velodyne-eval check` tests one."
 _SCENARIOS_AT_ONCE = 64  # Drawing them has a fixed cost.
-
-
-@dataclass
-class Verdict:
-    """Whether the run may start. It may if there is no `error`."""
-
-    checkpoint: Checkpoint | None = None
-    simulator: Simulator | None = None
-    checks: list[Check] = field(default_factory=list)
-    error: EvalError | None = None
-
-    @property
-    def blind_scan(self) -> Check | None:
-        return next((check for check in self.checks if check.name == BLIND_SCAN), None)
 
 
 def inspect(plan: Plan, stop: Stop, join: Callable[[Verdict], Callable[[], str | None]]) -> Verdict:
@@ -74,25 +54,6 @@ def inspect(plan: Plan, stop: Stop, join: Callable[[Verdict], Callable[[], str |
     return verdict
 
 
-def accept(recording: Recording, verdict: Verdict) -> None:
-    recording.record.readiness = verdict.checks
-    if not verdict.error:
-        recording.settle_rule(_task_in_force(recording.plan.task, verdict).profile.rule_in_force)
-        if verdict.blind_scan:
-            recording.add_notices([notices.cannot_sense(verdict.blind_scan.observed, verdict.blind_scan.remedy)])
-    if not isinstance(verdict.error, CheckpointRejected):
-        recording.identify(verdict.checkpoint, verdict.simulator)
-    if not verdict.error:
-        simulator, policy = SIMULATOR_LABELS[verdict.simulator], policy_label(recording.record)
-        logging.getLogger(__name__).info(printable(f"Ready. Simulator: {simulator}. Policy: {policy}."))
-
-
-def _task_in_force(task: Task, verdict: Verdict) -> Task:
-    if verdict.blind_scan and task.profile.rule_in_force == "sensed":
-        return Task(task.profile.model_copy(update={"collision_rule": "either"}), task.world)
-    return task
-
-
 def serve_abort(stop: Stop) -> Any:
     """The answer never waits for the simulator: it only sets the flag that every wait looks at."""
 
@@ -103,9 +64,9 @@ def serve_abort(stop: Stop) -> Any:
     return rospy.Service(graph.ABORT_SERVICE, Trigger, abort)
 
 
-def play(plan: Plan, verdict: Verdict, first: int, stop: Stop) -> Generator[list[Record], None, None]:
-    """Yield each episode from `first` on as it ends. However this ends or is closed, the robot is braked."""
-    task, stall_wall_s = _task_in_force(plan.task, verdict), plan.settings.stall_timeout
+def play(plan: Plan, verdict: Verdict, episodes: Iterable[int], stop: Stop) -> Generator[list[Record], None, None]:
+    """Yield each episode as it ends. However this ends or is closed, the robot is braked."""
+    task, stall_wall_s = verdict.task_in_force(plan.task), plan.settings.stall_timeout
     checkpoint = plan.admit_checkpoint()
     if checkpoint and verdict.checkpoint and checkpoint.identity != verdict.checkpoint.identity:
         raise CheckpointRejected(f"{checkpoint.path} changed after it was checked. Evaluate a copy of it.")
@@ -120,12 +81,14 @@ def play(plan: Plan, verdict: Verdict, first: int, stop: Stop) -> Generator[list
                 raise SimulatorFault(f"The simulator that was found ready, {verdict.simulator}, has been replaced.")
         except SimulatorFault as error:
             raise Blocked(str(error)) from error
-        runner = Runner(
-            task.profile, backend, policy or cast(Policy, backend), plan.max_steps, stop, True, Markers(connection).show
-        )
-        for start in range(first, plan.episodes, _SCENARIOS_AT_ONCE):
-            block = range(start, min(start + _SCENARIOS_AT_ONCE, plan.episodes))
-            scenarios = stop.await_work("Drawing scenarios", partial(plan.scenarios.take, task, block))
-            for index, scenario in zip(block, scenarios):
-                for episode in runner.play(index, [scenario], opens_run=index == 0):
-                    yield make_records(task, [replace(episode, answers=backend.answers())])
+        driver, markers = policy or cast(Policy, backend), Markers(connection)
+        runner = Runner(task.profile, backend, driver, plan.max_steps, stop, True, markers.show, plan.settings.seed)
+        drawn: dict[int, Scenario] = {}
+        for index in episodes:
+            if index not in drawn:
+                block = range(index, min(index + _SCENARIOS_AT_ONCE, plan.episodes))
+                drawn = dict(
+                    zip(block, stop.await_work("Drawing scenarios", partial(plan.scenarios.take, task, block)))
+                )
+            for episode in runner.play(index, [drawn[index]], opens_run=index == 0):
+                yield make_records(task, [replace(episode, answers=backend.answers())])

@@ -12,9 +12,10 @@ import rospy
 from velodyne_eval import msg, srv
 from velodyne_eval.errors import EvalError, Interrupted, SimulatorFault
 from velodyne_eval.planning.plan import Plan
+from velodyne_eval.recording.verdict import Verdict
 from velodyne_eval.report.progress import Progress
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.live.sequence import Verdict, play, serve_abort
+from velodyne_eval.ros.live.sequence import play, serve_abort
 from velodyne_eval.ros.nodes import launch
 from velodyne_eval.ros.nodes.start import end_launch, linger, register, run_token
 from velodyne_eval.ros.transport import graph
@@ -78,7 +79,8 @@ class Evaluator:
         self._confirm(0)
         self._report(state=msg.RunStatus.RUNNING, simulator=verdict.simulator)
         progress = Progress(self._plan.episodes, self._status.episodes_done, as_lines=True)
-        with closing(play(self._plan, verdict, self._status.episodes_done, self._stop)) as played:
+        remaining = range(self._status.episodes_done, self._plan.episodes)
+        with closing(play(self._plan, verdict, remaining, self._stop)) as played:
             for (record,) in played:
                 result = msg.EpisodeResult(run=run_token(), simulator=verdict.simulator, trajectory=record.trace)
                 result.episode, result.outcome, result.steps, result.total_return = record[:4]

@@ -12,8 +12,8 @@ from velodyne_eval.checks import Check
 from velodyne_eval.errors import CheckpointRejected, InputError, Interrupted, error_for
 from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
 from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.recording.verdict import Verdict
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.live.sequence import Verdict
 from velodyne_eval.ros.nodes.start import arguments, await_ownership, callers_folder, run_token
 
 READINESS_TOPIC, EPISODE_TOPIC, STATUS_TOPIC = "/eval/readiness", "/eval/episode", "/eval/status"

@@ -22,11 +22,11 @@ from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
 from velodyne_eval.recording.closing import conclude
 from velodyne_eval.recording.junit_file import refusal_in_junit
 from velodyne_eval.recording.opening import Recording
+from velodyne_eval.recording.verdict import Verdict, accept
 from velodyne_eval.report.closing_table import closing_table
 from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
-from velodyne_eval.ros.live.sequence import Verdict, accept
 from velodyne_eval.ros.nodes import launch, start
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
@@ -172,4 +172,5 @@ class Recorder:
             connection = Connection(self._plan.task.profile, self._plan.settings.stall_timeout, Stop())
             with suppress(EvalError):
                 connection.wait(lambda: connection.is_heard, 2.0)
-            LiveBackend(self._plan.task, connection).close()
+            backend = LiveBackend(self._plan.task, connection)
+            backend.close(anyones_movers=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
 import time
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import rospy
 from gazebo_msgs.msg import ModelState
-from gazebo_msgs.srv import GetWorldProperties, SetModelState
+from gazebo_msgs.srv import DeleteModel, GetWorldProperties, SetModelState, SpawnModel
 from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
@@ -18,12 +19,14 @@ from std_srvs.srv import Empty, Trigger
 from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.ros.live.live_movers import PREFIX
 from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, REPEAT_PARAMETER, absolute
 from velodyne_eval.ros.transport.messages import SCAN_TYPES, ScanWriter, make_pose, make_transform, planar
 from velodyne_eval.sim import drive
-from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar, noise_keys
+from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
-from velodyne_eval.task.randomness import scramble
+from velodyne_eval.task.profile import MAX_MOVERS
+from velodyne_eval.task.randomness import noise_keys, scramble
 from velodyne_eval.task.task import Task
 
 _COMMAND_WAIT_WALL_S, _PAUSE_WAIT_WALL_S = 1.0, 0.05
@@ -40,6 +43,7 @@ class SimulatorServer:
         self._state = threading.Condition()
         self.robot = np.zeros((1, drive.COLUMNS))
         self.ticks = 0
+        self._discs: dict[str, list[float]] = {}  # x, y and radius of each mover.
         self._command, self._command_is_new = np.zeros((1, 2)), False
         self._running, self._just_unpaused = threading.Event(), False
         if real_time_factor:
@@ -64,6 +68,8 @@ class SimulatorServer:
         self._serve(IDENTITY_SERVICE, Trigger, lambda _: (True, "builtin"))
         self._serve(profile.models_service, GetWorldProperties, self.world_properties)
         self._serve(profile.placement_service, SetModelState, lambda request: self.place(request.model_state))
+        self._serve(profile.spawn_model, SpawnModel, self.spawn)
+        self._serve(profile.delete_model, DeleteModel, self.delete)
         self._serve(profile.pause_service, Empty, self.pause)
         self._serve(profile.unpause_service, Empty, self.unpause)
         self._serve(profile.reset_service, Empty, self.reset_world)
@@ -129,6 +135,8 @@ class SimulatorServer:
         with self._state:
             if is_robot:
                 self._put_robot(pose, repeat)
+            elif state.model_name in self._discs:
+                self._discs[state.model_name][:2] = pose[:2]
             elif state.model_name in boxes:
                 self._boxes[0, boxes.index(state.model_name)] = pose
                 self.robot[0, drive.ROOM] = 0
@@ -136,8 +144,20 @@ class SimulatorServer:
                 return False, "it is fixed" if state.model_name in self._task.world.models else "it does not exist"
         return True, "placed"
 
+    def spawn(self, request: Any) -> tuple[bool, str]:
+        radius = re.search(r"<cylinder><radius>(\d+\.\d+)</radius>", request.model_xml)
+        with self._state:
+            if not (radius and request.model_name.startswith(PREFIX)) or len(self._discs) >= MAX_MOVERS:
+                return False, f"only the evaluator's movers can be added, and at most {MAX_MOVERS}"
+            self._discs[request.model_name] = [*planar(request.initial_pose)[:2], float(radius[1])]
+        return True, "added"
+
+    def delete(self, request: Any) -> tuple[bool, str]:
+        with self._state:
+            return (True, "removed") if self._discs.pop(request.model_name, None) else (False, "it is no mover")
+
     def world_properties(self, _: Any) -> Any:
-        names = list(dict.fromkeys([*self._task.world.models, self._task.profile.robot_model]))
+        names = list(dict.fromkeys([*self._task.world.models, self._task.profile.robot_model, *self._discs]))
         return self._now().to_sec(), names, False, True, ""
 
     def publish_odometry(self, odometry: Odometry) -> None:
@@ -174,6 +194,7 @@ class SimulatorServer:
         if self.ticks % self._drive.ticks_per_step == 0:
             self._scans_since_placed += 1
             key = int(scramble(self._noise_key, self._scans_since_placed)[0])
-            scan = self._writer.write(self._lidar.scan(pose, self._boxes[0], key))
+            discs = np.reshape(list(self._discs.values()), (-1, 3))
+            scan = self._writer.write(self._lidar.scan(pose, self._boxes[0], key, discs))
             scan.header.stamp, scan.header.frame_id = now, "velodyne"
             self.publish_scan(scan)

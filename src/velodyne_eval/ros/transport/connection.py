@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any, Callable
 
 import rospy
 from gazebo_msgs.msg import ModelState
-from gazebo_msgs.srv import GetWorldProperties, SetModelState
+from gazebo_msgs.srv import DeleteModel, GetWorldProperties, SetModelState, SpawnModel
 from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
@@ -62,6 +63,16 @@ class Connection:
         gaps = [later - earlier for earlier, later in zip(stamps, stamps[1:]) if later > earlier]
         return statistics.median_low(gaps) if gaps else self.profile.step_s
 
+    @property
+    def now_s(self) -> float:
+        """The newest time that anything has come with. While the simulator is paused, that is its time."""
+        with self._news:
+            return max([self.clock_s, *(stamp_s(stream[-1]) for stream in (self.scans, self.odometry) if stream)])
+
+    def odometry_after(self, time_s: float) -> list[Any]:
+        with self._news:
+            return list(itertools.takewhile(lambda each: stamp_s(each) > time_s, reversed(self.odometry)))[::-1]
+
     def command(self, linear_m_s: float, angular_rad_s: float) -> None:
         twist = Twist()
         twist.linear.x, twist.angular.z = linear_m_s, angular_rad_s
@@ -90,6 +101,15 @@ class Connection:
         answer = self._call(self.profile.placement_service, SetModelState, state)
         if not answer.success:
             raise SimulatorFault(f"The simulator cannot place the model {model}: {answer.status_message}.")
+
+    def spawn(self, model: str, sdf: str, x: float, y: float, z: float) -> None:
+        answer = self._call(self.profile.spawn_model, SpawnModel, model, sdf, "", make_pose(x, y, 0, z), "world")
+        if not answer.success:
+            raise SimulatorFault(f"The simulator cannot add the model {model}: {answer.status_message}.")
+
+    def delete(self, model: str) -> None:
+        """It is no fault if the model has gone already."""
+        self._call(self.profile.delete_model, DeleteModel, model)
 
     def wait(self, find: Callable[[], Any], timeout_wall_s: float) -> Any:
         """The first thing that `find` returns, looking whenever a message arrives; None if time runs out."""

@@ -1,0 +1,20 @@
+"""What the policy of a stored episode saw."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from velodyne_eval.rollout.trace import FIRST_BIN, LINEAR, X
+from velodyne_eval.sim.backend import BuiltinBackend
+from velodyne_eval.store.reader import Run
+from velodyne_eval.task.contract import scenario_keys
+from velodyne_eval.task.disturbances import disturbed_bins
+
+
+def bins_seen(run: Run, index: int) -> np.ndarray:
+    """A live run stored its bins. For the built-in simulator in process they are made again, as are disturbances."""
+    trace, scenario, seed = run.trace(index), run.scenario(index), run.record.seed
+    bins_m = trace[:, FIRST_BIN:]
+    if not bins_m.size:
+        bins_m = BuiltinBackend(run.task, seed).bins_along(scenario, trace[:, X:LINEAR])
+    return disturbed_bins(run.task.profile, bins_m, scenario_keys(seed, [scenario]), np.arange(len(trace)))
