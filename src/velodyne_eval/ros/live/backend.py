@@ -27,6 +27,8 @@ FLIPPED_RAD = math.radians(45)  # Hard braking pitches it by far less.
 LONGEST_STEP = 3.5  # In steps. A robot that drove blind for longer was not under the policy's control.
 _BRAKE_S = 4.0  # Simulated.
 _FLUSH_M_S, _FLUSHED_M_S = 0.09, 0.12  # The reference's wheels take a whole step to go from this to its opposite.
+# The shortest ending that left both setpoints under 0.01 m/s in each of 4,000 simulated flushes of Gazebo's ramp.
+_LAST_FLUSH_M_S = 0.018, -0.071
 ODOMETRY_LAG_S = 0.025  # Odometry comes every 0.02 s, so some reading this near to the scan is already on its way.
 _CLOSE_WALL_S, _CLOSE_ANSWER_WALL_S = 7.0, 1.5  # roslaunch allows 15 s in all after Ctrl-C.
 
@@ -93,6 +95,8 @@ class LiveBackend:
             fastest_m_s = max((each.speed_m_s + abs(each.yaw_rate_rad_s) * half_track_m for each in motions), default=1)
             if step and fastest_m_s < _FLUSHED_M_S:
                 break
+        for speed_m_s in _LAST_FLUSH_M_S:
+            self._advance(-speed_m_s * (-1) ** step, 0.0)
         for _ in range(steps):
             if at_rest(self._advance(0.0, 0.0)):
                 break
