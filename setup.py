@@ -41,7 +41,7 @@ setup(
             "dask": ["dask[distributed]"],
             "onnx": ["onnx>=1.14", "onnxruntime>=1.16"],
             "train": ["stable-baselines3>=2.0"],
-            "test": ["hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
+            "test": ["hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "selenium", "types-PyYAML"],
         },
     )
 )

@@ -52,11 +52,12 @@ def agreement(ours: list[tuple[str, int]], theirs: list[tuple[str, int]]) -> tup
     return len(same), float(np.median([abs(a[1] - b[1]) / b[1] for a, b in same if a[0] == "goal"]))
 
 
-def _row(name: str, ours: list[tuple[str, int]], theirs: list[tuple[str, int]], errors_m: np.ndarray) -> str:
-    same, length = agreement(ours, theirs)
-    goals = " / ".join(str(sum(outcome == "goal" for outcome, _ in side)) for side in (theirs, ours))
-    near = np.mean(np.abs(errors_m) <= 0.05)
-    return f"| {name} | {goals} | {same} of {len(ours)} ({same / len(ours):.1%}) | {length:.1%} | {near:.1%} |"
+def _row(name: str, seeds: list[list[tuple[str, int]]], theirs: list[tuple[str, int]], errors_m: np.ndarray) -> str:
+    same, lengths = np.transpose([agreement(ours, theirs) for ours in seeds])
+    goals = [sum(outcome == "goal" for outcome, _ in side) for side in (theirs, *seeds)]
+    shares = (f"{each.mean():.1%} ({each.min():.1%} to {each.max():.1%})" for each in (same / len(theirs), lengths))
+    cells = name, str(len(theirs)), f"{goals[0]} / {np.mean(goals[1:]):.1f}", *shares
+    return f"| {' | '.join(cells)} | {np.mean(np.abs(errors_m) <= 0.05):.1%} |"
 
 
 def main() -> None:
@@ -64,8 +65,8 @@ def main() -> None:
     parser.add_argument("material", type=Path)
     parser.add_argument("--seeds", type=int, default=10, help="Noise seeds over which to give the range")
     arguments, task = parser.parse_args(), Task.load()
-    print("| Actor | Goals, Gazebo / built-in | Same outcome | Length differs (median) | Bins within 5 cm |")
-    print("|---|---|---|---|---|")
+    print("| Actor | Episodes | Goals, Gazebo / built-in | Same outcome | Length differs (median) | Bins within 5 cm |")
+    print("|---|---|---|---|---|---|")
     all_ours: list[list[tuple[str, int]]] = [[] for _ in range(arguments.seeds)]
     all_theirs, all_errors = [], []
     for path in sorted(arguments.material.glob("gazebo/traces_*.jsonl.gz")):
@@ -77,12 +78,11 @@ def main() -> None:
             ours += replay(task, actor, recorded, seed)
         all_theirs += theirs
         all_errors.append(np.concatenate([bin_errors_m(task, episode) for episode in recorded]))
-        print(_row(name, all_ours[0][-len(theirs) :], theirs, all_errors[-1]))
+        print(_row(name, [ours[-len(theirs) :] for ours in all_ours], theirs, all_errors[-1]))
     if not all_theirs:
         parser.error(f"{arguments.material} has no gazebo/traces_*.jsonl.gz")
-    print(_row("All", all_ours[0], all_theirs, np.concatenate(all_errors)))
-    counts = [agreement(ours, all_theirs)[0] for ours in all_ours]
-    print(f"\nThe table is for seed 0. Over {len(counts)} seeds, {min(counts)} to {max(counts)} outcomes are the same.")
+    print(_row("All", all_ours, all_theirs, np.concatenate(all_errors)))
+    print(f"\nMeans over {arguments.seeds} noise seeds, with their ranges.")
     print(f"The median bin differs by {np.median(np.concatenate(all_errors)) * 1000:+.1f} mm.")
 
 

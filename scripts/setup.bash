@@ -35,7 +35,8 @@ install_system_packages() {
       libgeometry-msgs-dev libstd-msgs-dev ros-geometry-msgs ros-std-msgs
       python3-{roslaunch,rosmaster,rospy,rosparam,std-srvs}
       python3-{geometry,nav,rosgraph,sensor,tf2,visualization}-msgs)
-    tools+=(librostest-dev python3-{rostest,rosbag,rosnode,rosservice,rostopic})
+    tools+=(librostest-dev python3-{rostest,rosbag,rosnode,rosservice,rostopic}
+      chromium chromium-driver fonts-dejavu-core poppler-utils eslint node-{chalk,js-yaml,strip-ansi,text-table})
   fi
   [ -n "${job_only:-}" ] || wanted+=("${tools[@]}")
   if [ -n "${wants_rviz:-}" ] && [ -d /opt/ros/noetic ]; then wanted+=(ros-noetic-rviz)

@@ -4,6 +4,7 @@ import importlib
 import re
 import shlex
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -11,7 +12,7 @@ from support import ROOT
 
 import velodyne_eval
 from velodyne_eval import __version__
-from velodyne_eval.data import DEMO_DIR
+from velodyne_eval.data import DEMO_DIR, WORLDS_DIR
 from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS, Settings, flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,7 +20,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def commands(page):
     blocks = re.findall(r"```(?:sh|bash)\n(.*?)```", page.read_text(), re.S)
-    return [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", "").splitlines()]
+    lines = [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", "").splitlines()]
+    return [words[1:] for words in lines if words[:1] == ["velodyne-eval"]]
 
 
 def test_the_launch_file_declares_and_passes_on_every_setting():
@@ -56,12 +58,14 @@ def test_links_and_launch_arguments_exist(page):
         assert name in (*LAUNCH_ARGUMENTS, "real_time_factor", "stale_timeout", "NAME", "only")
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/command-line.md"])
-def test_the_commands_run(cli, name):
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_the_commands_run(cli, page):
+    """Those that need the user's Gazebo are in `console` blocks."""
     shutil.copytree(DEMO_DIR, "pytorch_models")
-    ours = [words[1:] for words in commands(ROOT / name) if words[:1] == ["velodyne-eval"]]
-    assert ours
-    for words in ours:
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy(WORLDS_DIR / "clutter-v1.world", "my.world")
+    Path("profile.yaml").write_text("steering_sign: 1")
+    for words in commands(page):
         result = cli(*words)
         assert result.code == 0, (words, result.err)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from velodyne_eval.rollout.trace import FIRST_BIN, LINEAR, X
@@ -10,11 +12,13 @@ from velodyne_eval.store.reader import Run
 from velodyne_eval.task.contract import scenario_keys
 from velodyne_eval.task.disturbances import disturbed_bins
 
+_backend = lru_cache(maxsize=8)(BuiltinBackend)  # In a large world, making one takes longer than an episode.
+
 
 def bins_seen(run: Run, index: int) -> np.ndarray:
     """A live run stored its bins. For the built-in simulator in process they are made again, as are disturbances."""
     trace, scenario, seed = run.trace(index), run.scenario(index), run.record.seed
     bins_m = trace[:, FIRST_BIN:]
     if not bins_m.size:
-        bins_m = BuiltinBackend(run.task, seed).bins_along(scenario, trace[:, X:LINEAR])
+        bins_m = _backend(run.task, seed).bins_along(scenario, trace[:, X:LINEAR])
     return disturbed_bins(run.task.profile, bins_m, scenario_keys(seed, [scenario]), np.arange(len(trace)))

@@ -28,6 +28,11 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
     add_setting_flags(parser, ["verbose"])
 
 
+def add_episode_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "Also put this episode in the page's player; repeat it for more"
+    parser.add_argument("--episode", type=int, action="append", default=[], metavar="N", help=meaning)
+
+
 def add_live_flags(parser: argparse.ArgumentParser) -> None:
     meaning = "Gazebo must be up, unless --scenario-launch starts it (default: builtin)"
     parser.add_argument("--simulator", choices=("builtin", "gazebo"), help=meaning)
@@ -36,7 +41,6 @@ def add_live_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_setting_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     """Values stay text here; `given_settings` collects them for `parse_settings` to check."""
-
     for name in names:
         field = Settings.model_fields[name]
         meaning = str(field.description)
@@ -45,7 +49,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> 
             continue
         kinds = (field.annotation, *get_args(field.annotation))
         choices = "|".join(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind))
-        if field.default is not None and name != "simulator":
+        if field.default is not None and "default" not in meaning:
             meaning += f" (default: {field.default})"
         metavar = choices or ("N" if int in kinds else "X" if float in kinds else name.split("_")[-1].upper())
         parser.add_argument(flag(name), dest=name, metavar=metavar, help=meaning, type=_not_empty)
@@ -59,7 +63,6 @@ def _not_empty(text: str) -> str:
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-
     given = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
     if isinstance(given.get("resume"), str):
         given.update(resume=True, output=given["resume"])

@@ -1,9 +1,13 @@
 """`velodyne-eval report`."""
 
+from __future__ import annotations
+
 import argparse
 from pathlib import Path
+from typing import Sequence
 
-from velodyne_eval.cli.common import show
+from velodyne_eval.cli.common import add_episode_flag, show
+from velodyne_eval.errors import InputError
 from velodyne_eval.report.exports import FORMATS, export
 from velodyne_eval.report.run_report import run_report, write_episode_table
 from velodyne_eval.store.files import REPORT
@@ -11,17 +15,34 @@ from velodyne_eval.store.reader import Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="A run folder")
+    parser.add_argument("run", type=Path, nargs="?", metavar="RUN", help="A run folder")
     parser.add_argument("--output", type=Path, metavar="DIR", help="Where the files go (default: the run folder)")
-    parser.add_argument("--format", action="append", choices=FORMATS, help="Only this; repeat it for more")
+    meaning = f"Only these of {', '.join(FORMATS)}"
+    parser.add_argument("--format", nargs="+", action="extend", default=[], metavar="FORMAT", help=meaning)
+    add_episode_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    run, formats = Run(arguments.run), arguments.format or FORMATS
-    document = run_report(run, with_figures=bool({"html", "png", "pdf"} & set(formats)))
-    folder = (arguments.output or arguments.run).absolute()
+    source, formats = _run_and_formats(arguments.run, arguments.format)
+    run = Run(source)
+    document = run_report(run, with_figures=bool({"html", "png", "pdf"} & set(formats)), asked=arguments.episode)
+    folder = (arguments.output or source).absolute()
     export(document, folder, Path(REPORT).stem, formats)
     if "csv" in formats:
         write_episode_table(run, folder / "episodes.csv")
     show(document, arguments, folder)
     return 0
+
+
+def _run_and_formats(run: Path | None, words: list[str]) -> tuple[Path, Sequence[str]]:
+    """In `--format tex RUN`, the flag has taken the folder too."""
+    if run is None:
+        if len(words) < 2:
+            raise InputError("report needs RUN, a run folder.")
+        folder = next((word for word in words if word not in FORMATS), words[-1])
+        words.remove(folder)
+        run = Path(folder)
+    for word in words:
+        if word not in FORMATS:
+            raise InputError(f"There is no format {word}, expected some of {', '.join(FORMATS)}.")
+    return run, words or FORMATS

@@ -110,7 +110,7 @@ class Ranking:
     def _evaluate(self, plan: Plan, name: str, path: Path, subfolder: str) -> Entry:
         self._stop.check()
         folder = self.folder / subfolder
-        plan = plan.into(folder, load_path=str(path), no_report=plan is not self._test)
+        plan = plan.into(folder, load_path=str(path))
         if self.resuming:
             plan = continued(plan)
         if plan.resumed and is_finished(plan):

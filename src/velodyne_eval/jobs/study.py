@@ -46,7 +46,9 @@ def study(path: Path, folder: Path, given: Mapping[str, Any], stop: Stop) -> Doc
         require_unused(folder)
     plan = stop.await_work("Checking the study's files", lambda: plan_study(path, folder, given))
     unique = {run.plan.settings.output: run for run in plan.runs}.values()  # Two conditions may be the same.
-    runs = [run for run in map(_continued, unique) if run]
+    firsts = {(run.method, run.world, run.condition): _folder(run) for run in reversed(plan.runs)}
+    linked = set(firsts.values())  # The study's page leads to each cell's first run, so only those get a page.
+    runs = [run for run in (_continued(each, _folder(each) in linked) for each in unique) if run]
     export(unfinished_study(), folder, STEM, TEXT_FORMATS)
     for name, profile in {run.plan.settings.profile: run.plan.task.profile for run in plan.runs}.items():
         if name:
@@ -69,9 +71,9 @@ def _folder(run: StudyRun) -> Path:
     return Path(str(run.plan.settings.output))
 
 
-def _continued(run: StudyRun) -> StudyRun | None:
-    """None if it has finished. Each cell's first run gets a page, to which the study's leads."""
-    plan = continued(run.plan.into(_folder(run), no_report=run.training_seed > 0), run.checkpoint)
+def _continued(run: StudyRun, with_page: bool) -> StudyRun | None:
+    """None if it has finished."""
+    plan = continued(run.plan.into(_folder(run), no_report=not with_page), run.checkpoint)
     return None if is_finished(plan) else replace(run, plan=plan)
 
 

@@ -40,7 +40,9 @@ class Settings(BaseModel):
     policy: Optional[str] = _setting(None, "untrained, random, reactive, dwa, external, or your own FILE.py:NAME")
     label: Optional[str] = _setting(None, "The policy's name in tables and figures", max_length=200)
     device: Literal["cpu", "cuda"] = _setting("cpu", "Where the actor runs")
-    simulator: Literal["auto", "gazebo", "builtin"] = _setting("auto", "auto is Gazebo if it is up or to be launched")
+    simulator: Literal["auto", "gazebo", "builtin"] = _setting(
+        "auto", "auto is Gazebo if it is up or to be launched; by default, roslaunch takes auto and run takes builtin"
+    )
     scenario_launch: Optional[str] = _setting(None, "Your Gazebo launch file, started with the run")
     assets_dir: Optional[str] = _setting(None, "Where a bare scenario_launch name is looked up", path=True)
     scenarios: Optional[str] = _setting(None, "A scenario file, in place of sampling", path=True)

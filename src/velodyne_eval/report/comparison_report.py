@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -13,9 +14,23 @@ from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import rate, success_of
 from velodyne_eval.analysis.statistics import bootstrap_interval
 from velodyne_eval.errors import InputError
-from velodyne_eval.report.document import Cell, Document, Number, Section, Table, interval_cells, number
-from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells
+from velodyne_eval.report.document import (
+    Cell,
+    Document,
+    Link,
+    Links,
+    Number,
+    Section,
+    Table,
+    episode_link,
+    interval_cells,
+    number,
+)
+from velodyne_eval.report.maps import Side, disagreements_picture
+from velodyne_eval.report.player import player, varied
+from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells, run_page, run_report
 from velodyne_eval.report.wording import (
+    INTERVAL_NOTE,
     SIMULATOR_LABELS,
     TOO_CLOSE,
     differences_text,
@@ -34,7 +49,9 @@ from velodyne_eval.text import listing
 _LISTED = 10
 
 
-def comparison_report(folders: Sequence[Path], across_simulators: bool = False) -> Document:
+def comparison_report(
+    folders: Sequence[Path], across_simulators: bool = False, with_figures: bool = False, asked: Sequence[int] = ()
+) -> Document:
     stored = [Run(folder) for folder in folders]
     names = [run.record.label or name for run, name in zip(stored, _names(folders))]
     runs = dict(zip(names if len(set(names)) == len(names) else _names(folders), stored))
@@ -50,7 +67,7 @@ def comparison_report(folders: Sequence[Path], across_simulators: bool = False) 
     for pair, described in zip(pairs, records):
         ours, theirs = runs[pair.first].record, runs[pair.second].record
         if ours.simulator == theirs.simulator:
-            evidence = f"{pair.first} less {pair.second}: {pair_evidence(pair)}"
+            evidence = f"{pair.first} minus {pair.second}: {pair_evidence(pair)}"
             verdict.append(f"{pair_verdict(pair)}. {evidence}.{_advice(pair)}")
         else:
             described.update(better=None, verdict=_across(pair, described["same_outcome"]["count"], ours, theirs))
@@ -65,14 +82,31 @@ def comparison_report(folders: Sequence[Path], across_simulators: bool = False) 
     if flawed:
         notices += [f"{name} is INVALID: {runs[name].record.reason} Its pairs leave them out." for name in flawed]
         stamp += "; with INVALID runs"
-    tables = [_runs(runs), _pairs(pairs), _returns(records), _disagreements(pairs), _networks(runs)]
+    sides, disputed = [Side(*item) for item in runs.items()], _disputed(pairs)
+    both = np.logical_and.reduce([run.scored for run in stored])
+    drawn = [episode for episode in disputed if both[episode]] if with_figures else []
+    sections = [
+        Section("Results", [_runs(runs), _pairs(pairs), _returns(records), _networks(runs)]),
+        Section("Disagreements", [_disagreements(pairs)], [disagreements_picture(sides, drawn)] if drawn else []),
+    ]
+    if with_figures and both.any():
+        offered = [*drawn, *varied(stored[0], np.flatnonzero(both))]
+        rule, others = "disagreements first", "velodyne-eval compare RUN RUN --output DIR --episode N"
+        sections.append(Section("Play them on one scenario", player=player(sides, asked, offered, rule, others)))
+    pages = {run_page(number): run_report(run) for number, run in enumerate(stored) if with_figures}
     data = {
         "source": stamp,
         "runs": {name: _describe(run) for name, run in runs.items()},
         "pairs": records,
         "notices": notices,
     }
-    return Document("Paired comparison", stamp, verdict, "plain", notices, [Section("Results", tables)], data)
+    return Document("Paired comparison", stamp, verdict, "plain", notices, sections, data, pages)
+
+
+def _disputed(pairs: Sequence[Pair]) -> list[int]:
+    """The episodes in which only one of a pair reached the goal, each side's in turn."""
+    turns = zip_longest(*(found for pair in pairs for found in (pair.only_first, pair.only_second)))
+    return list(dict.fromkeys(episode for turn in turns for episode in turn if episode is not None))
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
@@ -136,10 +170,11 @@ def _across(pair: Pair, same: int, ours: RunRecord, theirs: RunRecord) -> str:
 
 def _runs(runs: Mapping[str, Run]) -> Table:
     rows: list[Sequence[Cell]] = []
-    for name, run in runs.items():
+    for place, (name, run) in enumerate(runs.items()):
         source = policy_name(run.record), SIMULATOR_LABELS[run.record.simulator], run.record.status.value
-        rows.append([name, *source, *rate_cells(success_of(run))])
-    return Table("Success", ("Run", "Policy", "Simulator", "Status", *RATE_COLUMNS), rows, "Wilson intervals.")
+        rows.append([Link(name, f"{run_page(place)}.html"), *rate_cells(success_of(run)), *source])
+    columns = "Run", *RATE_COLUMNS, "Policy", "Simulator", "Status"
+    return Table("Success", columns, rows, f"{INTERVAL_NOTE} Wilson intervals.")
 
 
 def _networks(runs: Mapping[str, Run]) -> Table:
@@ -151,8 +186,11 @@ def _pairs(pairs: Sequence[Pair]) -> Table:
     for pair in pairs:
         points = [Number(100 * value, f"{100 * value:+.1f}") for value in (pair.difference, *pair.interval)]
         tests = (Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p))
-        rows.append([f"{pair.first} less {pair.second}", number(pair.episodes), *points, *tests])
-    note = "Bonett-Price intervals, each for its own pair. Exact tests by scenario, with Holm's adjustment over pairs."
+        rows.append([f"{pair.first} minus {pair.second}", number(pair.episodes), *points, *tests])
+    note = (
+        "Points are percentage points. p is the chance of so large a difference between equally good policies, by an "
+        "exact test over scenarios; Holm's adjustment allows for the number of pairs. Bonett-Price intervals."
+    )
     columns = ("Pair", "Episodes", "Points", "95% low", "95% high", "p", "Adjusted p")
     return Table("Difference in success", columns, rows, note)
 
@@ -161,8 +199,10 @@ def _returns(records: Sequence[Mapping[str, Any]]) -> Table:
     rows: list[Sequence[Cell]] = []
     for each in records:
         cells = number(each["return_difference"], "+.1f"), *interval_cells(each["return_interval"], "+.1f")
-        rows.append((f"{each['first']} less {each['second']}", *cells))
-    note = "Seeded bootstrap intervals over the paired episodes. The verdict rests on success alone."
+        rows.append((f"{each['first']} minus {each['second']}", *cells))
+    note = (
+        "A return is the sum of an episode's rewards. Seeded bootstrap intervals. The verdict rests on success alone."
+    )
     return Table("Difference in mean return", ("Pair", "Return", "95% low", "95% high"), rows, note)
 
 
@@ -170,5 +210,7 @@ def _disagreements(pairs: Sequence[Pair]) -> Table:
     rows: list[Sequence[Cell]] = []
     for pair in pairs:
         for won, lost, found in (pair.first, pair.second, pair.only_first), (pair.second, pair.first, pair.only_second):
-            rows.append((f"{won} but not {lost}", number(len(found)), listing(found, _LISTED) or "none"))
+            text, links = listing(found, _LISTED) or "none", [episode_link(each) for each in found[:_LISTED]]
+            rest = text[len(", ".join(link.text for link in links)) :]
+            rows.append((f"{won} but not {lost}", number(len(found)), Links(text, links, rest)))
     return Table("Where they disagree", ("Goal reached by", "Count", "Episodes"), rows, "The JSON lists them all.")

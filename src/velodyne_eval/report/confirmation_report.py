@@ -12,17 +12,18 @@ from velodyne_eval.analysis import strata
 from velodyne_eval.analysis.statistics import Z
 from velodyne_eval.analysis.strata import Stratum
 from velodyne_eval.errors import EvalError
-from velodyne_eval.report.document import Cell, Document, Mark, Picture, Section, Table, number, page_link
-from velodyne_eval.report.maps import map_panel, scenario_marks, thinned
-from velodyne_eval.report.wording import OUTCOME_TITLES, SIMULATOR_LABELS, policy_name
-from velodyne_eval.rollout.trace import X, Y
+from velodyne_eval.report.document import Cell, Document, Link, Section, Table, episode_link, number, page_link
+from velodyne_eval.report.maps import Side, disagreements_picture
+from velodyne_eval.report.player import player
+from velodyne_eval.report.run_report import run_page, run_report
+from velodyne_eval.report.wording import OUTCOME_TITLES, SIMULATOR_LABELS, departures, policy_name
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Status
 
 _PRECISIONS = 0.1, 0.075, 0.05, 0.03, 0.02, 0.01
 _USUAL_STEPS_PER_S, _RESET_STEPS = 5.0, 8  # Of one Gazebo with the reference's lidar, until this run has measured it.
-_MOST_LISTED, _MOST_DRAWN = 50, 6
+_MOST_LISTED = 50
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Confirmation:
         simulator = SIMULATOR_LABELS[played[0].record.simulator]
         real = f"{len(self.chosen) * len(played):,} real episodes"
         stamp = f"ESTIMATE for {simulator}, from {real} of {total:,} scenarios; world {self.runs[0].record.world.name}"
+        stamp = "; ".join([stamp, *dict.fromkeys(part for run in played for part in departures(run.record))])
         if self._paired:
             figure = f"{100 * value:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
             verdict = [f"Estimated success of {names[0]} minus that of {names[1]}: {figure}"]
@@ -90,12 +92,23 @@ class Confirmation:
         data.update(status="complete", reason="", exit_code=0, estimate=value, interval=(low, high), source=stamp)
         data.update(simulator=played[0].record.simulator, disagreements=unlike, costs=costs)
         sections = [Section("What it rests on", [self._strata(results), _cost_table(costs), self._runs(played)])]
+        sides, disputed = self._sides(played), list(dict.fromkeys(each["episode"] for each in unlike))
         if unlike:
-            sections.append(
-                Section("Where the simulators disagree", [self._listed(unlike, played)], [self._drawn(unlike, played)])
-            )
+            picture = disagreements_picture(sides, disputed)
+            sections.append(Section("Where the simulators disagree", [self._listed(unlike)], [picture]))
+        offered, others = [*disputed, *self.chosen.tolist()], "velodyne-eval report RUN --episode N"
+        sections.append(Section("Play a scenario", player=player(sides, (), offered, "disagreements first", others)))
+        pages = {run_page(number): run_report(run) for number, run in enumerate(self.runs)}
         notices = [notice for run in played for notice in run.record.notices[1:]]  # The first says not to quote them.
-        return Document(title, stamp, verdict, "plain", list(dict.fromkeys(notices)), sections, data)
+        return Document(title, stamp, verdict, "plain", list(dict.fromkeys(notices)), sections, data, pages)
+
+    def _sides(self, played: Sequence[Run]) -> list[Side]:
+        sides, places = [], {episode: place for place, episode in enumerate(self.chosen.tolist())}
+        for ours, theirs in zip(self.runs, played):
+            who = f"{policy_name(ours.record)}, " if self._paired else ""
+            again = "on Gazebo" if theirs.record.simulator == "gazebo" else "played again"
+            sides += [Side(f"{who}built-in run", ours), Side(f"{who}{again}", theirs, places)]
+        return sides
 
     def _strata(self, results: Sequence[np.ndarray] | None) -> Table:
         rows: list[Sequence[Cell]] = []
@@ -126,13 +139,10 @@ class Confirmation:
         return costs
 
     def _runs(self, played: Sequence[Run]) -> Table:
-        rows = [
-            (
-                SIMULATOR_LABELS[run.record.simulator],
-                page_link(run.folder.resolve().name, run.folder / REPORT, self.folder),
-            )
-            for run in (*self.runs, *played)
-        ]
+        rows: list[Sequence[Cell]] = []
+        for place, (ours, theirs) in enumerate(zip(self.runs, played)):
+            rows.append(("The built-in run", Link(ours.folder.resolve().name, f"{run_page(place)}.html")))
+            rows.append(("Its real episodes", page_link(theirs.folder.name, theirs.folder / REPORT, self.folder)))
         return Table("Runs", (), rows)
 
     def _disagreements(self, played: Sequence[Run]) -> list[dict[str, Any]]:
@@ -149,43 +159,20 @@ class Confirmation:
             if ours.outcomes[index] != theirs.outcomes[place]
         ]
 
-    def _listed(self, unlike: Sequence[dict[str, Any]], played: Sequence[Run]) -> Table:
+    def _listed(self, unlike: Sequence[dict[str, Any]]) -> Table:
         rows: list[Sequence[Cell]] = []
         for each in unlike[:_MOST_LISTED]:
-            i, index = each["run"], each["episode"]
-            sides = (self.runs[i], index), (played[i], each["played_as"])
-            links = [
-                page_link(OUTCOME_TITLES[run.outcomes[at]], run.folder / REPORT, self.folder, f"#episode={at}")
-                for run, at in sides
-            ]
-            name = f"{index} of {policy_name(self.runs[i].record)}" if self._paired else str(index)
-            rows.append((name, *links, number(self.chances[i, index], ".0%")))
+            link, chance = episode_link(each["episode"]), self.chances[each["run"], each["episode"]]
+            if self._paired:
+                link = link._replace(text=f"{link.text} of {policy_name(self.runs[each['run']].record)}")
+            rows.append((link, OUTCOME_TITLES[each["builtin"]], OUTCOME_TITLES[each["live"]], number(chance, ".0%")))
         note = f"The first {_MOST_LISTED}; the JSON lists them all." if len(unlike) > _MOST_LISTED else ""
-        return Table(
-            "Episodes that ended otherwise",
-            ("Episode", "Built-in run", "Played again", "Goals in the replays"),
-            rows,
-            note,
-        )
-
-    def _drawn(self, unlike: Sequence[dict[str, Any]], played: Sequence[Run]) -> Picture:
-        panels = []
-        for each in unlike[:_MOST_DRAWN]:
-            ours, index = self.runs[each["run"]], each["episode"]
-            marks = scenario_marks(ours.task, ours.scenario(index))
-            sides = (
-                (ours, index, "Built-in run", "blue"),
-                (played[each["run"]], each["played_as"], "Played again", "vermilion"),
-            )
-            for style, (run, at, name, colour) in enumerate(sides):
-                label = f"{name}: {OUTCOME_TITLES[run.outcomes[at]].lower()}"
-                marks.append(Mark("line", thinned(ours.task, [run.trace(at)[:, [X, Y]]]), colour, 1, 1.5, style, label))
-            panels.append(map_panel(f"Episode {index}", ours.task, marks))
-        return Picture("disagreements", "Both paths, from the square to the green disc.", panels)
+        columns = "Episode", "Built-in run", "Real episode", "Goals in the replays"
+        return Table("Episodes that ended otherwise", columns, rows, note)
 
 
 def _rate(runs: Sequence[Run]) -> np.ndarray:
-    """For each episode, 1 for a goal; of two runs, the first's less the second's."""
+    """For each episode, 1 for a goal; of two runs, the first's minus the second's."""
     return np.asarray(runs[0].reached.astype(float) - (runs[1].reached if len(runs) > 1 else 0))
 
 

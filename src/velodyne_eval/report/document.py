@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Sequence, Union
+from typing import Any, Literal, Mapping, NamedTuple, Sequence, Union
 from urllib.parse import quote
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from velodyne_eval.text import printable
 
 MISSING = "n/a"
+_HALF_PAGE_COLUMNS, _HALF_PAGE_LETTERS = 6, 48
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The page has its own `ink` for dark mode.
 SERIES = "blue", "vermilion", "green", "purple", "orange", "sky", "ink"
 COLOURS = dict(zip(SERIES, ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3b4252")))
@@ -33,16 +34,27 @@ class Link(NamedTuple):
     address: str
 
 
-Cell = Union[str, Number, Link]
+class Links(NamedTuple):
+    """Several in one cell. `text` says the same without them."""
+
+    text: str
+    links: Sequence[Link]
+    rest: str = ""
+
+
+Cell = Union[str, Number, Link, Links]
 
 
 def page_link(text: str, page: Path, home: Path, fragment: str = "") -> Cell:
     """From a page in the folder `home` to another, if that exists. It is relative, so it survives a move of both."""
-    return (
-        Link(text, quote(os.fsencode(os.path.join(".", os.path.relpath(page, home)))) + fragment)
-        if page.is_file()
-        else text
-    )
+    if not page.is_file():
+        return text
+    return Link(text, f"./{quote(os.fsencode(os.path.relpath(page, home)))}{fragment}")
+
+
+def episode_link(episode: int) -> Link:
+    """To the page's own player."""
+    return Link(str(episode), f"#episode={episode}")
 
 
 def number(value: float | None, style: str = ",") -> Number:
@@ -63,10 +75,16 @@ class Table:
     columns: Sequence[str]  # Empty for a list of names and values.
     rows: Sequence[Sequence[Cell]]
     note: str = ""
+    terms: Mapping[str, str] = field(default_factory=dict)  # What a row's name means. A page says it under the name.
 
     @property
     def numeric(self) -> list[bool]:
         return [any(isinstance(cell, Number) for cell in column) for column in zip(*self.rows)]
+
+    @property
+    def fits_half_a_page(self) -> bool:
+        widths = [max(len(text_of(cell)) for cell in column) for column in zip(*self.rows)]
+        return 0 < len(self.columns) <= _HALF_PAGE_COLUMNS and sum(widths) <= _HALF_PAGE_LETTERS
 
 
 @dataclass(frozen=True)
@@ -103,22 +121,34 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Player:
+    """Only a page shows it."""
+
+    note: str  # Which episodes it holds.
+    others: str  # How to see any other, with N for its number.
+    data: Mapping[str, Any]  # As templates/player.js reads it.
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
+    player: Player | None = None
 
 
 @dataclass(frozen=True)
 class Document:
     title: str
-    # The simulator and the status. It is on every table and figure, because each may be copied out alone.
+    # The simulator and the status. A page keeps it in view, and each exported table and figure has it too.
     stamp: str
     verdict: Sequence[str]
     tone: str  # good, bad or plain
     notices: Sequence[str]
     sections: Sequence[Section]
     data: dict[str, Any] = field(default_factory=dict)  # The same, for programs.
+    # Pages that its own leads to, by their stems. They are written beside it, so that its folder can move alone.
+    pages: Mapping[str, Document] = field(default_factory=dict)
 
     @property
     def tables(self) -> list[Table]:

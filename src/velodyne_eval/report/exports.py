@@ -8,18 +8,22 @@ import json
 import os
 import re
 import unicodedata
+from base64 import b64encode
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
 from typing import IO, Any, Iterable, Iterator, Sequence
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.report import svg
-from velodyne_eval.report.document import COLOURS, Cell, Document, Link, Number, text_of
+from velodyne_eval.report.document import COLOURS, Cell, Document, Link, Links, Number, text_of
 from velodyne_eval.text import printable
 
 TEXT_FORMATS = "html", "md", "tex", "csv", "json"
 FORMATS = *TEXT_FORMATS, "png", "pdf"
 FIGURES = "figures"
+_TEMPLATES = Path(__file__).parent / "templates"
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
@@ -38,7 +42,8 @@ def export(document: Document, folder: Path, stem: str, formats: Iterable[str] =
             stamp = f"{document.title}. {document.stamp}"
             files = {Path(FIGURES, f"{each.name}.{kind}"): image(each, stamp, kind) for each in document.pictures}
         else:
-            files = {Path(f"{stem}.{kind}"): _text(document, kind).encode()}
+            documents = {**(document.pages if kind == "html" else {}), stem: document}
+            files = {Path(f"{name}.{kind}"): _text(each, kind).encode() for name, each in documents.items()}
         for name, data in files.items():
             with replacing(folder / name) as file:
                 file.write(data)
@@ -109,7 +114,7 @@ def _typeset(mark: str) -> str:
 
 def _html(value: Any) -> Any:
     """jinja escapes it next, unless it is markup that a macro has made."""
-    return text_of(value) if isinstance(value, (str, Number, Link)) and not hasattr(value, "__html__") else value
+    return text_of(value) if isinstance(value, (str, Number, Link, Links)) and not hasattr(value, "__html__") else value
 
 
 def _text(document: Document, kind: str) -> str:
@@ -117,12 +122,17 @@ def _text(document: Document, kind: str) -> str:
         return json.dumps(document.data, indent=2, allow_nan=False) + "\n"
     if kind == "csv":
         return _csv(document)
+    return str(_template(kind).render(document=document))
+
+
+@lru_cache(maxsize=None)
+def _template(kind: str) -> Any:
     import jinja2
 
     # Every value passes through the format's escape, so a template cannot forget it.
     escapes = {"html": _html, "md": markdown, "tex": latex}
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=kind == "html",
         finalize=jinja2.pass_context(lambda _, value: escapes[kind](value)),
         undefined=jinja2.StrictUndefined,
@@ -131,7 +141,13 @@ def _text(document: Document, kind: str) -> str:
         keep_trailing_newline=True,
     )
     environment.globals.update(Drawing=svg.Drawing, key_attributes=svg.key_attributes, colours=COLOURS)
-    return environment.get_template(f"document.{kind}").render(document=document)
+    # A page may run the player's script and no other.
+    script = (_TEMPLATES / "player.js").read_text(encoding="utf-8")
+    environment.globals.update(script=script, script_digest=b64encode(sha256(script.encode()).digest()).decode())
+    environment.filters["css_text"] = lambda text: "".join(f"\\{ord(mark):06x}" for mark in printable(text))
+    environment.filters["text"] = text_of
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template(f"document.{kind}")
 
 
 def _csv(document: Document) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Sequence
@@ -9,10 +10,11 @@ from typing import Any, Sequence
 from velodyne_eval.analysis.comparison import corrected, pair_up
 from velodyne_eval.analysis.measures import Rate, success_of
 from velodyne_eval.errors import ExitCode
-from velodyne_eval.report.document import Cell, Document, Section, Table, number
+from velodyne_eval.report.document import Cell, Document, Section, Table, number, page_link
 from velodyne_eval.report.figures import learning_curve
 from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells
-from velodyne_eval.report.wording import TOO_CLOSE, network_text, rate_text, setting_stamp
+from velodyne_eval.report.wording import INTERVAL_NOTE, TOO_CLOSE, network_text, rate_text, setting_stamp
+from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
 
@@ -78,20 +80,22 @@ class Leaderboard:
         notices = [f"{entry.name}: {hint}" for entry in self.entries for hint in entry.hints.values()]
         tables, pictures = [], []
         if best:
-            tables.append(_leaders(standings, best))
+            tables.append(_leaders(standings, best, folder))
             place = [entry.name for entry in self.entries].index(ranked[0].name)
             pictures.append(learning_curve([(entry.name, entry.success) for entry in self.entries], place))
             notices += [note for note in best.notices if note not in best.hints.values()]
         if self.test and self.test.success and self.test.record:
-            row = [self.test.name, *rate_cells(self.test.success), number(self.test.mean_return, ".1f")]
-            note = f"{_scenarios(self.test.record)}, which played no part in the choice."
+            name = _linked(self.test.name, self.test.folder, folder)
+            row = [name, *rate_cells(self.test.success), number(self.test.mean_return, ".1f")]
+            note = f"{_scenarios(self.test.record)}, which played no part in the choice. {INTERVAL_NOTE}"
             columns = ("Checkpoint", *RATE_COLUMNS, "Return")
-            tables.append(Table("The winner on the test scenarios", columns, [row], note))
+            tables.insert(0, Table("The winner on the test scenarios", columns, [row], note))
         if best:
             tables.append(Table("The leader's network", (), [(ranked[0].name, network_text(best))]))
+        sections = [Section("Results", tables, pictures)]
         if unranked:
-            rows = [(entry.name, entry.status, entry.reason) for entry in unranked]
-            tables.append(Table("Not ranked", ("File", "Status", "Why"), rows))
+            rows = [(entry.name, entry.status, re.sub(r":?\n *", "; ", entry.reason)) for entry in unranked]
+            sections.append(Section("Other files", [Table("Not ranked", ("File", "Status", "Why"), rows)]))
         curve = [entry.described() for entry in self.entries]
         data = {
             "status": status.value,
@@ -107,7 +111,7 @@ class Leaderboard:
             "notices": notices,
             "output": str(folder),
         }
-        sections, tone = [Section("Results", tables, pictures)], "plain" if complete else "bad"
+        tone = "plain" if complete else "bad"
         return Document("Checkpoint ranking", stamp, self._verdict(status, standings), tone, notices, sections, data)
 
     def _verdict(self, status: Status, standings: Sequence[dict[str, Any]]) -> list[str]:
@@ -137,11 +141,16 @@ def _scenarios(record: RunRecord) -> str:
     return f"The scenarios of {path}" if path else f"Scenarios sampled with seed {record.seed}"
 
 
-def _leaders(standings: Sequence[dict[str, Any]], best: RunRecord) -> Table:
+def _linked(name: str, run: Path | str | None, home: Path) -> Cell:
+    return page_link(name, Path(run, REPORT), home) if run else name
+
+
+def _leaders(standings: Sequence[dict[str, Any]], best: RunRecord, home: Path) -> Table:
     rows: list[Sequence[Cell]] = []
     for each in standings:
         scores = *rate_cells(Rate(**each["success"])), number(each["mean_return"], ".1f")
-        rows.append((each["name"], number(each["rank"]), *scores, each["against_best"]))
+        rows.append((_linked(each["name"], each["run"], home), number(each["rank"]), *scores, each["against_best"]))
     columns = ("Checkpoint", "Rank", *RATE_COLUMNS, "Return", "Against the best")
     note = f"{_scenarios(best)}. The leader's rate here is flattered by its having been chosen for it."
+    note += " Return is the mean sum of an episode's rewards."
     return Table("Leaderboard on the validation scenarios", columns, rows, note)

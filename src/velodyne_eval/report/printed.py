@@ -41,7 +41,7 @@ def stamped_figure(
     total_in = below_in + height_in + above_in
     figure = Figure((width_in, total_in))
     margins = {"left": 0.75 / width_in, "right": 0.98, "bottom": below_in / total_in, "top": 1 - above_in / total_in}
-    figure.subplots_adjust(**margins, wspace=0.28, hspace=0.42)
+    figure.subplots_adjust(**margins, wspace=0.28, hspace=0.5)
     figure.text(0.5, 0.04 / total_in, "\n".join(lines), ha="center", va="bottom", fontsize=8, color="#566072")
     return figure
 
@@ -61,6 +61,8 @@ def figure_of(picture: Picture, stamp: str) -> Figure:
     figure = stamped_figure(stamp, 3.4 * rows - 0.9, _WIDTH_IN if columns > 1 else 6.0, below_in=0.9)
     for place, panel in enumerate(picture.panels, start=1):
         _draw_panel(figure.add_subplot(rows, columns, place), panel)
+        if (place - 1) % columns and panel.y_label == picture.panels[0].y_label:
+            figure.axes[-1].set_ylabel("")
     return figure
 
 
@@ -80,7 +82,8 @@ def _draw_panel(ax: Axes, panel: Panel) -> None:
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor", "fontsize": 7}
         ax.set_xticks(places, list(map(printable, names)), **(slant if len("".join(names)) > 30 else {}))
     if keys := [key for key in keys if key[1]]:
-        ax.legend(*zip(*keys), fontsize=7, loc="best")
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncol": 2, "frameon": False}
+        ax.legend(*zip(*keys), fontsize=7, **({} if panel.of_rates else below))
 
 
 def _draw_mark(ax: Axes, mark: Mark) -> Any:

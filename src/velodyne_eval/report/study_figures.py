@@ -8,10 +8,9 @@ from typing import Any, Iterator, Mapping, Sequence, Tuple
 import numpy as np
 
 from velodyne_eval.analysis.seeds import Estimate
-from velodyne_eval.report.document import SERIES, Mark, Panel, Picture
+from velodyne_eval.report.document import SERIES, Panel, Picture
 from velodyne_eval.report.figures import rate_marks
-from velodyne_eval.report.maps import map_panel, scenario_marks, thinned
-from velodyne_eval.rollout.trace import X, Y
+from velodyne_eval.report.maps import Side, paths_panel
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.profile import REFERENCE
 
@@ -47,9 +46,7 @@ def _curves(
     for world in list(dict.fromkeys(world for _, world, _ in successes))[:_MOST_WORLDS]:
         marks = []
         for i, method in enumerate(methods):
-            shift = (
-                (i - (len(methods) - 1) / 2) / len(methods) * room * 0.6
-            )  # So that intervals do not hide each other.
+            shift = (i - (len(methods) - 1) / 2) / len(methods) * room * 0.6  # So that no interval hides another.
             found = [
                 (x + shift, successes[method, world, name])
                 for name, x in places.items()
@@ -70,14 +67,9 @@ def overlaid_paths(folders: Mapping[Key, Path], methods: Sequence[str]) -> Itera
     for world in list(dict.fromkeys(world for _, world, _ in folders))[:_MOST_WORLDS]:
         condition = next(condition for _, name, condition in folders if name == world)
         runs = {name: Run(folders[name, world, condition]) for name in methods if (name, world, condition) in folders}
-        first, goals = next(iter(runs.values())), sum(run.reached.astype(int) for run in runs.values())
+        goals, sides = sum(run.reached.astype(int) for run in runs.values()), [Side(*item) for item in runs.items()]
         episode = int(np.argmax((goals > 0) & (goals < len(runs))))
-        marks = scenario_marks(first.task, first.scenario(episode))
-        for name, run in runs.items():
-            i, path = methods.index(name), run.trace(episode)[:, [X, Y]]
-            label = f"{name}: {run.outcomes[episode].replace('_', ' ')}"
-            marks.append(Mark("line", thinned(first.task, [path]), SERIES[i % len(SERIES)], 0.9, 1.6, i, label))
-        panels.append(map_panel(f"{world}, {condition}, episode {episode}", first.task, marks))
+        panels.append(paths_panel(f"{world}, {condition}, episode {episode}", sides, episode))
     if panels:
         caption = "Each method's first seed, in the first scenario on which they disagree. A square marks the start."
         yield Picture("paths", caption, panels)

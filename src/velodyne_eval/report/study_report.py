@@ -25,15 +25,17 @@ from velodyne_eval.report.document import (
     page_link,
 )
 from velodyne_eval.report.study_figures import overlaid_paths, robustness_curves
-from velodyne_eval.report.wording import SIMULATOR_LABELS, network_text, policy_source
+from velodyne_eval.report.wording import OTHER_PROFILE, SIMULATOR_LABELS, departures, network_text, policy_source
+from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.files import RECORD, REPORT
 from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import Status
-from velodyne_eval.task.profile import profile_line
+from velodyne_eval.store.record import RunRecord, Status
+from velodyne_eval.task.profile import REFERENCE, profile_line
 from velodyne_eval.text import listing
 
 _TITLE = "Study"
 _MOST_NOTICES, _MOST_PAIRED = 12, 12
+_MOST_COLUMNS = 6  # Of worlds. More would not fit across a sheet of paper.
 
 
 class Entry(NamedTuple):
@@ -66,17 +68,17 @@ def unfinished_study() -> Document:
 def study_report(
     entries: Sequence[Entry], conditions: Mapping[str, Mapping[str, Any]], folder: Path, error: EvalError | None
 ) -> Document:
-    return _Study(entries, folder).document(conditions, error)
+    return _Study(entries, conditions, folder).document(error)
 
 
 class _Study:
-    def __init__(self, entries: Sequence[Entry], folder: Path) -> None:
-        self._folder = folder
-        self._methods, self._worlds, self._conditions = (
-            list(dict.fromkeys(names)) for names in list(zip(*entries))[:3]
-        )
-        self._simulators: dict[str, None] = {}
-        self._networks: dict[str, str] = {}
+    def __init__(self, entries: Sequence[Entry], conditions: Mapping[str, Mapping[str, Any]], folder: Path) -> None:
+        self._folder, self._conditions = folder, conditions
+        self._methods = list(dict.fromkeys(entry.method for entry in entries))
+        self._worlds = list(dict.fromkeys(entry.world for entry in entries))
+        self._simulators: set[str] = set()
+        self._departures: set[str] = set()
+        self._sources: dict[str, dict[str, None]] = defaultdict(dict)  # By method: its files, networks and keys.
         self._trained: set[str] = set()
         self._notices: dict[str, set[str]] = defaultdict(set)
         self._cells: dict[tuple[str, str, str], _Cell] = defaultdict(lambda: _Cell([]))
@@ -95,14 +97,7 @@ class _Study:
                 why = f"is {run.record.status.value}. {run.record.reason}" if run else "was not played."
                 cell.reason = f"{entry.folder.name} {why}"
                 return
-            self._simulators[SIMULATOR_LABELS[run.record.simulator]] = None
-            self._networks.setdefault(
-                entry.method, ". ".join(filter(None, (policy_source(run.record), network_text(run.record))))
-            )
-            if run.record.checkpoint:
-                self._trained.add(entry.method)
-            for notice in run.record.notices:
-                self._notices[notice].add(f"{entry.method} in {entry.world}")
+            self._note_source(entry, run.record)
             reached[entry.training_seed].append(run.reached)
             means.append((run.numbers["spl"].sum(), run.counts["collision"]))
             if entry.training_seed == 0:
@@ -111,22 +106,39 @@ class _Study:
         cell.success = seeds.mean_success(cell.goals)
         cell.spl, cell.collision_rate = (np.sum(means, axis=0) / cell.goals.reached.size).tolist()
 
-    def document(self, conditions: Mapping[str, Mapping[str, Any]], error: EvalError | None) -> Document:
+    def _note_source(self, entry: Entry, record: RunRecord) -> None:
+        self._simulators.add(SIMULATOR_LABELS[record.simulator])
+        values = record.profile.overrides()
+        changed = [key for key in record.profile.differences(REFERENCE) if key not in self._conditions[entry.condition]]
+        self._departures.update(part for part in departures(record) if changed or part != OTHER_PROFILE)
+        facts = policy_source(record), network_text(record), *(profile_line(key, values[key]) for key in changed)
+        self._sources[entry.method].update(dict.fromkeys(filter(None, facts)))
+        if record.checkpoint:
+            self._trained.add(entry.method)
+        for notice in record.notices:
+            self._notices[notice].add(f"{entry.method} in {entry.world}")
+
+    def document(self, error: EvalError | None) -> Document:
         unfinished = {key: cell for key, cell in self._cells.items() if not cell.success}
         code = ExitCode.OK if not unfinished else error.exit_code if error else ExitCode.INCOMPLETE
         status = Status.INCOMPLETE if unfinished else Status.COMPLETE
-        simulators = " AND ".join(self._simulators) or SIMULATOR_LABELS[None]
-        stamp = f"Simulator: {simulators}; {status.upper() if unfinished else status.value}"
+        simulators = " AND ".join(sorted(self._simulators)) or SIMULATOR_LABELS[None]
+        state = status.upper() if unfinished else status.value
+        stamp = "; ".join([f"Simulator: {simulators}", *sorted(self._departures), state])
         means, improvements = self._aggregates()
-        tables = [*map(self._success, self._conditions)]
+        groups = [self._worlds[i : i + _MOST_COLUMNS] for i in range(0, len(self._worlds), _MOST_COLUMNS)]
+        tables = [self._success(condition, worlds) for condition in self._conditions for worlds in groups]
         overall = [table for table in (self._overall(means), self._improvements(improvements)) if table.rows]
-        details = [self._details(), self._described(), self._settings(conditions)]
+        details = [self._details(), self._described(), self._settings()]
         if unfinished:
             rows = [(" / ".join(key), cell.reason) for key, cell in unfinished.items()]
             details.insert(0, Table("Not finished", ("Cell", "Why"), rows))
         successes = {key: cell.success for key, cell in self._cells.items() if cell.success}
         firsts = {key: cell.entries[0].folder for key, cell in self._cells.items() if cell.success}
-        pictures = [*robustness_curves(successes, self._methods, conditions), *overlaid_paths(firsts, self._methods)]
+        pictures = [
+            *robustness_curves(successes, self._methods, self._conditions),
+            *overlaid_paths(firsts, self._methods),
+        ]
         sections = [Section("Success", tables), Section("Over all worlds and conditions", overall)]
         sections += [Section("Figures", (), pictures), Section("In detail", details)]
         notices, reason = self._all_notices(), str(error or "") if unfinished else ""
@@ -163,8 +175,12 @@ class _Study:
             count = f"{unfinished:,} of {len(self._cells):,} cells did not finish"
             return [f"INCOMPLETE: {count}, and have no figure. The same command resumes.", *reason.splitlines()]
         best = max(means, key=lambda name: means[name].value)
+        mean, (low, high) = means[best]
         sizes = f"Methods: {len(self._methods)}. Worlds: {len(self._worlds)}. Conditions: {len(self._conditions)}."
-        return [f"Highest interquartile mean of success: {best}, {means[best].value:.1%}", sizes]
+        return [
+            f"Highest interquartile mean of success: {best}, {mean:.1%} (95% interval {low:.1%} to {high:.1%})",
+            sizes,
+        ]
 
     def _all_notices(self) -> list[str]:
         notices = []
@@ -180,13 +196,13 @@ class _Study:
             found[_MOST_NOTICES:] = [f"The runs' own records have {len(found) - _MOST_NOTICES:,} more notices."]
         return notices + found
 
-    def _success(self, condition: str) -> Table:
+    def _success(self, condition: str, worlds: Sequence[str]) -> Table:
         rows: list[Sequence[Cell]] = []
         for method in self._methods:
-            cells = [self._cells[method, world, condition] for world in self._worlds]
+            cells = [self._cells[method, world, condition] for world in worlds]
             rows.append([method, number(self._seeds[method]), *map(self._linked, cells)])
         note = "The mean over the training seeds, with a 95% interval that covers both seeds and scenarios."
-        return Table(f"Success (%), {condition}", ("Method", "Seeds", *self._worlds), rows, note)
+        return Table(f"Success (%), {condition}", ("Method", "Seeds", *worlds), rows, note)
 
     def _linked(self, cell: _Cell) -> Number:
         link = page_link("", cell.entries[0].folder / REPORT, self._folder)
@@ -214,15 +230,17 @@ class _Study:
             name = page_link(" / ".join(key), cell.entries[0].folder / REPORT, self._folder)
             rows.append((name, size, *values, number(cell.spl, ".3f")))
         columns = "Cell", "Episodes a seed", "Success", "95% low", "95% high", "Collisions", "SPL"
-        return Table("Every cell", columns, rows, "SPL is success weighted by how near the path is to the shortest.")
+        note = f"SPL: {METRICS['spl'].meaning} Each cell's first run has a page; velodyne-eval report makes any other."
+        return Table("Every cell", columns, rows, note)
 
     def _described(self) -> Table:
-        return Table("Methods", (), list(self._networks.items()) or [("None", "has finished")])
+        rows = [(name, "; ".join(facts)) for name, facts in self._sources.items()]
+        return Table("Methods", (), rows or [("None", "has finished")])
 
-    def _settings(self, conditions: Mapping[str, Mapping[str, Any]]) -> Table:
+    def _settings(self) -> Table:
         rows = [
             (name, ", ".join(profile_line(*item) for item in keys.items()) or "no change")
-            for name, keys in conditions.items()
+            for name, keys in self._conditions.items()
         ]
         return Table("Conditions", (), rows)
 

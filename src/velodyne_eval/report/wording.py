@@ -8,7 +8,7 @@ from velodyne_eval.store.record import Gate, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Sensor
 
-TOO_CLOSE = "too close to call"
+TOO_CLOSE, OTHER_PROFILE = "too close to call", "NOT the reference profile"
 SIMULATOR_LABELS = {"gazebo": "Gazebo", "builtin": "built-in simulator (not Gazebo)", None: "none was reached"}
 OUTCOME_TITLES = {outcome.value: outcome.value.replace("_", " ").capitalize() for outcome in Outcome}
 _POLICIES = {
@@ -17,18 +17,28 @@ _POLICIES = {
     "object": "an object given in Python",
 }
 _SENSED_BY = Sensor.model_fields.keys() - {"bins", "max_range_m"}  # The keys that can change a collision's least bin.
-FAILURE_TITLES = {
-    "hit_wall": "Hit a wall or furniture",
-    "hit_box": "Hit a movable box",
-    "hit_mover": "Ran into a mover",
-    "struck_by_mover": "Struck by a mover",
-    "hit_unmapped": "Hit something unmapped",
-    "stuck": "Stuck against something",
-    "dithering": "Dithering",
-    "circling": "Circling",
-    "standing_still": "Standing still",
-    "still_driving": "Still driving",
+_FAILURES = {
+    "hit_wall": ("Hit a wall or furniture", "A collision with something fixed."),
+    "hit_box": ("Hit a movable box", "A collision with a box that the scenario placed."),
+    "hit_mover": ("Ran into a mover", "The robot drove towards a moving obstacle, and met it."),
+    "struck_by_mover": ("Struck by a mover", "A moving obstacle met a robot that was not driving towards it."),
+    "hit_unmapped": ("Hit something unmapped", "The lidar saw something close that the map lacks."),
+    "stuck": ("Stuck against something", "Time ran out while the robot was told to move and could not."),
+    "dithering": ("Dithering", "Time ran out while the commands kept reversing and gained no ground."),
+    "circling": ("Circling", "Time ran out while the robot went round and round."),
+    "standing_still": ("Standing still", "Time ran out while the robot stood."),
+    "still_driving": ("Still driving", "Time ran out while the robot was under way."),
 }
+FAILURE_TITLES = {label: title for label, (title, _) in _FAILURES.items()}
+FAILURE_TERMS = dict(_FAILURES.values())
+OUTCOME_TERMS = {
+    "Goal": "It came within the goal's circle.",
+    "Collision": "It came too close to something, or touched it.",
+    "Time limit": "It ran out of steps.",
+    "Invalid": "A value was not finite, or the simulator spoiled it.",
+    "Interrupted": "The run ended during it.",
+}
+INTERVAL_NOTE = "95% low to high is where the true value plausibly lies."
 
 
 def policy_label(record: RunRecord) -> str:
@@ -66,14 +76,19 @@ def differences_text(ours: RunRecord, theirs: RunRecord) -> str:
 
 def setting_stamp(record: RunRecord) -> str:
     """The simulator, and whatever sets the task apart from the reference."""
-    parts = [f"Simulator: {SIMULATOR_LABELS[record.simulator]}", f"world {record.world.name}"]
+    parts = f"Simulator: {SIMULATOR_LABELS[record.simulator]}", f"world {record.world.name}", *departures(record)
+    return "; ".join(parts)
+
+
+def departures(record: RunRecord) -> list[str]:
+    parts = []
     if record.world.unmodelled and record.simulator == "builtin":
         parts.append("only partly modelled")
     if record.bounds.max_steps != record.profile.max_steps:
         parts.append(f"at most {record.bounds.max_steps} steps")
     if not record.contract.reference:
-        parts.append("NOT the reference profile")
-    return "; ".join(parts)
+        parts.append(OTHER_PROFILE)
+    return parts
 
 
 def run_stamp(record: RunRecord, scored: int) -> str:

@@ -57,6 +57,7 @@ class Metric(NamedTuple):
     measure: Callable[[Traces], np.ndarray]  # NaN is stored as null.
     title: str = ""  # One without a title is stored, but is not in a report's table.
     decimals: int = 3  # Those worth showing.
+    meaning: str = ""  # For a reader who does not know the title.
 
 
 METRICS = {
@@ -64,11 +65,21 @@ METRICS = {
     "time_to_goal_s": Metric(lambda t: np.where(t.reached, t.time_s, np.nan), "Time to goal (s)", 1),
     "path_length_m": Metric(lambda t: t.path_m, "Path length (m)", 2),
     "shortest_path_m": Metric(lambda t: t.shortest_m),
-    "spl": Metric(_spl, "SPL"),
-    "min_clearance_m": Metric(lambda t: t.over_steps(np.minimum, t.rows[:, LEAST_BIN]), "Least clearance (m)", 2),
-    "near_obstacle_share": Metric(_near_share, "Share of time near obstacles"),
-    "linear_change_m_s": Metric(lambda t: t.mean(t.change(LINEAR)), "Linear change per step (m/s)"),
-    "angular_change_rad_s": Metric(lambda t: t.mean(t.change(ANGULAR)), "Angular change per step (rad/s)"),
+    "spl": Metric(
+        _spl, "SPL", meaning="Success weighted by path length: the shortest path over the one driven; 0 for a failure."
+    ),
+    "min_clearance_m": Metric(
+        lambda t: t.over_steps(np.minimum, t.rows[:, LEAST_BIN]), "Least clearance (m)", 2, "Measured from the lidar."
+    ),
+    "near_obstacle_share": Metric(
+        _near_share, "Share of time near obstacles", meaning=f"Within {NEAR_MARGIN_M} m of the collision distance."
+    ),
+    "linear_change_m_s": Metric(
+        lambda t: t.mean(t.change(LINEAR)), "Linear change per step (m/s)", meaning="Lower is smoother driving."
+    ),
+    "angular_change_rad_s": Metric(
+        lambda t: t.mean(t.change(ANGULAR)), "Angular change per step (rad/s)", meaning="Lower is smoother steering."
+    ),
 }
 
 

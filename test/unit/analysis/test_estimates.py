@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, ndtri
 from scipy.stats import mannwhitneyu, trim_mean
 from support import read_lines
 
@@ -40,10 +40,11 @@ def test_a_cells_interval_covers_the_truth(count, level, seed_sd, scenario_sd):
 @pytest.mark.parametrize("count", [3, 5, 10])
 def test_the_aggregates_intervals_cover_the_truth(count):
     rng, worlds, covered = np.random.default_rng(count), list("abc"), []
-    skills = 0.6 * rng.standard_normal((2, 1000, 1, 1)) + np.reshape([1.3, 1], (2, 1, 1, 1))
-    ours, theirs = expit(skills + 0.5 * np.arange(3)[:, None] + 1.5 * rng.standard_normal(1000)).mean(axis=-1)
+    normal = ndtri((np.arange(1000) + 0.5) / 1000)  # Evenly by probability, so that the truth has no noise.
+    skills = 0.6 * normal[:, None, None] + np.reshape([1.3, 1], (2, 1, 1, 1))
+    ours, theirs = expit(skills + 0.5 * np.arange(3)[:, None] + 1.5 * normal).mean(axis=-1)
     truths = seeds.interquartile_mean(ours), seeds.probability_of_improvement(ours, theirs)
-    for _ in range(120):
+    for _ in range(200):
         both = [simulated(rng, count, level, 0.6, 1.5, tasks=3) for level in (1.3, 1)]
         found = (
             seeds.aggregate(seeds.interquartile_mean, both[:1], worlds),

@@ -88,7 +88,7 @@ def test_a_cell_that_does_not_finish_is_marked_and_never_averaged(cli, files):
 def test_a_pattern_with_its_own_scenarios_is_one_entry(cli, files):
     for number in (1, 2, 3):
         shutil.copy(CASES / "open_lane.world", f"course_{number}.world")
-    Path("route.yaml").write_text("scenarios: [{start: [0, 0, 0], goal: [1, 0], repeat: 4}]")
+    Path("route.yaml").write_text("scenarios: [{start: [-2.2, 2, 1.57], goal: [-2.2, 3], repeat: 4}]")
     entry = "{world: course_*.world, name: Courses, scenarios: route.yaml}"
     Path("study.yaml").write_text(f"worlds: [{entry}]\nmethods: {{Rule: {{policy: reactive}}}}")
     (cell,) = cells(cli(*WORDS, "--json")).values()

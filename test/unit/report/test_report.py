@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,8 +74,7 @@ def test_the_numbers_are_those_of_the_episodes(reported):
 def test_the_page_needs_no_other_file(reported):
     page = html.parse(str(reported / "report.html"))
     assert len(page.xpath("//figure//svg")) >= 3
-    assert all(link.startswith("data:") for link in page.xpath("//@src | //@href"))
-    assert not page.xpath("//script")
+    assert all(link.startswith(("data:", "#")) for link in page.xpath("//@src | //@href"))
     header, _ = read_run(reported)
     assert header["checkpoint"]["sha256"] in page.getroot().text_content()
 
@@ -83,6 +83,34 @@ def test_the_command_on_the_page_repeats_the_run(reported, cli, tmp_path):
     (command,) = html.parse(str(reported / "report.html")).xpath("//td[.='Repeat with']/following-sibling::td/text()")
     assert cli(*shlex.split(command)[1:], "--output", tmp_path / "again").code == 0
     assert read_run(tmp_path / "again")[1] == read_run(reported)[1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "RUN --format tex html",
+        "--format tex html RUN",
+        "--format tex RUN --format html",
+        "--format=tex RUN --format=html",
+    ],
+)
+def test_several_formats_may_follow_one_flag(reported, cli, words):
+    assert cli("report", *(reported if word == "RUN" else word for word in words.split()), "--output=out").code == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["report.html", "report.tex"]
+
+
+def test_the_map_of_endings_counts_time_limits_too(reported):
+    run = Run(reported)
+    (picture,) = [each for each in run_report(run).pictures if each.name == "collisions"]
+    expected = [f"Collision: {run.counts['collision']}", f"Time limit: {run.counts['time_limit']}"]
+    assert [panel.title for panel in picture.panels] == expected
+
+
+def test_the_player_is_bounded_however_long_the_episodes_are(cli):
+    Path("p.yaml").write_text("bins: 360")
+    assert cli("run", "--policy=random", "--profile=p.yaml", "--episodes=120", "--output=run").code == 0
+    held = json.loads(html.parse("run/report.html").findtext(".//script[@id='episodes']"))["episodes"]
+    assert 3 < len(held) < 100 and Path("run/report.html").stat().st_size < 2e6
 
 
 def test_a_name_stays_text(reported):
@@ -115,7 +143,7 @@ def test_the_latex_compiles(reported, tmp_path):
 def test_every_table_and_figure_says_built_in(reported):
     label = "built-in simulator (not Gazebo)"
     document = run_report(Run(reported))
-    for name in ("report.html", "report.md", "report.tex"):
+    for name in ("report.md", "report.tex"):
         assert (reported / name).read_text("utf-8").count(label) > len(document.tables)
     assert all(label in row["source"] for row in csv_rows(reported / "report.csv"))
     assert {row["simulator"] for row in csv_rows(reported / "episodes.csv")} == {"builtin"}
@@ -181,6 +209,9 @@ def test_replay_shows_the_bins_that_the_policy_saw(tmp_path, labelled):
         (["replay", "RUN", "--episode=-1", "--output=a.gif"], "holds episodes 0 to 59"),
         (["replay", "RUN", "--episode=0", "--output=a.txt"], ".gif"),
         (["report", "RUN", "--format=md", "--output=file/below"], "Cannot write"),
+        (["report", "RUN", "--episode=60"], "no scored episode 60"),
+        (["report", "RUN", "--format", "text"], "no format text"),
+        (["report", "--format", "tex"], "needs RUN"),
         (["report", "nowhere"], "not a run folder"),
     ],
 )
