@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT
+from support import ROOT, read_run
 
 import velodyne_eval
 from velodyne_eval import __version__
@@ -39,7 +39,14 @@ def test_the_manual_gives_every_setting_with_its_default():
     assert [row[0] for row in rows] == [flag(name) for name in Settings.model_fields]
     for (name, field), (_, default, meaning) in zip(Settings.model_fields.items(), rows):
         assert meaning == field.description
-        assert getattr(Settings(**{name: default.strip() or None}), name) == field.default
+        if name != "simulator":  # Its meaning says its two defaults.
+            assert getattr(Settings(**{name: default.strip() or None}), name) == field.default
+
+
+def test_the_help_gives_the_simulator_that_run_takes(cli):
+    assert "run takes builtin" in " ".join(cli("run", "--help").out.split())
+    assert cli("run", "--episodes=1", "--no-report", "--output=run").code == 0
+    assert read_run("run")[0]["settings"]["simulator"] == "builtin"
 
 
 def test_the_package_and_the_manifest_have_one_version():

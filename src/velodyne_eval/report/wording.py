@@ -1,5 +1,7 @@
 """The words for outcomes, failures, policies, sources and verdicts, shared by every table, page, figure and export."""
 
+from __future__ import annotations
+
 from velodyne_eval.analysis.comparison import Pair
 from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import Rate

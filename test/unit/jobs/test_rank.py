@@ -11,19 +11,13 @@ from pathlib import Path
 
 import pytest
 from made_runs import save_demo, straight_runs
-from support import read_run, save_constant_actor
-from velodyne_eval.jobs.child_run import run_apart
+from support import free_port, read_run, save_constant_actor
 
-from velodyne_eval.jobs import rank, watch
+from velodyne_eval.jobs import watch
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
 from velodyne_eval.jobs.watch import Snapshots, WatchStop
-from velodyne_eval.planning.plan import make_plan
-from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.policy.gate import admit
-from velodyne_eval.recording.opening import planned_record
 from velodyne_eval.report.exports import FORMATS
-from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.store.record import Status
 
 SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
 
@@ -94,21 +88,11 @@ def test_a_folder_of_rejects_has_no_winner(cli, tmp_path, lean):
 
 
 def test_a_blocked_simulator_ends_the_ranking_and_blames_no_file(cli, tmp_path, monkeypatch, lean):
-    def blocked(plan, stop):
-        ending = {"status": Status.BLOCKED, "reason": "Gazebo is not up.", "exit_code": 4}
-        return planned_record(plan, live=True).model_copy(update=ending), Path(plan.settings.output)
-
-    monkeypatch.setattr(rank, "run_apart", blocked)
+    monkeypatch.setenv("ROS_MASTER_URI", f"http://127.0.0.1:{free_port()}")
     for name in "ab":
-        (tmp_path / f"{name}.pth").touch()
-    data = json.loads(cli("rank", ".", "--simulator", "gazebo", "--json").out)
+        save_demo(tmp_path / f"{name}.pth")
+    data = json.loads(cli("rank", ".", "--simulator=gazebo", "--ready-timeout=0.5", "--json").out)
     assert (data["exit_code"], [each["status"] for each in data["not_ranked"]]) == (4, ["blocked", "not evaluated"])
-
-
-def test_a_run_in_its_own_process_is_the_run_that_was_planned(tmp_path):
-    given = {"policy": "random", "episodes": 3, "seed": 4, "no_report": True, "output": tmp_path / "a b"}
-    record, folder = run_apart(make_plan(parse_settings(given)), Stop())
-    assert (record.status, record.seed, len(read_run(folder)[1])) == ("complete", 4, 3)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_the_reference_profile_in_the_suite_gets_none(cli, world, policy):
 
 def test_noise_that_trips_the_rule(cli):
     (said,) = notices(cli, "--episodes=200", profile=(CASES / "noisy_lidar.yaml").read_text())
-    assert "noise trips the collision rule" in said and "lidar_noise_m" in said
+    assert "noise trips the collision rule" in said and "disturb_noise_m" in said
     assert notices(cli, "--episodes=200", profile="lidar_noise_m: 0.1\ncollision_rule: contact") == []
     assert notices(cli, "--episodes=200", "--policy=random", profile="lidar_noise_m: 0.013") == []
 

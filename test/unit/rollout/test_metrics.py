@@ -153,4 +153,4 @@ def test_a_box_in_the_way_takes_the_blame():
 def test_only_what_the_lidar_could_see_takes_the_blame(pose, boxes, crate_yaw, expected):
     trace = np.array([[0, *pose, 0, 0, 0.34]] * 2, np.float32)
     episode = Episode(0, Scenario(pose, (0, 0), tuple(boxes)), Outcome.COLLISION, 0.0, trace)
-    assert blame(arena(WALL, crate_yaw=crate_yaw), episode) == (expected, NAMES[expected])
+    assert blame(arena(WALL, crate_yaw=crate_yaw), episode) == (expected, NAMES[expected], None)

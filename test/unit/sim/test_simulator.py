@@ -153,7 +153,6 @@ def test_recorded_commands_give_gazebos_path_and_recorded_poses_its_bins(task, r
 def test_it_agrees_with_gazebo_over_all_recorded_episodes(material):
     command = [sys.executable, ROOT / "benchmarks" / "fidelity.py", material, "--seeds", "1"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    _, _, _, same, length, bins, _ = next(line for line in lines if line.startswith("| All")).split("|")
-    assert int(same.split()[0]) >= 0.92 * int(same.split()[2])
-    assert float(length.strip(" %")) <= 5
-    assert float(bins.strip(" %")) >= 95
+    cells = next(line for line in lines if line.startswith("| All")).split("|")[4:7]
+    same, length, bins = (float(cell.partition("%")[0]) for cell in cells)
+    assert same >= 92 and length <= 5 and bins >= 95
