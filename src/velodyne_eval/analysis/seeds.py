@@ -89,8 +89,9 @@ def aggregate(
             variance += _student(seeds) ** 2 * statistic(*drawn).var() * seeds / (seeds - 1)
     low, high = max(value - math.sqrt(variance), 0.0), min(value + math.sqrt(variance), 1.0)
     # Where every seed wins, or every episode, resampling shows no spread at all.
-    trials = sum(map(len, scores)) if len(scores) > 1 else sum(task.reached.size for task in methods[0])
-    if trials > 2:
+    scenarios = sum(effective_count(task.units) for task in dict(zip(worlds, methods[0])).values())
+    trials = sum(map(len, scores)) if len(scores) > 1 else scenarios
+    if len(scores) == 1 or trials > 2:
         least = wilson_interval(value * trials, trials)
         low, high = min(low, least[0]), max(high, least[1])
     return Estimate(value, (low, high))

@@ -116,7 +116,8 @@ def _noise_collides(task: Task, run: Run) -> Iterator[str]:
         yield (
             f"Sensor noise trips the collision rule: in {false:,} of {len(collided):,} collisions, nothing on the map "
             f"was within {profile.collision_distance_m + _NOISE_SLACK_M:g} m of the lidar. They are not the policy's "
-            "fault. Give the noise to the policy alone, as disturb_noise_m; or set `collision_rule: contact`."
+            "fault. Give the noise to the policy alone, as disturb_noise_m instead of lidar_noise_m; or set "
+            "`collision_rule: contact`."
         )
 
 

@@ -62,6 +62,11 @@ def test_one_seed_has_wilsons_interval_and_repeats_do_not_narrow_it():
         assert seeds.mean_success(goals).interval == pytest.approx(wilson_interval(40, 50))
 
 
+def test_conditions_that_share_their_scenarios_do_not_narrow_an_aggregate():
+    tasks = [Goals(np.ones((1, 10), bool), np.arange(10))] * 4
+    assert seeds.aggregate(seeds.interquartile_mean, [tasks], ["a"] * 4).interval == wilson_interval(10, 10)
+
+
 def test_the_aggregates_are_the_trimmed_mean_and_mann_and_whitneys_statistic():
     ours, theirs = (np.random.default_rng(count).integers(0, 9, (count, 7)) / 8 for count in (5, 3))
     assert seeds.interquartile_mean(ours) == pytest.approx(trim_mean(ours, 0.25, axis=None))
