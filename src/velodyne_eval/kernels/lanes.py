@@ -221,7 +221,7 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
 def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
     """Store the chosen lanes side by side, and return how many there were. The rest of 16 places may be overwritten.
 
-    LLVM has an operation for this, but without AVX-512 it becomes a branch for every lane. There, each half is
+    AVX-512 gathers them in a register: straight to memory is many times slower on AMD's Zen 4. Without it, each half is
     shuffled into an order that a table gives for its mask.
     """
     half, byte = WIDTH // 2, ir.IntType(8)
@@ -229,7 +229,8 @@ def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
     orders = [order([*(i for i in range(half) if bits >> i & 1), *[0] * half][:half]) for bits in range(2**half)]
 
     def compress(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
-        _call(builder, "llvm.masked.compressstore.v16f32", ir.VoidType(), value, address, chosen)
+        gathered = _call(builder, "llvm.x86.avx512.mask.compress.v16f32", _FLOATS, value, value, chosen)
+        builder.store(gathered, builder.bitcast(address, _FLOATS.as_pointer()), align=4)
         return builder.zext(builder.ctpop(builder.bitcast(chosen, ir.IntType(WIDTH))), ir.IntType(64))
 
     def shuffle(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
