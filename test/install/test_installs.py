@@ -20,6 +20,14 @@ def call(*command, **options):
     return done.stdout
 
 
+def lend_compiled_kernels(package):
+    """To save minutes. They serve only the same source."""
+    source = ROOT / "src" / "velodyne_eval"
+    for path in source.rglob("*.nb[ic]"):
+        (package / path.parent.relative_to(source)).mkdir(exist_ok=True)
+        shutil.copy(path, package / path.relative_to(source))
+
+
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree as a repository of its own, so that what is tested need not be committed yet."""
@@ -34,17 +42,19 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
     """An environment without the system's packages, and so without ROS. To save minutes it borrows the libraries
-    that set-up installed, if those include torch; pip adds whatever they lack."""
+    that set-up installed, with their pip, which adds whatever they lack."""
     folder = tmp_path_factory.mktemp("clean")
-    venv.create(folder, with_pip=True)
+    venv.create(folder)
     (site,) = folder.glob("lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     return folder / "bin" / "python"
 
 
 def test_a_wheel_and_a_git_url_install_the_whole_product(repository, python, tmp_path):
+    (site,) = python.parents[1].glob("lib/python*/site-packages")
+    package = site / "velodyne_eval"
+
     def installed():
-        (package,) = python.parents[1].glob("lib/python*/site-packages/velodyne_eval")
         return {path.relative_to(package): path.read_bytes() for path in files(package)}
 
     def files(folder):
@@ -60,6 +70,7 @@ def test_a_wheel_and_a_git_url_install_the_whole_product(repository, python, tmp
     assert installed() == whole
 
     assert call(python, "-c", "import importlib.util as u; print(u.find_spec('rospy'))").strip() == "None"
+    lend_compiled_kernels(package)
     command = python.with_name("velodyne-eval")
     call(command, "run", "--episodes", 1000, "--output", "run", cwd=tmp_path)
     assert read_run(tmp_path / "run")[0]["summary"]["goal"] >= 850
@@ -79,6 +90,7 @@ def test_it_runs_from_the_install_space_of_a_users_workspace(repository, tmp_pat
     call(*underlay, "catkin_make", "-C", tmp_path, "install", f"-DPYTHON_EXECUTABLE={sys.executable}")
     for scaffolding in ("src", "build", "devel"):
         shutil.rmtree(tmp_path / scaffolding)
+    lend_compiled_kernels(next(tmp_path.glob("install/lib/python*/*-packages/velodyne_eval")))
     environment = {**WITHOUT_ROS, "ROS_IP": "127.0.0.1", "ROS_HOME": str(tmp_path / "ros")}
     launch = "roslaunch", "-p", free_port(), "velodyne_eval", "evaluate.launch", "episodes:=2", "no_report:=true"
     output = call(tmp_path / "install" / "env.sh", *launch, "output:=run", cwd=tmp_path, env=environment)

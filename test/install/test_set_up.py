@@ -15,6 +15,7 @@ sys.exit("dependencies" in str(sys.argv) and "TORCH_VERSIONS" in os.environ)
 """
 STAND_INS = {
     "pip.py": PIP,  # `python -m` looks in the current folder first.
+    "venv.py": "import os, sys; os.execl(sys.executable, sys.executable, '-Imvenv', '--without-pip', *sys.argv[1:])",
     "torch.py": "raise ImportError",
     "velodyne_eval/__init__.py": "",
     "velodyne_eval/ros/warm_up.py": "print('compile', file=open('asked', 'a'))",
