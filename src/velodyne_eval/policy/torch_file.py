@@ -49,7 +49,9 @@ class Tensor(_Sealed):
         return self.storage.kind in ("Float", "Double", "Half", "BFloat16")
 
     def values(self) -> np.ndarray:
-        """As float32. numpy checks that the view lies within its storage."""
+        """As float32. numpy checks that the view lies within its storage, unless that is empty."""
+        if not self.storage.data:
+            raise ValueError("its storage is empty")
         kind = np.dtype(_KINDS[self.storage.kind])
         steps = [stride * kind.itemsize for stride in self.strides]
         values = np.ndarray(self.shape, kind, self.storage.data, self.offset * kind.itemsize, steps)

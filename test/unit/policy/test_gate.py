@@ -203,6 +203,24 @@ def test_a_damaged_file_is_refused_or_loads_sound_values(tmp_path_factory, zippe
     assert not zipped or all(np.array_equal(weights[key], tensors[key]) for key in tensors)
 
 
+def test_a_legacy_file_is_refused_wherever_it_is_cut(path):
+    data = save(random_tensors(actor_shapes(SMALL)), path, _use_new_zipfile_serialization=False).read_bytes()
+    for size in range(len(data)):
+        path.write_bytes(data[:size])
+        with pytest.raises(CheckpointRejected):
+            admit(path, SMALL)
+
+
+def test_an_empty_storage_in_a_zip_is_refused(path):
+    whole = zipfile.ZipFile(io.BytesIO(save(random_tensors(actor_shapes(SMALL)), path).read_bytes()))
+    emptied = next(name for name in whole.namelist() if "/data/" in name)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in whole.namelist():
+            archive.writestr(name, b"" if name == emptied else whole.read(name))
+    with pytest.raises(CheckpointRejected, match="empty"):
+        admit(path, SMALL)
+
+
 def test_the_critic_is_reported_apart(path):
     save(random_tensors(), path)
     critic = path.with_name("TD3_velodyne_critic.pth")
