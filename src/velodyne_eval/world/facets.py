@@ -43,7 +43,8 @@ def _merge(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
     sides = np.sort(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
     _, first, uses = np.unique(sides[:, 0] * len(vertices) + sides[:, 1], return_index=True, return_counts=True)
     rim = shapely.multilinestrings(shapely.linestrings((vertices[sides[first[uses == 1]]] - origin) @ axes.T))
-    outline = shapely.build_area(rim).simplify(_FLAT_M / 10)
+    # Before GEOS 3.12, a ring keeps its first point, so that must be a corner.
+    outline = shapely.build_area(rim).normalize().simplify(_FLAT_M / 10)
     if not (outline.is_valid and np.isclose(outline.area, np.linalg.norm(areas, axis=1).sum(), rtol=1e-4)):
         return None
     return np.asarray(origin + triangles_of(outline) @ axes)
