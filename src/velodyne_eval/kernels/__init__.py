@@ -8,6 +8,7 @@ from typing import Any, Callable, Tuple
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 Array = np.ndarray
 Numbers = Tuple[float, ...]
@@ -50,4 +51,5 @@ def aligned(array: Array) -> Array:
     return copy
 
 
-inline = numba.njit(error_model="numpy", inline="always")
+# LLVM does the inlining. numba's own inliner gives no faster code, and takes over a minute on Python 3.8.
+inline = register_jitable(error_model="numpy", forceinline=True, _nrt=False)
