@@ -30,16 +30,23 @@ def mover_name(number: int) -> str:
 
 def tracks_of(movers: Sequence[Sequence[Mover]]) -> Array:
     """(scenario, mover, value). A scenario with fewer than the most is filled up with tracks of no radius."""
-    present = [mover for each in movers for mover in each]
-    counts, points = np.array([len(each) for each in movers], int), max((len(each.path) for each in present), default=1)
-    tracks = np.zeros((len(movers), counts.max(initial=0), FIRST_POINT + 3 * points))
-    if present:
-        paths = np.array([each.path + each.path[-1:] * (points - len(each.path)) for each in present], np.float64)
-        along_m = np.linalg.norm(np.diff(paths, axis=1, prepend=paths[:, :1]), axis=2).cumsum(axis=1)
-        heads = [each.radius_m for each in present], [each.speed_m_s for each in present], along_m[:, -1]
-        rows = np.column_stack([*heads, np.dstack([paths, along_m]).reshape(len(paths), -1)])
-        tracks[np.arange(tracks.shape[1]) < counts[:, None]] = rows
-    return tracks
+    count = max(map(len, movers), default=0)
+    size = FIRST_POINT + 3 * max((len(mover.path) for each in movers for mover in each), default=1)
+    values: list[float] = []
+    for each in movers:
+        for mover in each:
+            values += _track(mover, size)
+        values += [0.0] * (size * (count - len(each)))
+    return np.array(values, np.float64).reshape(len(movers), count, size)
+
+
+def _track(mover: Mover, size: int) -> list[float]:
+    points, along_m, before = [], 0.0, mover.path[0]
+    for point in mover.path:
+        along_m += math.dist(before, point)
+        points += [*point, along_m]
+        before = point
+    return [mover.radius_m, mover.speed_m_s, along_m, *points] + [0.0] * (size - FIRST_POINT - len(points))
 
 
 def with_tracks(held: Array, slots: Array, tracks: Array) -> Array:

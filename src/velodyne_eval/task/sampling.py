@@ -106,8 +106,8 @@ def _movers(task: Task, keys: np.ndarray, starts: np.ndarray, goals: np.ndarray,
         share = np.clip((along * to_start).sum(axis=1) / np.square(along).sum(axis=1), 0, 1)
         good = np.hypot(*(to_start - share[:, None] * along).T) >= profile.margin_m + profile.mover_radius_m
         good &= np.hypot(*along.T) >= _MOVER_PATH_M[0]
-        good[good] = task.clear_for_movers(first[good], second[good], boxes[pending[good]])
         good[good] = shapely.contains_xy(task.sampling_area, *second[good].T)
+        good[good] = task.clear_for_movers(first[good], second[good], boxes[pending[good]])
         good[good] = ~task.buried(first[good], boxes[pending[good]], profile.mover_radius_m)
         paths[pending[good]], pending = np.stack([first, second], axis=1)[good], pending[~good]
         if not len(pending):

@@ -96,15 +96,18 @@ def _lengths(ends: Array, box_poses: Array, plan: _Map, may_bend: bool) -> Array
     found = np.empty(len(plan.corners.bounds) + len(plan.walls.bounds), np.int64)
     lengths = np.full(len(ends), np.inf)
     for i in range(len(ends)):
+        x0, y0, x1, y1 = ends[i]
+        walled_off = _blocker(plan.walls, np.int64(_CLEAR), x0, y0, x1, y1, found) != _CLEAR
+        if walled_off and not may_bend:
+            continue
         for box in range(box_poses.shape[1]):
             pose, corners, walls = box_poses[i, box], plan.corner_starts, plan.wall_starts
-            _place(plan.box_corners, box_corners, corners[box], corners[box + 1], pose, 1)
             _place(plan.box_walls, box_walls, walls[box], walls[box + 1], pose, 2)
-        x0, y0, x1, y1 = ends[i]
+            if may_bend:
+                _place(plan.box_corners, box_corners, corners[box], corners[box + 1], pose, 1)
         straight_m = math.hypot(x1 - x0, y1 - y0)
         most_m = straight_m * (1 + _DETOUR_SHARE) + _DETOUR_M
-        boxed_in = _crosses(box_walls, 0, len(box_walls), x0, y0, x1, y1)
-        if not boxed_in and _blocker(plan.walls, np.int64(_CLEAR), x0, y0, x1, y1, found) == _CLEAR:
+        if not walled_off and not _crosses(box_walls, 0, len(box_walls), x0, y0, x1, y1):
             lengths[i] = straight_m
         while may_bend and np.isinf(lengths[i]) and np.isfinite(most_m):
             # Every way of at most this length lies in an ellipse round the straight line.
