@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import rosgraph
 import rospy
 from std_srvs.srv import Trigger
 from support import read_run
@@ -173,6 +174,20 @@ def node():
     rospy.signal_shutdown("done")
 
 
+def forget_dead_nodes():
+    """Another suite's process may come to listen on a dead node's port, and the node would then pass for running."""
+    publishers, subscribers, services = graph.ask_master("getSystemState")
+    names = {name for _, nodes in publishers + subscribers + services for name in nodes}
+    for name in [name for name in names if not graph.node_is_up(name)]:
+        master, uri = rosgraph.Master(name), graph.ask_master("lookupNode", name)
+        for topic in [topic for topic, nodes in publishers if name in nodes]:
+            master.unregisterPublisher(topic, uri)
+        for topic in [topic for topic, nodes in subscribers if name in nodes]:
+            master.unregisterSubscriber(topic, uri)
+        for service in [service for service, nodes in services if name in nodes]:
+            master.unregisterService(service, master.lookupService(service))
+
+
 @pytest.fixture
 def rig(tmp_path):
     rig = Rig(tmp_path)
@@ -180,6 +195,8 @@ def rig(tmp_path):
     for process in rig.started:
         process.kill()
         print(process.text[-3000:])
+    with suppress(rosgraph.MasterError, TypeError):  # A name that went meanwhile has no address.
+        forget_dead_nodes()
 
 
 @pytest.fixture
