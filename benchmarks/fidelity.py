@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from velodyne_eval.policy.actor import CompiledActor
-from velodyne_eval.policy.gate import DEFAULT_NAME, admit, find_actor
+from velodyne_eval.policy.loader import DEFAULT_NAME, admit, find_actor
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.scenario_file import ScenarioSource, parse_scenario

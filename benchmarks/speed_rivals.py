@@ -18,7 +18,7 @@ from speed_runs import NotMeasured
 from velodyne_eval import load_actor
 from velodyne_eval.api.vector_env import NavigationVectorEnv
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
-from velodyne_eval.policy.baselines import untrained_weights
+from velodyne_eval.policy.builtin import untrained_weights
 from velodyne_eval.policy.network import Network
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop

@@ -14,7 +14,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import WebDriverWait
 from support import DATA, read_run
 
-from velodyne_eval.analysis.senses import bins_seen
+from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.cli.main import main
 from velodyne_eval.data import WORLDS_DIR
 from velodyne_eval.jobs import confirm

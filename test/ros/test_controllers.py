@@ -13,7 +13,7 @@ from geometry_msgs.msg import PoseStamped, Twist
 from std_srvs.srv import Empty
 from support import ROOT, read_run
 
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.messages import make_pose
 

@@ -12,7 +12,7 @@ from gazebo_msgs.srv import GetWorldProperties
 from support import ROOT, read_run
 from visualization_msgs.msg import MarkerArray
 
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 
 COMMAND = sys.executable, "-m", "velodyne_eval"
 RUN = "--policy=reactive", "--episodes=12", "--max-steps=60", "--no-report"

@@ -5,12 +5,12 @@ import json
 import numpy as np
 from support import save
 
+from velodyne_eval.config.plan import make_plan
+from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import Interrupted
 from velodyne_eval.jobs.run import run_with
-from velodyne_eval.planning.plan import make_plan
-from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.policy.gate import DEMO_PATH, admit
+from velodyne_eval.policy.loader import DEMO_PATH, admit
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
 

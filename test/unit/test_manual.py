@@ -12,8 +12,8 @@ from support import ROOT, read_run
 
 import velodyne_eval
 from velodyne_eval import __version__
+from velodyne_eval.config.settings import LAUNCH_ARGUMENTS, Settings, flag
 from velodyne_eval.data import DEMO_DIR, WORLDS_DIR
-from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS, Settings, flag
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

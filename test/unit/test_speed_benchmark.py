@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import ROOT
 
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmark is for Linux")
 

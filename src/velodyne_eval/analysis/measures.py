@@ -71,13 +71,13 @@ def summarise(tally: Tally, units: np.ndarray | None = None) -> Summary:
 
 
 def measure(run: Run, bootstrap: bool = True) -> Measures:
-    units, touched = run.units[run.scored], run.numbers["contact"] == 1
+    units, touched = run.units[run.scored], run.contacts == 1
     counts = {"scored": len(units), "planned": run.record.bounds.episodes, "scenarios": len(np.unique(units))}
     counts.update(contacts=int(touched.sum()), goals_with_contact=int((touched & run.reached).sum()))
-    counts["contact_unknown"] = int(np.isnan(run.numbers["contact"][run.scored]).sum())
+    counts["contact_unknown"] = int(np.isnan(run.contacts[run.scored]).sum())
     labels = run.failures[run.scored & ~run.reached]
     shown = [key for key in NUMBERS if key not in METRICS or METRICS[key].title]
-    if np.isfinite(run.numbers["latency_s"]).any():
+    if np.isfinite(run.latencies_s).any():
         shown.append("latency_s")
     return Measures(
         counts={**run.counts, **counts},
@@ -125,7 +125,7 @@ def _hits(run: Run) -> list[Hit]:
 
 
 def _by_distance(run: Run) -> list[Band]:
-    distances_m, reached = run.numbers["goal_distance_m"][run.scored], run.reached[run.scored]
+    distances_m, reached = run.metrics["goal_distance_m"][run.scored], run.reached[run.scored]
     widths_m = (factor * 10**power for power in range(6) for factor in (1, 2, 5))
     width_m = next(width for width in widths_m if not (distances_m >= width * _MOST_BANDS).any())
     found, units = [], run.units[run.scored]
@@ -138,7 +138,7 @@ def _by_distance(run: Run) -> list[Band]:
 
 def _worst(run: Run) -> list[int]:
     """The failure of lowest return under each label, then the next lowest under each, so that no kind hides another."""
-    failed, returns = np.flatnonzero(run.scored & ~run.reached), run.numbers["return"]
+    failed, returns = np.flatnonzero(run.scored & ~run.reached), run.returns
     failed = failed[np.argsort(returns[failed], kind="stable")]
     labels = run.failures[failed]
     turns = [(turn, returns[i], i) for label in set(labels) for turn, i in enumerate(failed[labels == label][:_WORST])]
@@ -146,5 +146,5 @@ def _worst(run: Run) -> list[int]:
 
 
 def _describe(run: Run, index: int) -> dict[str, Any]:
-    totals = {"steps": int(run.numbers["steps"][index]), "return": float(run.numbers["return"][index])}
+    totals = {"steps": int(run.steps[index]), "return": float(run.returns[index])}
     return {"episode": index, "outcome": run.outcomes[index], "failure": run.failures[index] or None, **totals}

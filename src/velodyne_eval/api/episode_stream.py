@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
 
+from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import InputError, SimulatorFault
-from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.rollout.engine import Engine, Step
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task import contract

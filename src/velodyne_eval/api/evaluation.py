@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from velodyne_eval.analysis.measures import summarise
+from velodyne_eval.config.plan import Plan, make_plan
+from velodyne_eval.config.settings import EXTERNAL, parse_settings
 from velodyne_eval.errors import EvalError, InputError, error_for
 from velodyne_eval.jobs.run import run_builtin
-from velodyne_eval.planning.plan import Plan, make_plan
-from velodyne_eval.planning.settings import EXTERNAL, parse_settings
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.policy.baselines import make_baseline
-from velodyne_eval.policy.gate import DEMO_PATH, admit
+from velodyne_eval.policy.builtin import make_builtin_policy
+from velodyne_eval.policy.loader import DEMO_PATH, admit
 from velodyne_eval.report.wording import gate_line
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
@@ -55,7 +55,7 @@ def load_demo() -> Any:
 
 def load_baseline(name: str, profile: Profile | Path | str | None = None, seed: int = 0) -> Policy:
     """`untrained`, `random`, `reactive` or `dwa`, as `velodyne-eval run --policy NAME --seed SEED` makes it."""
-    return make_baseline(name, load_profile(profile), parse_settings({"seed": seed}).seed)
+    return make_builtin_policy(name, load_profile(profile), parse_settings({"seed": seed}).seed)
 
 
 def evaluate(

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from velodyne_eval.cli.common import add_setting_flags, print_json
-from velodyne_eval.policy.gate import DEFAULT_NAME, MAX_BYTES, admit, find_actor
+from velodyne_eval.policy.loader import DEFAULT_NAME, MAX_BYTES, admit, find_actor
 from velodyne_eval.task.profile import load_profile
 from velodyne_eval.text import printable
 

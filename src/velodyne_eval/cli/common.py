@@ -6,7 +6,7 @@ import argparse
 import json
 from typing import Any, Iterable, Literal, get_args, get_origin
 
-from velodyne_eval.planning.settings import Settings, flag
+from velodyne_eval.config.settings import Settings, flag
 from velodyne_eval.text import printable
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Sequence
 
 from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
-from velodyne_eval.planning.settings import Settings
+from velodyne_eval.config.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def refused(words: Sequence[str], reason: str) -> None:
     """Called for any error, even in the flags, because an earlier run's pass must not stand."""
-    from velodyne_eval.recording.junit_file import mark_refused
+    from velodyne_eval.execution.junit_file import mark_refused
 
     lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in ("--junit", "--output", "--resume"):

@@ -11,9 +11,9 @@ from typing import Any, Sequence
 from matplotlib.figure import Figure
 
 from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
+from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.settings import parse_settings
-from velodyne_eval.recording.notices import about_plan
+from velodyne_eval.execution.notices import about_plan
 from velodyne_eval.report.drawing import draw_scenarios
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.task.contract import Scenario

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from velodyne_eval.config.plan import Plan, make_plan, with_stored_settings
+from velodyne_eval.config.settings import EXTERNAL
 from velodyne_eval.errors import Blocked
-from velodyne_eval.jobs.instances import Instances
+from velodyne_eval.execution.start import Recording
+from velodyne_eval.jobs.gazebo_pool import Instances
 from velodyne_eval.jobs.run import run_builtin, run_with
-from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
-from velodyne_eval.planning.settings import EXTERNAL
-from velodyne_eval.recording.opening import Recording
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.record import RunRecord
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from velodyne_eval.analysis import strata
 from velodyne_eval.analysis.conditions import require_comparable
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import EXTERNAL, POLICY_SETTINGS, parse_settings
 from velodyne_eval.errors import EvalError, InputError, error_for
-from velodyne_eval.jobs.instances import Instances
+from velodyne_eval.execution.start import require_same_checkpoint
+from velodyne_eval.jobs.gazebo_pool import Instances
 from velodyne_eval.jobs.run import continued, is_finished, run_with
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import EXTERNAL, POLICY_SETTINGS, parse_settings
-from velodyne_eval.recording.opening import require_same_checkpoint
 from velodyne_eval.report.confirmation_report import Confirmation
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
@@ -107,7 +107,7 @@ def _plan(run: Run, given: Mapping[str, Any]) -> Plan:
 
 
 def _scenario(run: Run, index: int) -> Scenario:
-    return replace(run.scenario(index), shortest_path_m=run.numbers["shortest_path_m"][index])
+    return replace(run.scenario(index), shortest_path_m=run.metrics["shortest_path_m"][index])
 
 
 def _job(run: Run, plan: Plan) -> Job:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable
 
+from velodyne_eval.config.plan import Plan, make_plan, new_output_folder
+from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted, error_for
-from velodyne_eval.jobs.instances import Instances
+from velodyne_eval.jobs.gazebo_pool import Instances
 from velodyne_eval.jobs.run import continued, is_finished, run_builtin, run_with
-from velodyne_eval.planning.plan import Plan, make_plan, new_output_folder
-from velodyne_eval.planning.settings import parse_settings
-from velodyne_eval.policy.gate import CRITIC_SUFFIX
+from velodyne_eval.policy.loader import CRITIC_SUFFIX
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import FORMATS, export
 from velodyne_eval.report.leaderboard import Entry, Leaderboard

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Callable, Generator
 
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import EvalError
-from velodyne_eval.planning.plan import Plan
+from velodyne_eval.execution.finish import conclude
+from velodyne_eval.execution.junit_file import claim_junit
+from velodyne_eval.execution.start import Recording, require_resumable
+from velodyne_eval.execution.thresholds import check_baseline
 from velodyne_eval.policy.actor import require_device
-from velodyne_eval.policy.gate import Checkpoint
-from velodyne_eval.recording.closing import conclude
-from velodyne_eval.recording.junit_file import claim_junit
-from velodyne_eval.recording.opening import Recording, require_resumable
-from velodyne_eval.recording.thresholds import check_baseline
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.report.progress import Progress
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.job import Job
-from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import play_all
 from velodyne_eval.store.digests import damaged
@@ -77,7 +77,7 @@ def is_finished(plan: Plan) -> bool:
     return plan.resumed is not None and plan.resumed.record.status in (Status.COMPLETE, Status.INVALID)
 
 
-def record_all(recording: Recording, shares: Generator[list[Record], None, None], quiet: bool = False) -> None:
+def record_all(recording: Recording, shares: Generator[list[Episode], None, None], quiet: bool = False) -> None:
     tally = recording.tally
     with closing(shares), closing(Progress(recording.plan.episodes, tally.finished)) as progress:
         for records in shares:

@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Mapping
 
+from velodyne_eval.config.study_plan import StudyRun, plan_study, profile_text
 from velodyne_eval.errors import EvalError, ExitCode, error_for
-from velodyne_eval.jobs.instances import Instances
+from velodyne_eval.execution.finish import conclude
+from velodyne_eval.execution.start import Recording
+from velodyne_eval.jobs.gazebo_pool import Instances
 from velodyne_eval.jobs.run import continued, is_finished, run_with
-from velodyne_eval.planning.study_plan import StudyRun, plan_study, profile_text
 from velodyne_eval.policy.user_code import ROWS
-from velodyne_eval.recording.closing import conclude
-from velodyne_eval.recording.opening import Recording
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
 from velodyne_eval.report.progress import Progress
 from velodyne_eval.report.study_report import Entry, study_report, unfinished_study
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.job import Job
-from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import interruption_of, play_shares, share_size
 from velodyne_eval.store.writer import require_unused
@@ -36,7 +36,7 @@ class _Jobs:
 
     jobs: list[Job]
 
-    def play(self, share: tuple[int, range], stop: Stop | None = None) -> list[Record]:
+    def play(self, share: tuple[int, range], stop: Stop | None = None) -> list[Episode]:
         return self.jobs[share[0]].play(share[1], stop)
 
 

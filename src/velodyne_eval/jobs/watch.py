@@ -14,7 +14,7 @@ from typing import Any, Callable
 
 from velodyne_eval.errors import CheckpointRejected, EvalError, InputError, Interrupted
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
-from velodyne_eval.policy.gate import ACTOR_SUFFIX, DEFAULT_NAME, MAX_BYTES
+from velodyne_eval.policy.loader import ACTOR_SUFFIX, DEFAULT_NAME, MAX_BYTES
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.report.leaderboard import Entry

@@ -132,7 +132,7 @@ def _describe(run: Run) -> dict[str, Any]:
 
 def _describe_pair(pair: Pair, ours: Run, theirs: Run) -> dict[str, Any]:
     both = ours.scored & theirs.scored
-    gains = (ours.numbers["return"] - theirs.numbers["return"])[both]
+    gains = (ours.returns - theirs.returns)[both]
     return {
         **vars(pair),
         "differences": policy_differences(ours.record, theirs.record),

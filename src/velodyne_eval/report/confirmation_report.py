@@ -125,7 +125,7 @@ class Confirmation:
         """Split episodes are the long ones, so the steps are counted by stratum."""
         sizes, steps = (
             strata.allocate(self.layers, count),
-            sum(run.numbers["steps"] + _RESET_STEPS for run in self.runs),
+            sum(run.steps + _RESET_STEPS for run in self.runs),
         )
         expected = sum(size * np.asarray(steps)[layer.episodes].mean() for size, layer in zip(sizes, self.layers))
         return float(expected / ((played and played[0].record.timing.steps_per_s) or _USUAL_STEPS_PER_S) / 60)

@@ -7,7 +7,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from velodyne_eval.analysis.measures import Measures, Rate
-from velodyne_eval.policy.gate import ACTOR_SUFFIX
+from velodyne_eval.policy.loader import ACTOR_SUFFIX
 from velodyne_eval.report.document import Mark, Panel, Picture
 from velodyne_eval.report.maps import map_panel, scenario_marks, thinned
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES

@@ -10,7 +10,7 @@ from typing import Any, Hashable, Iterable, Sequence
 import numpy as np
 import shapely
 
-from velodyne_eval.analysis.senses import bins_seen
+from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.errors import InputError
 from velodyne_eval.report.document import SERIES, Player
 from velodyne_eval.report.maps import Side, box_rings, outline_rings

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from velodyne_eval.analysis.senses import bins_seen
+from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.errors import InputError
 from velodyne_eval.report.drawing import LIDAR_COLOUR, draw_frame
 from velodyne_eval.report.exports import replacing

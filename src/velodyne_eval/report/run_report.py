@@ -114,7 +114,7 @@ def write_episode_table(run: Run, path: Path) -> None:
         )
         for i, (outcome, failure, place, numbers) in enumerate(zip(*columns)):
             values = ("" if math.isnan(value) else f"{value:.12g}" for value in numbers)
-            rest = contacts.get(run.numbers["contact"][i], ""), csv_cell(run.hits[i]), run.units[i]
+            rest = contacts.get(run.contacts[i], ""), csv_cell(run.hits[i]), run.units[i]
             writer.writerow((i, outcome, failure, *values, *place[: len(places)].tolist(), *source, *rest))
 
 

@@ -99,7 +99,7 @@ class _Study:
                 return
             self._note_source(entry, run.record)
             reached[entry.training_seed].append(run.reached)
-            means.append((run.numbers["spl"].sum(), run.counts["collision"]))
+            means.append((run.metrics["spl"].sum(), run.counts["collision"]))
             if entry.training_seed == 0:
                 units.append(run.units + units[-1].max() + 1)
         cell.goals = Goals(np.array([np.concatenate(own) for own in reached.values()]), np.concatenate(units[1:]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from velodyne_eval.analysis.comparison import Pair
 from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import Rate
-from velodyne_eval.policy.gate import assumed_network
+from velodyne_eval.policy.loader import assumed_network
 from velodyne_eval.store.record import Gate, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Sensor

@@ -13,7 +13,7 @@ import shapely
 
 from velodyne_eval.kernels import Array, Numbers, inline, kernel
 from velodyne_eval.kernels.lanes import WIDTH
-from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, Episode, X, Y
+from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, YAW, PlayedEpisode, X, Y
 from velodyne_eval.task.body import nearest_obstacle
 from velodyne_eval.task.contract import EDGE_MARGIN_RAD, Outcome
 from velodyne_eval.task.movers import Mover, discs_of, mover_name
@@ -52,7 +52,7 @@ class Blame(NamedTuple):
     struck: bool | None = None  # If that is a mover: whether it ran into the robot, and not the robot into it.
 
 
-def blame(task: Task, episode: Episode) -> Blame:
+def blame(task: Task, episode: PlayedEpisode) -> Blame:
     """For a scored episode."""
     scenario, touched, contact = episode.scenario, None, episode.contact
     if contact:
@@ -82,7 +82,7 @@ def _was_struck(trace: Array, mover: Mover, time_s: float) -> bool:
     return math.dist(before, centre) - math.dist(now, centre) < CLOSING_M_S * (now_s - before_s)
 
 
-def _nearest_in_view(task: Task, episode: Episode) -> str | None:
+def _nearest_in_view(task: Task, episode: PlayedEpisode) -> str | None:
     """The model that the lidar was too near to, if the map has one there."""
     profile, row, movers = task.profile, episode.trace[-1], episode.scenario.movers
     view = profile.lidar_forward_m, profile.field_of_view_rad / 2 + EDGE_MARGIN_RAD, profile.fan_turn_rad

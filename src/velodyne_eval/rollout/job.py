@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from velodyne_eval.errors import Interrupted
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.rollout.records import Record, make_records
+from velodyne_eval.rollout.episode import Episode, make_episodes
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.rollout.trace import Episode
+from velodyne_eval.rollout.trace import PlayedEpisode
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
 from velodyne_eval.task.scenario_file import ScenarioSource
@@ -25,7 +25,7 @@ class Job:
     max_steps: int
     keep_scans: bool = False
 
-    def play(self, episodes: range, stop: Stop | None = None) -> list[Record]:
+    def play(self, episodes: range, stop: Stop | None = None) -> list[Episode]:
         """The records in order. If `stop` cuts them short, the last is the interrupted one.
 
         Raises `Interrupted` if it does so before they begin.
@@ -37,10 +37,10 @@ class Job:
         runner = Runner(
             self.task.profile, backend, self.policy, self.max_steps, stop, self.keep_scans, seed=backend.seed
         )
-        played: list[Episode] = []
+        played: list[PlayedEpisode] = []
         with suppress(Interrupted):
             played.extend(runner.play(episodes.start, scenarios))
-        return make_records(self.task, played)
+        return make_episodes(self.task, played)
 
     def _prepare(self, episodes: range) -> tuple[BuiltinBackend, list[Scenario]]:
         backend = BuiltinBackend(self.task, self.scenarios.seed, len(episodes))

@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.rollout.trace import ANGULAR, LEAST_BIN, LINEAR, TIME, Episode, X, Y
+from velodyne_eval.rollout.trace import ANGULAR, LEAST_BIN, LINEAR, TIME, PlayedEpisode, X, Y
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Rules
 
@@ -17,7 +17,7 @@ NEAR_MARGIN_M = 0.25  # A least bin within this of the collision distance is "ne
 class Traces:
     """Scored episodes, with their traces end to end. A method gives one value for each episode."""
 
-    def __init__(self, episodes: Sequence[Episode], rules: Rules) -> None:
+    def __init__(self, episodes: Sequence[PlayedEpisode], rules: Rules) -> None:
         self.rules = rules
         self.rows = np.concatenate([each.trace for each in episodes])
         self.steps = np.array([each.steps for each in episodes])
@@ -83,7 +83,7 @@ METRICS = {
 }
 
 
-def measure_all(episodes: Sequence[Episode], rules: Rules) -> Iterator[dict[str, Any]]:
+def measure_all(episodes: Sequence[PlayedEpisode], rules: Rules) -> Iterator[dict[str, Any]]:
     """Every metric of each scored episode, to four decimals."""
     traces = Traces(episodes, rules)
     values = np.column_stack([metric.measure(traces) for metric in METRICS.values()]).round(4)

@@ -12,7 +12,7 @@ from velodyne_eval.errors import Blocked, EpisodeSpoiled, Interrupted, Simulator
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.engine import Engine, Step
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.rollout.trace import FIRST_BIN, LEAST_BIN, LINEAR, SCAN_AGE, TIME, Episode, X, trace_columns
+from velodyne_eval.rollout.trace import FIRST_BIN, LEAST_BIN, LINEAR, SCAN_AGE, TIME, PlayedEpisode, X, trace_columns
 from velodyne_eval.task import contract
 from velodyne_eval.task.contract import Backend, Outcome, Scenario
 from velodyne_eval.task.profile import Profile
@@ -31,7 +31,7 @@ class Runner:
     watch: Callable[[Scenario, np.ndarray], None] | None = None  # Sees each new trace row of a batch of one.
     seed: int = 0  # Of the disturbances.
 
-    def play(self, first: int, scenarios: Sequence[Scenario], opens_run: bool = False) -> Iterator[Episode]:
+    def play(self, first: int, scenarios: Sequence[Scenario], opens_run: bool = False) -> Iterator[PlayedEpisode]:
         """Yield episodes `first`, `first + 1`, ... in order, as many driven at once as the policy allows.
 
         If the run must end, this yields the unbroken prefix and the next episode as interrupted, then raises
@@ -97,7 +97,7 @@ class _Batch:
     def end_running(self, outcome: Outcome, note: str) -> None:
         self._engine.end(np.flatnonzero([each is None for each in self._engine.outcomes]), outcome, note)
 
-    def episodes(self, first: int) -> Iterator[Episode]:
+    def episodes(self, first: int) -> Iterator[PlayedEpisode]:
         engine = self._engine
         lengths = engine.steps + (np.arange(len(engine.steps)) < self._begun) if self.rows else engine.steps
         starts = np.cumsum(lengths) - lengths
@@ -109,7 +109,7 @@ class _Batch:
         for i, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
             trace, contact = traces[start : start + length], None if math.isnan(contacts[i][0]) else contacts[i]
             outcome, note = engine.outcomes[i], engine.notes[i]
-            yield Episode(first + i, self._scenarios[i], outcome, returns[i], trace, note, contact)
+            yield PlayedEpisode(first + i, self._scenarios[i], outcome, returns[i], trace, note, contact)
 
     def _still_running(self, slots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(self._engine.running[slots])

@@ -22,7 +22,7 @@ def trace_columns(sensor: Sensor, keep_scans: bool) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Episode:
+class PlayedEpisode:
     index: int
     scenario: Scenario
     outcome: Outcome

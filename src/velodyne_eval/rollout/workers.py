@@ -21,8 +21,8 @@ from typing import Any, Callable, Generator, Iterable, Iterator, Protocol
 from velodyne_eval import __version__
 from velodyne_eval.errors import Blocked, EvalError, InputError, Interrupted
 from velodyne_eval.interpreter import keep_torch_to_one_thread, signal_when_parent_ends
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.job import Job
-from velodyne_eval.rollout.records import Record
 from velodyne_eval.rollout.stop import Stop
 
 _log = logging.getLogger(__name__)
@@ -36,12 +36,12 @@ _SHARE_STEPS = 4_100_000  # Episodes times the step cap: this bounds a share's m
 class Work(Protocol):
     """A job, or several. It must pickle for Dask, and a share must be hashable."""
 
-    def play(self, share: Any, stop: Stop | None = None, /) -> list[Record]: ...
+    def play(self, share: Any, stop: Stop | None = None, /) -> list[Episode]: ...
 
 
 def play_all(
     job: Job, episodes: range, stop: Stop, workers: int = 1, scheduler: str | None = None
-) -> Generator[list[Record], None, None]:
+) -> Generator[list[Episode], None, None]:
     """Yield consecutive shares of records. They are the same however many `workers`; 0 is one for each core.
 
     Raises `Interrupted` if `stop` or the policy ends the run early, and `Blocked` if the cluster cannot be used.
@@ -54,7 +54,7 @@ def play_all(
                 raise error
 
 
-def interruption_of(records: list[Record]) -> Interrupted | None:
+def interruption_of(records: list[Episode]) -> Interrupted | None:
     return Interrupted(json.loads(records[-1].line)["note"]) if records[-1].outcome == "interrupted" else None
 
 
@@ -64,7 +64,7 @@ def share_size(job: Job) -> int:
 
 def play_shares(
     work: Work, trial: Any, cut: Callable[[int], Iterable[Any]], stop: Stop, workers: int, scheduler: str | None
-) -> Generator[list[Record], None, None]:
+) -> Generator[list[Episode], None, None]:
     """The records of each share in turn. `cut` gives the shares for so many workers; `trial` is a tiny one."""
     workers = workers or len(os.sched_getaffinity(0))
     if scheduler is None and workers == 1:
@@ -89,7 +89,7 @@ def _shares(episodes: range, workers: int, most: int) -> Iterator[range]:
         start, count = start + size, count + 1
 
 
-def _in_order(pool: _Processes | _Cluster, waiting: deque[range], stop: Stop) -> Iterator[list[Record]]:
+def _in_order(pool: _Processes | _Cluster, waiting: deque[range], stop: Stop) -> Iterator[list[Episode]]:
     """A pool's `collect` gives None if the records take longer than a moment, and raises if they are lost."""
     sent: deque[tuple[range, Any]] = deque()
     losses = 0
@@ -156,7 +156,7 @@ class _Processes:
         self._queued.append(share)
         return share
 
-    def collect(self, future: Any) -> list[Record] | None:
+    def collect(self, future: Any) -> list[Episode] | None:
         try:
             self._hand_out()
             ready: list[Any] = connection.wait(list(self._busy), 0 if future in self._done else _POLL_WALL_S)
@@ -168,7 +168,7 @@ class _Processes:
         answer = self._done.pop(future, None)
         if isinstance(answer, EvalError):
             raise answer
-        return answer and list(map(Record._make, answer))
+        return answer and list(map(Episode._make, answer))
 
     def _hand_out(self) -> None:
         for pipe in self._workers:
@@ -195,7 +195,7 @@ def _unpack_job(packed: bytes, version: str) -> Work:
     return job
 
 
-def _play(job: Work, share: Any) -> list[Record]:
+def _play(job: Work, share: Any) -> list[Episode]:
     return job.play(share)
 
 
@@ -238,7 +238,7 @@ class _Cluster:
     def submit(self, share: range) -> Any:
         return self._ask(self._client.submit, _play, self._job, share, pure=False)
 
-    def collect(self, future: Any) -> list[Record] | None:
+    def collect(self, future: Any) -> list[Episode] | None:
         # Fetching blocks for as long as no worker is left to play a lost share, so it has a thread of its own.
         if self._fetching is None:
             self._fetching = Future()

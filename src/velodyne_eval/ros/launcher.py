@@ -27,7 +27,7 @@ def main(words: Sequence[str]) -> int:
     try:
         with explaining_imports():  # This module imports the rest of the package only from here on.
             require_libraries()
-            from velodyne_eval.recording.junit_file import refusal_in_junit
+            from velodyne_eval.execution.junit_file import refusal_in_junit
 
             with refusal_in_junit({name: value for name, _, value in (word.partition(":=") for word in words)}):
                 return _launch(_arguments(words))
@@ -39,7 +39,7 @@ def main(words: Sequence[str]) -> int:
 
 
 def _arguments(words: Sequence[str]) -> dict[str, str]:
-    from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
+    from velodyne_eval.config.settings import LAUNCH_ARGUMENTS
 
     given = {}
     for word in words:
@@ -55,8 +55,8 @@ def _arguments(words: Sequence[str]) -> dict[str, str]:
 
 
 def _launch(given: dict[str, str]) -> int:
+    from velodyne_eval.config.plan import make_plan, new_output_folder, with_stored_settings
     from velodyne_eval.jobs.run import preflight
-    from velodyne_eval.planning.plan import make_plan, new_output_folder, with_stored_settings
     from velodyne_eval.store.files import RECORD
     from velodyne_eval.store.reader import read_record
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from velodyne_eval.planning.plan import make_plan
-from velodyne_eval.planning.settings import Settings
+from velodyne_eval.config.plan import make_plan
+from velodyne_eval.config.settings import Settings
 from velodyne_eval.policy.actor import CompiledActor
-from velodyne_eval.policy.gate import DEMO_PATH, admit
+from velodyne_eval.policy.loader import DEMO_PATH, admit
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.ros.nodes.server import SimulatorServer
 

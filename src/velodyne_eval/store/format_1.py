@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from velodyne_eval.rollout.metrics import METRICS, Traces
-from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, YAW, Episode, X
+from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, YAW, PlayedEpisode, X
 from velodyne_eval.store.digests import damaged
 from velodyne_eval.store.files import EPISODES, RECORD, TRACES, WORLD
 from velodyne_eval.store.record import Status, Summary
@@ -42,7 +42,7 @@ def check(run: Run) -> None:
         raise damaged(run.folder / EPISODES, f"it does not hold the {record.bounds.episodes} episodes of {RECORD}")
     if summary and not _agrees(summary, run):
         raise damaged(run.folder / EPISODES, f"it does not give the summary in {RECORD}")
-    needed_bytes = 4 * len(record.trajectory_columns) * int((run.numbers["steps"] + 1).sum())
+    needed_bytes = 4 * len(record.trajectory_columns) * int((run.steps + 1).sum())
     found_bytes = (run.folder / TRACES).stat().st_size
     if found_bytes < needed_bytes or (summary and found_bytes > needed_bytes):
         raise damaged(run.folder / TRACES, f"it has {found_bytes:,} bytes, and {EPISODES} needs {needed_bytes:,}")
@@ -56,7 +56,7 @@ def check(run: Run) -> None:
 def _agrees(summary: Summary, run: Run) -> bool:
     if summary.counts != run.counts or summary.scored != run.scored.sum():
         return False
-    returns, steps = run.numbers["return"][run.scored], run.numbers["steps"][run.scored]
+    returns, steps = run.returns[run.scored], run.steps[run.scored]
     stated = summary.success_rate, summary.mean_return, summary.std_return, summary.mean_length
     return not summary.scored or np.allclose(
         np.array(stated, float), [summary.goal / summary.scored, returns.mean(), returns.std(), steps.mean()]
@@ -67,7 +67,9 @@ def _follow_from_traces(run: Run, indices: np.ndarray) -> np.ndarray:
     """Whether each episode's start, metrics and outcome are those of its trace."""
     rules, numbers = run.record.profile, {key: column[indices] for key, column in run.numbers.items()}
     episodes = [
-        Episode(i, replace(run.scenario(i), shortest_path_m=shortest_m), Outcome(run.outcomes[i]), 0.0, run.trace(i))
+        PlayedEpisode(
+            i, replace(run.scenario(i), shortest_path_m=shortest_m), Outcome(run.outcomes[i]), 0.0, run.trace(i)
+        )
         for i, shortest_m in zip(indices, numbers["shortest_path_m"])
     ]
     traces, places, ends = Traces(episodes, rules), run.places[indices], run.last_rows(indices)

@@ -91,6 +91,13 @@ class Run:
         self.outcomes, self.failures, self.hits = words.T
         self._line_starts = np.cumsum(self.line_bytes) - self.line_bytes
         self.numbers = dict(zip(_COLUMNS, numbers.T))
+        self.steps = self.numbers["steps"].astype(np.int64)
+        self.returns = self.numbers["return"]
+        self.contacts = self.numbers["contact"]  # 1 or 0, and NaN where contact was not judged.
+        self.latencies_s = self.numbers["latency_s"]
+        self.unanswered_steps = self.numbers["unanswered_steps"]
+        self.clipped_steps = self.numbers["clipped_steps"]
+        self.metrics = {name: self.numbers[name] for name in METRICS}
         self.counts = {each.value: int((self.outcomes == each.value).sum()) for each in Outcome}
         self.reached = self.outcomes == Outcome.GOAL.value
         self.scored = np.isin(self.outcomes, [each.value for each in SCORED])

@@ -9,7 +9,7 @@ from pydantic import BaseModel, model_serializer
 
 from velodyne_eval.checks import Check
 from velodyne_eval.errors import ExitCode
-from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import REFERENCE, CollisionRule, Profile
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from velodyne_eval.errors import ExitCode, InputError, Interrupted
-from velodyne_eval.rollout.records import Record
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.store.digests import Hasher, hash_file, record_digest
 from velodyne_eval.store.files import EPISODES, RECORD, REPORT, TRACES, WORLD
 from velodyne_eval.store.reader import Run, read_record
@@ -57,7 +57,7 @@ class RunWriter:
         except OSError as error:
             raise self._cannot_write(error) from error
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[Episode]) -> None:
         """Add the next episodes. If the disk fills, as many as fit stay, each of them whole."""
         if records and records[0].episode != self.tally.finished:
             raise Interrupted(f"Episode {self.tally.finished} was lost: episode {records[0].episode} came instead.")

@@ -11,7 +11,7 @@ from velodyne_eval.analysis.seeds import Goals
 from velodyne_eval.analysis.statistics import wilson_interval
 from velodyne_eval.jobs.confirm import replay_chances
 from velodyne_eval.policy.actor import CompiledActor
-from velodyne_eval.policy.gate import admit
+from velodyne_eval.policy.loader import admit
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.contract import Scenario

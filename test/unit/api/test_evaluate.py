@@ -3,8 +3,8 @@ import pytest
 from support import random_tensors, read_run, save, save_constant_actor
 
 from velodyne_eval import evaluate, load_actor
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import CheckpointRejected, EvalError, InputError, Interrupted
-from velodyne_eval.planning.plan import Plan
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.architecture import actor_shapes
 from velodyne_eval.task.profile import Profile

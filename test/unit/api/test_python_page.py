@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import ROOT, read_run
 
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 
 PAGE = (ROOT / "docs" / "python.md").read_text()
 BLOCKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)

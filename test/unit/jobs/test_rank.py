@@ -16,7 +16,7 @@ from support import free_port, read_run, save_constant_actor
 from velodyne_eval.jobs import watch
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
 from velodyne_eval.jobs.watch import Snapshots, WatchStop
-from velodyne_eval.policy.gate import admit
+from velodyne_eval.policy.loader import admit
 from velodyne_eval.report.exports import FORMATS
 
 SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
@@ -26,7 +26,7 @@ SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
 def lean(monkeypatch):
     """Pages and figures take seconds, and other tests look at them."""
     monkeypatch.setattr(Ranking, "save", lambda self, formats, save=Ranking.save: save(self, ["json"]))
-    monkeypatch.setattr("velodyne_eval.recording.closing._write_page", lambda folder, hurried: None)
+    monkeypatch.setattr("velodyne_eval.execution.finish._write_page", lambda folder, hurried: None)
 
 
 def after_each_entry(monkeypatch, action):

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from llvmlite import binding
 
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 
 HOST = binding.get_host_cpu_features()
 PLAY = """
 import sys, numpy as np
 from velodyne_eval import load_demo
-from velodyne_eval.policy.baselines import make_baseline
+from velodyne_eval.policy.builtin import make_builtin_policy
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.task import Task
@@ -24,7 +24,7 @@ task, rng, slots = Task.load(), np.random.default_rng(0), np.arange(200)
 backend = BuiltinBackend(task, 0, len(slots))
 backend.reset(slots, [Scenario((*rng.uniform(-4, 4, 2), rng.uniform(-3, 3)), (0, 0)) for _ in slots])
 readings = [backend.step(slots, np.tile([1.0, 0.3], (len(slots), 1))) for _ in range(20)]
-dense, sparse = make_baseline("untrained", task.profile.changed(activation="tanh"), 0), load_demo()
+dense, sparse = make_builtin_policy("untrained", task.profile.changed(activation="tanh"), 0), load_demo()
 actions = [each.act(rng.uniform(-1, 6, (300, 24)).astype("f4")) for each in (dense, sparse)]
 np.savez(sys.argv[1], bins=[each.bins_m for each in readings], poses=readings[-1].pose, actions=actions)
 """

@@ -10,7 +10,7 @@ from support import random_tensors
 from velodyne_eval.errors import InputError
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.architecture import actor_shapes
-from velodyne_eval.policy.gate import DEMO_PATH, admit
+from velodyne_eval.policy.loader import DEMO_PATH, admit
 from velodyne_eval.task.profile import Profile
 
 

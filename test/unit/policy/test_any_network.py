@@ -17,7 +17,7 @@ from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.architecture import actor_shapes
-from velodyne_eval.policy.gate import DEMO_PATH, admit
+from velodyne_eval.policy.loader import DEMO_PATH, admit
 from velodyne_eval.policy.network import Network
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.task.contract import reduce_rays

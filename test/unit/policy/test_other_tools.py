@@ -17,7 +17,7 @@ from support import read_run
 from velodyne_eval import load_actor
 from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.errors import CheckpointRejected
-from velodyne_eval.policy.gate import DEMO_PATH, admit
+from velodyne_eval.policy.loader import DEMO_PATH, admit
 from velodyne_eval.task.profile import Profile
 
 sb3 = pytest.importorskip("stable_baselines3", reason="Stable-Baselines3 is not installed")

@@ -11,7 +11,7 @@ from support import DATA, ROOT, read_run
 from velodyne_eval import evaluate, evaluate_policy, load_demo
 from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.errors import EvalError
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 from velodyne_eval.policy.user_code import UserCode
 
 EXAMPLE = ROOT / "examples" / "smoothed_policy.py"

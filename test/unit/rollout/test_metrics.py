@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from made_runs import Scripted, forwards
 
+from velodyne_eval.rollout.episode import make_episodes
 from velodyne_eval.rollout.failures import blame
 from velodyne_eval.rollout.job import Job
-from velodyne_eval.rollout.records import make_records
-from velodyne_eval.rollout.trace import Episode
+from velodyne_eval.rollout.trace import PlayedEpisode
 from velodyne_eval.task.contract import Outcome, Scenario
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import ScenarioSource, parse_scenario
@@ -37,8 +37,8 @@ def play(task, rule, start=(0, 0, 0), goal=(-9, 9), boxes=(), max_steps=500):
 
 
 def stored(task, rows, outcome, scenario):
-    episode = Episode(0, scenario, outcome, 0.0, np.array(rows, np.float32))
-    return json.loads(make_records(task, [episode])[0].line)
+    episode = PlayedEpisode(0, scenario, outcome, 0.0, np.array(rows, np.float32))
+    return json.loads(make_episodes(task, [episode])[0].line)
 
 
 def around_corner(along_m, aside_m):
@@ -152,5 +152,5 @@ def test_a_box_in_the_way_takes_the_blame():
 )
 def test_only_what_the_lidar_could_see_takes_the_blame(pose, boxes, crate_yaw, expected):
     trace = np.array([[0, *pose, 0, 0, 0.34]] * 2, np.float32)
-    episode = Episode(0, Scenario(pose, (0, 0), tuple(boxes)), Outcome.COLLISION, 0.0, trace)
+    episode = PlayedEpisode(0, Scenario(pose, (0, 0), tuple(boxes)), Outcome.COLLISION, 0.0, trace)
     assert blame(arena(WALL, crate_yaw=crate_yaw), episode) == (expected, NAMES[expected], None)

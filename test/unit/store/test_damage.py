@@ -13,10 +13,10 @@ import pytest
 from made_runs import make_run
 from support import DATA, read_run
 
-from velodyne_eval.planning.plan import make_plan
-from velodyne_eval.planning.settings import parse_settings
-from velodyne_eval.recording.junit_file import mark_refused
-from velodyne_eval.recording.opening import Recording
+from velodyne_eval.config.plan import make_plan
+from velodyne_eval.config.settings import parse_settings
+from velodyne_eval.execution.junit_file import mark_refused
+from velodyne_eval.execution.start import Recording
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.store.reader import Run
 

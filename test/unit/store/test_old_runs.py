@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 from support import DATA, read_run
 
-from velodyne_eval.policy.gate import DEMO_PATH
+from velodyne_eval.policy.loader import DEMO_PATH
 from velodyne_eval.world import geometry
 from velodyne_eval.world.suite import load_world
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from made_runs import FAR_BOXES, forwards, make_run, write_scenarios
 from support import read_run
 
-from velodyne_eval.analysis.senses import bins_seen
+from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.errors import InputError
 from velodyne_eval.store.reader import Run

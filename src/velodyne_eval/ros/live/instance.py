@@ -10,10 +10,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, Callable, Iterator
 
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import Blocked, EvalError
+from velodyne_eval.execution.readiness import Verdict
 from velodyne_eval.interpreter import show_log, signal_when_parent_ends, tune_process
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.recording.verdict import Verdict
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Actor, Disturbance, State

@@ -14,12 +14,12 @@ import rosgraph
 import rospkg
 import rospy
 
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import Settings
 from velodyne_eval.errors import Blocked
+from velodyne_eval.execution.readiness import accept
+from velodyne_eval.execution.start import Recording
 from velodyne_eval.jobs.run import record_all
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import Settings
-from velodyne_eval.recording.opening import Recording
-from velodyne_eval.recording.verdict import accept
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live import sequence
 from velodyne_eval.ros.live.readiness import launch_asset_check

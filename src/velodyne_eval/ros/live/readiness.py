@@ -13,10 +13,10 @@ import numpy as np
 import rosgraph
 
 from velodyne_eval.checks import Awaited, Check
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import EXTERNAL
 from velodyne_eval.errors import Blocked, EpisodeSpoiled, InputError, SimulatorFault
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import EXTERNAL
-from velodyne_eval.recording.verdict import BLIND_SCAN
+from velodyne_eval.execution.readiness import BLIND_SCAN
 from velodyne_eval.rollout.runner import RETRIES
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend

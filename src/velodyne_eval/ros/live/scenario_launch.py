@@ -13,9 +13,9 @@ from pathlib import Path
 
 import rospkg
 
+from velodyne_eval.config.settings import Settings
 from velodyne_eval.errors import Blocked
 from velodyne_eval.interpreter import signal_when_parent_ends
-from velodyne_eval.planning.settings import Settings
 from velodyne_eval.text import printable
 
 

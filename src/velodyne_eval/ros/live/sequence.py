@@ -11,12 +11,12 @@ import rospy
 from std_srvs.srv import Trigger, TriggerResponse
 
 from velodyne_eval.checks import Check
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import EXTERNAL
 from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, SimulatorFault
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import EXTERNAL
+from velodyne_eval.execution.readiness import Verdict
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.recording.verdict import Verdict
-from velodyne_eval.rollout.records import Record, make_records
+from velodyne_eval.rollout.episode import Episode, make_episodes
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
@@ -64,7 +64,7 @@ def serve_abort(stop: Stop) -> Any:
     return rospy.Service(graph.ABORT_SERVICE, Trigger, abort)
 
 
-def play(plan: Plan, verdict: Verdict, episodes: Iterable[int], stop: Stop) -> Generator[list[Record], None, None]:
+def play(plan: Plan, verdict: Verdict, episodes: Iterable[int], stop: Stop) -> Generator[list[Episode], None, None]:
     """Yield each episode as it ends. However this ends or is closed, the robot is braked."""
     task, stall_wall_s = verdict.task_in_force(plan.task), plan.settings.stall_timeout
     checkpoint = plan.admit_checkpoint()
@@ -91,4 +91,4 @@ def play(plan: Plan, verdict: Verdict, episodes: Iterable[int], stop: Stop) -> G
                     zip(block, stop.await_work("Drawing scenarios", partial(plan.scenarios.take, task, block)))
                 )
             for episode in runner.play(index, [drawn[index]], opens_run=index == 0):
-                yield make_records(task, [replace(episode, answers=backend.answers())])
+                yield make_episodes(task, [replace(episode, answers=backend.answers())])

@@ -12,9 +12,9 @@ import numpy as np
 import rospy
 from geometry_msgs.msg import PoseStamped
 
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import EXTERNAL, parse_settings
 from velodyne_eval.errors import InputError, Interrupted, SimulatorFault
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import EXTERNAL, parse_settings
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import ODOMETRY_LAG_S, odometry_at

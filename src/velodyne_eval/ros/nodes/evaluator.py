@@ -10,9 +10,9 @@ from typing import Any
 import rospy
 
 from velodyne_eval import msg, srv
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import EvalError, Interrupted, SimulatorFault
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.recording.verdict import Verdict
+from velodyne_eval.execution.readiness import Verdict
 from velodyne_eval.report.progress import Progress
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.sequence import play, serve_abort

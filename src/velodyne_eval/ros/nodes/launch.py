@@ -9,10 +9,10 @@ import rospy
 
 from velodyne_eval import msg
 from velodyne_eval.checks import Check
+from velodyne_eval.config.plan import Plan, make_plan, with_stored_settings
 from velodyne_eval.errors import CheckpointRejected, InputError, Interrupted, error_for
-from velodyne_eval.planning.plan import Plan, make_plan, with_stored_settings
-from velodyne_eval.policy.gate import Checkpoint
-from velodyne_eval.recording.verdict import Verdict
+from velodyne_eval.execution.readiness import Verdict
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.nodes.start import arguments, await_ownership, callers_folder, run_token
 

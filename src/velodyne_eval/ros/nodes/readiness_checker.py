@@ -7,7 +7,7 @@ from typing import Callable
 import rospy
 
 from velodyne_eval import msg
-from velodyne_eval.recording.verdict import Verdict
+from velodyne_eval.execution.readiness import Verdict
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.sequence import inspect
 from velodyne_eval.ros.nodes.launch import READINESS_TOPIC, message_of, plan_once_owned

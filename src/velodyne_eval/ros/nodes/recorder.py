@@ -15,16 +15,16 @@ from typing import Any
 import rospy
 
 from velodyne_eval import msg, srv
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import LAUNCH_ARGUMENTS
 from velodyne_eval.errors import Blocked, EvalError, Interrupted, error_for
+from velodyne_eval.execution.finish import conclude
+from velodyne_eval.execution.junit_file import refusal_in_junit
+from velodyne_eval.execution.readiness import Verdict, accept
+from velodyne_eval.execution.start import Recording
 from velodyne_eval.jobs.run import preflight, run_builtin
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import LAUNCH_ARGUMENTS
-from velodyne_eval.recording.closing import conclude
-from velodyne_eval.recording.junit_file import refusal_in_junit
-from velodyne_eval.recording.opening import Recording
-from velodyne_eval.recording.verdict import Verdict, accept
 from velodyne_eval.report.closing_table import closing_table
-from velodyne_eval.rollout.records import Record
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
 from velodyne_eval.ros.nodes import launch, start
@@ -126,7 +126,7 @@ class Recorder:
     def _store(self, result: msg.EpisodeResult) -> None:
         with self._progress:
             try:
-                self._recording.writer.append([Record.of_line(result.record_json.encode(), result.trajectory)])
+                self._recording.writer.append([Episode.from_line(result.record_json.encode(), result.trajectory)])
             except Interrupted as error:
                 self._failure = error  # The evaluator learns of it from its next question, and brakes.
             self._progress.notify_all()

@@ -11,9 +11,9 @@ from contextlib import closing, suppress
 import rospy
 
 from velodyne_eval import msg
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import Blocked, InputError
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.scenario_launch import ScenarioLaunch, find_launch_file
 from velodyne_eval.ros.nodes import launch, start

@@ -11,7 +11,7 @@ from typing import Any, Literal, Mapping, Optional
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.policy.baselines import BASELINES
+from velodyne_eval.policy.builtin import BUILTIN_POLICIES
 from velodyne_eval.text import suggestion
 from velodyne_eval.user_files import explain, is_nothing
 
@@ -122,8 +122,8 @@ def parse_settings(given: Mapping[str, Any], cwd: Path | None = None) -> Setting
 
 def _check_combinations(settings: Settings) -> None:
     actors = [name for name in ("model_dir", "load_path", "policy") if getattr(settings, name)]
-    if settings.policy and not settings.code and settings.policy not in (*BASELINES, EXTERNAL):
-        known = suggestion(settings.policy, (*BASELINES, EXTERNAL))
+    if settings.policy and not settings.code and settings.policy not in (*BUILTIN_POLICIES, EXTERNAL):
+        known = suggestion(settings.policy, (*BUILTIN_POLICIES, EXTERNAL))
         raise InputError(f"policy is {settings.policy!r}. {known} Your own code is given as FILE.py:NAME.")
     if len(actors) > 1 and not (settings.code and len(actors) == 2):
         raise InputError(f"{' and '.join(actors)} each choose the policy. Give only one.")

@@ -12,16 +12,16 @@ from velodyne_eval.policy.network import Network
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.randomness import scramble, uniform
 
-BASELINES = "untrained", "random", "reactive", "dwa"
+BUILTIN_POLICIES = "untrained", "random", "reactive", "dwa"
 
 
-def make_baseline(name: str, profile: Profile, seed: int) -> Policy:
+def make_builtin_policy(name: str, profile: Profile, seed: int) -> Policy:
     if name == "untrained":
         return CompiledActor(Network(untrained_weights(profile, seed), profile.activation))
     if name == "random":
         return RandomPolicy(profile, seed)
-    if name not in BASELINES:
-        raise InputError(f"There is no baseline called {name!r}. Choose one of {', '.join(BASELINES)}.")
+    if name not in BUILTIN_POLICIES:
+        raise InputError(f"There is no baseline called {name!r}. Choose one of {', '.join(BUILTIN_POLICIES)}.")
     from velodyne_eval.policy.dwa import DynamicWindow
     from velodyne_eval.policy.reactive import ReactivePlanner
 

@@ -6,7 +6,7 @@ from typing import Any, Dict, Optional, Tuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from velodyne_eval.planning.settings import MAX_EPISODES
+from velodyne_eval.config.settings import MAX_EPISODES
 
 MAX_FILE_BYTES = 1 << 20
 MAX_RUNS, MAX_STUDY_EPISODES = 20_000, 20_000_000

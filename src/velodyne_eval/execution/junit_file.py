@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Iterator, Mapping
 
+from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import EvalError, InputError
-from velodyne_eval.planning.settings import parse_settings
 from velodyne_eval.report.junit import write_unfinished
 from velodyne_eval.store.files import EPISODES, RECORD, REPORT, TRACES, WORLD
 

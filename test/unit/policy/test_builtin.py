@@ -7,7 +7,7 @@ import pytest
 
 from velodyne_eval import load_baseline
 from velodyne_eval.errors import InputError
-from velodyne_eval.policy.baselines import untrained_weights
+from velodyne_eval.policy.builtin import untrained_weights
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.task.scenario_file import ScenarioSource

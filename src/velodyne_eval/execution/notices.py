@@ -123,7 +123,7 @@ def _noise_collides(task: Task, run: Run) -> Iterator[str]:
 
 def _empty_bins(run: Run) -> Iterator[str]:
     most_m = run.record.profile.max_range_m
-    if (run.numbers["min_clearance_m"][run.scored] >= round(most_m, 4)).all():
+    if (run.metrics["min_clearance_m"][run.scored] >= round(most_m, 4)).all():
         yield (
             f"Every bin stayed at its maximum, {most_m:g} m, so the policy saw nothing and the score says nothing of "
             "avoiding obstacles. Check that the world has some, and max_range_m, min_height_m and lidar_height_m."
@@ -132,7 +132,7 @@ def _empty_bins(run: Run) -> Iterator[str]:
 
 def _free_goals(run: Run) -> Iterator[str]:
     radius_m = run.record.profile.goal_distance_m
-    free = run.reached & (run.numbers["goal_distance_m"] < radius_m)
+    free = run.reached & (run.metrics["goal_distance_m"] < radius_m)
     if _is_common(free, run, _FREE_GOAL_SHARE):
         yield (
             f"{free.sum():,} of {run.reached.sum():,} goals{_among(run)} were won at the start, without driving: they "
@@ -141,7 +141,7 @@ def _free_goals(run: Run) -> Iterator[str]:
 
 
 def _uncounted_contacts(run: Run) -> Iterator[str]:
-    uncounted = (run.numbers["contact"] == 1) & (run.outcomes != Outcome.COLLISION.value)
+    uncounted = (run.contacts == 1) & (run.outcomes != Outcome.COLLISION.value)
     if run.record.collision_rule == "sensed" and _is_common(uncounted, run, _CONTACT_SHARE):
         yield (
             f"In {uncounted.sum():,} episodes{_among(run)} the body touched something that the lidar did not sense as "
@@ -151,7 +151,7 @@ def _uncounted_contacts(run: Run) -> Iterator[str]:
 
 
 def _altered_commands(run: Run) -> Iterator[str]:
-    steps = run.numbers["steps"][run.scored].sum()
+    steps = run.steps[run.scored].sum()
     unanswered, clipped = (np.nansum(run.numbers[key]) / steps for key in ("unanswered_steps", "clipped_steps"))
     if unanswered > _ALTERED_SHARE:
         yield (

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from velodyne_eval.checks import Check
 from velodyne_eval.errors import CheckpointRejected, EvalError
-from velodyne_eval.policy.gate import Checkpoint
-from velodyne_eval.recording import notices
-from velodyne_eval.recording.opening import Recording
+from velodyne_eval.execution import notices
+from velodyne_eval.execution.start import Recording
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
 from velodyne_eval.store.record import Simulator
 from velodyne_eval.task.task import Task

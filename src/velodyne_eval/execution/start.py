@@ -13,10 +13,10 @@ from typing import Any, Iterable
 
 from velodyne_eval import __version__
 from velodyne_eval.analysis.conditions import task_differences
+from velodyne_eval.config.plan import Plan, new_output_folder
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.plan import Plan, new_output_folder
-from velodyne_eval.policy.gate import Checkpoint
-from velodyne_eval.recording import notices
+from velodyne_eval.execution import notices
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.rollout.trace import trace_columns
 from velodyne_eval.store.record import (
     FORMAT,

@@ -21,12 +21,12 @@ from multiprocessing import connection
 from pathlib import Path
 from typing import Any, Generator
 
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import Blocked, CheckpointRejected, EvalError, Interrupted, SimulatorFault
+from velodyne_eval.execution.readiness import Verdict, accept
+from velodyne_eval.execution.start import Recording
 from velodyne_eval.jobs.run import record_all
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.recording.opening import Recording
-from velodyne_eval.recording.verdict import Verdict, accept
-from velodyne_eval.rollout.records import Record
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import MAX_LOSSES
 from velodyne_eval.text import printable
@@ -114,7 +114,7 @@ class Instances:
         while self._running:
             self._running.pop().close()
 
-    def _play(self, recording: Recording, stop: Stop) -> Generator[list[Record], None, None]:
+    def _play(self, recording: Recording, stop: Stop) -> Generator[list[Episode], None, None]:
         plan, settings = replace(recording.plan, resumed=None), recording.plan.settings
         plan.admit_checkpoint()  # A rejected file must not cost a simulator.
         if self._launch != (settings.scenario_launch, settings.assets_dir, plan.task.world.digest()):
@@ -127,7 +127,7 @@ class Instances:
             instance.ready = False
             instance.send(plan)
         waiting, losses, accepted = deque(recording.remaining), 0, None
-        done: dict[int, Record] = {}
+        done: dict[int, Episode] = {}
         while recording.remaining:
             stop.check()
             for instance in self._running:
@@ -143,7 +143,7 @@ class Instances:
                         raise answer.error
                 if isinstance(answer, Verdict):
                     answer, instance.ready = _unlike(answer, accepted), True
-                if isinstance(answer, Record):
+                if isinstance(answer, Episode):
                     done[answer.episode], instance.episode, losses = answer, None, 0
                 elif answer:
                     losses += 1

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from velodyne_eval.config.settings import DEFAULT_EPISODES, EXTERNAL, POLICY_SETTINGS, Settings, parse_settings
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.settings import DEFAULT_EPISODES, EXTERNAL, POLICY_SETTINGS, Settings, parse_settings
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.policy.baselines import make_baseline
-from velodyne_eval.policy.gate import DEMO_PATH, Checkpoint, admit, admit_code, find_actor
+from velodyne_eval.policy.builtin import make_builtin_policy
+from velodyne_eval.policy.loader import DEMO_PATH, Checkpoint, admit, admit_code, find_actor
 from velodyne_eval.policy.user_code import Predictor
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import Run, read_record
@@ -87,7 +87,7 @@ class Plan:
                 return TorchActor(checkpoint.network, self.settings.device)
             return CompiledActor(checkpoint.network)
         if policy is None:
-            return make_baseline(str(self.settings.policy), self.task.profile, self.settings.seed)
+            return make_builtin_policy(str(self.settings.policy), self.task.profile, self.settings.seed)
         if not isinstance(policy, Policy):
             policy = Predictor(policy, self.task.profile.state_size)
         return policy.with_rows(1 if live else self.episodes) if isinstance(policy, Predictor) else policy

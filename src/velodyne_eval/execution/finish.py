@@ -9,10 +9,10 @@ from typing import Iterator
 
 from velodyne_eval.analysis.measures import summarise
 from velodyne_eval.errors import EvalError, ExitCode
-from velodyne_eval.recording import notices
-from velodyne_eval.recording.hints import constant_output, other_conventions
-from velodyne_eval.recording.opening import Recording
-from velodyne_eval.recording.thresholds import judge_gates
+from velodyne_eval.execution import notices
+from velodyne_eval.execution.hints import constant_output, other_conventions
+from velodyne_eval.execution.start import Recording
+from velodyne_eval.execution.thresholds import judge_gates
 from velodyne_eval.report.junit import write_junit
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.reader import Run

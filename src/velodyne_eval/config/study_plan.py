@@ -12,11 +12,11 @@ from typing import Any, Mapping
 
 from pydantic import ValidationError
 
+from velodyne_eval.config.plan import Plan, plan_in, require_drivable
+from velodyne_eval.config.settings import EXTERNAL, parse_settings
+from velodyne_eval.config.study_file import KEYS, MAX_FILE_BYTES, MAX_RUNS, MAX_STUDY_EPISODES, StudyFile, WorldEntry
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.plan import Plan, plan_in, require_drivable
-from velodyne_eval.planning.settings import EXTERNAL, parse_settings
-from velodyne_eval.planning.study_file import KEYS, MAX_FILE_BYTES, MAX_RUNS, MAX_STUDY_EPISODES, StudyFile, WorldEntry
-from velodyne_eval.policy.gate import Checkpoint
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.task.profile import Actor, Profile, Rules, load_profile, profile_line
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import natural_order, suggestion

@@ -17,7 +17,7 @@ from support import ROOT, random_tensors, save
 
 from velodyne_eval.errors import CheckpointRejected
 from velodyne_eval.policy.architecture import actor_shapes, critic_shapes
-from velodyne_eval.policy.gate import admit, find_actor
+from velodyne_eval.policy.loader import admit, find_actor
 from velodyne_eval.task.profile import REFERENCE, Profile
 
 SMALL = Profile(hidden_widths=(4, 3))

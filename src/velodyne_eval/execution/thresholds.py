@@ -8,9 +8,9 @@ import numpy as np
 
 from velodyne_eval.analysis.comparison import pair_up
 from velodyne_eval.analysis.conditions import require_comparable
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import InputError
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.recording.opening import Recording, planned_record
+from velodyne_eval.execution.start import Recording, planned_record
 from velodyne_eval.report.wording import SIMULATOR_LABELS, differences_text, pair_evidence
 from velodyne_eval.store.reader import Run, places_of
 from velodyne_eval.store.record import Gate, RunRecord, Status, Summary

@@ -10,12 +10,12 @@ from pydantic_core import to_json
 
 from velodyne_eval.rollout.failures import blame
 from velodyne_eval.rollout.metrics import measure_all
-from velodyne_eval.rollout.trace import SCAN_AGE, TIME, Episode
+from velodyne_eval.rollout.trace import SCAN_AGE, TIME, PlayedEpisode
 from velodyne_eval.task.contract import SCORED
 from velodyne_eval.task.task import Task
 
 
-class Record(NamedTuple):
+class Episode(NamedTuple):
     """One episode, ready to write. The numbers that a summary needs stand beside the line, to save parsing it."""
 
     episode: int
@@ -27,18 +27,18 @@ class Record(NamedTuple):
     trace: bytes
 
     @staticmethod
-    def of_line(line: bytes, trace: bytes) -> Record:
+    def from_line(line: bytes, trace: bytes) -> Episode:
         fields = json.loads(line)
         totals = fields["episode"], fields["outcome"], fields["steps"], fields["return"]
-        return Record(*totals, fields.get("contact"), line, trace)
+        return Episode(*totals, fields.get("contact"), line, trace)
 
 
-def make_records(task: Task, episodes: Sequence[Episode]) -> list[Record]:
+def make_episodes(task: Task, episodes: Sequence[PlayedEpisode]) -> list[Episode]:
     metrics = measure_all([each for each in episodes if each.outcome in SCORED], task.profile)
     return [_record(task, each, next(metrics) if each.outcome in SCORED else {}) for each in episodes]
 
 
-def _record(task: Task, episode: Episode, metrics: dict[str, Any]) -> Record:
+def _record(task: Task, episode: PlayedEpisode, metrics: dict[str, Any]) -> Episode:
     scenario, outcome, steps = episode.scenario, episode.outcome.value, episode.steps
     total_return = round(episode.total_return, 6)
     fields: dict[str, Any] = {
@@ -68,4 +68,4 @@ def _record(task: Task, episode: Episode, metrics: dict[str, Any]) -> Record:
     if episode.retries:
         fields["retries"] = episode.retries
     line = to_json(fields) + b"\n"
-    return Record(episode.index, outcome, steps, total_return, fields.get("contact"), line, episode.trace.tobytes())
+    return Episode(episode.index, outcome, steps, total_return, fields.get("contact"), line, episode.trace.tobytes())

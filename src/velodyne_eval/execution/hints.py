@@ -10,11 +10,11 @@ from typing import Any, Iterator, NamedTuple, get_args
 import numpy as np
 
 from velodyne_eval.analysis.statistics import paired_p
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.errors import CheckpointRejected, Interrupted
-from velodyne_eval.planning.plan import Plan
+from velodyne_eval.execution.start import Recording
 from velodyne_eval.policy.actor import CompiledActor
-from velodyne_eval.policy.gate import Checkpoint
-from velodyne_eval.recording.opening import Recording
+from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME

@@ -11,8 +11,9 @@ import pytest
 from made_runs import forwards, make_run, save_demo, straight_runs
 from support import read_run, save_constant_actor
 
-from velodyne_eval.planning.plan import Plan
-from velodyne_eval.recording import closing, thresholds
+from velodyne_eval.config.plan import Plan
+from velodyne_eval.execution import finish as closing
+from velodyne_eval.execution import thresholds
 from velodyne_eval.store.reader import Run
 
 
