@@ -122,5 +122,5 @@ def _unrecorded(plan: Plan) -> Summary:
             if record.outcome == Outcome.INVALID:
                 note = json.loads(record.line)["note"]
                 raise EvalError(f"Episode {record.episode} is invalid, so there is no score. {note}")
-            tally.add(record.outcome, record.steps, record.total_return, record.contact)
+            tally.add(record)
     return summarise(tally)

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from velodyne_eval.errors import InputError
+from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store import format_1
 from velodyne_eval.store.digests import damaged, hash_file, record_digest
@@ -129,6 +130,19 @@ class Run:
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    @property
+    def finished(self) -> int:
+        """How many episodes ran to their end: all but an interrupted one."""
+        return len(self) - self.counts["interrupted"]
+
+    def column(self, key: str) -> np.ndarray:
+        """Return one number of every episode, by its key in `episodes.jsonl`, such as an entry of `NUMBERS`."""
+        return self.numbers[key]
+
+    def episode(self, index: int) -> Episode:
+        """Read one episode from the folder."""
+        return Episode.from_line(self.line(index), self.trace(index).tobytes())
 
     @cached_property
     def task(self) -> Task:

@@ -82,7 +82,7 @@ class RunWriter:
             return
         self._hashers = hashers
         for record in records:
-            self.tally.add(record.outcome, record.steps, record.total_return, record.contact)
+            self.tally.add(record)
 
     def finish(self) -> None:
         """Store the verdict. If even that fails, the folder and `record` go on saying `incomplete`."""
@@ -113,10 +113,10 @@ class RunWriter:
 
     def _reopen(self, run: Run) -> None:
         """Keep the episodes that finished."""
-        kept = len(run) - run.counts["interrupted"]
+        kept = run.finished
         steps, returns, contacts = (run.numbers[key][:kept].tolist() for key in ("steps", "return", "contact"))
         for outcome, length, total_return, contact in zip(run.outcomes, steps, returns, contacts):
-            self.tally.add(outcome, int(length), total_return, contact == 1)
+            self.tally.add_totals(outcome, int(length), total_return, contact == 1)
         sizes = {EPISODES: int(run.line_bytes[:kept].sum()), TRACES: (self.tally.total_steps + kept) * self._row_bytes}
         self._hashers = {name: hash_file(self.folder / name, size) for name, size in {**sizes, WORLD: 2**62}.items()}
         self._open("ab")

@@ -23,6 +23,10 @@ class Outcome(str, Enum):
     INVALID = "invalid"
     INTERRUPTED = "interrupted"
 
+    def __str__(self) -> str:
+        """Print as the stored word, on every version of Python."""
+        return self.value
+
 
 SCORED = (Outcome.GOAL, Outcome.COLLISION, Outcome.TIME_LIMIT)
 

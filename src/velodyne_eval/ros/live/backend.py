@@ -12,6 +12,7 @@ import numpy as np
 
 from velodyne_eval.errors import EpisodeSpoiled, SimulatorFault
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.trace import ControllerAnswers
 from velodyne_eval.ros.live.live_movers import LiveMovers
 from velodyne_eval.ros.transport.connection import Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Motion, read_bins, read_odometry
@@ -125,7 +126,7 @@ class LiveBackend:
         """A step that belongs to no episode."""
         return self._advance(0.0, 0.0)
 
-    def answers(self) -> dict[str, Any] | None:
+    def answers(self) -> ControllerAnswers | None:
         """How a controller answered in this episode, if there is one."""
         return None
 

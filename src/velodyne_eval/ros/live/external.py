@@ -7,7 +7,6 @@ import math
 import statistics
 import threading
 import time
-from typing import Any
 
 import numpy as np
 import rospy
@@ -16,6 +15,7 @@ from std_srvs.srv import Empty
 
 from velodyne_eval.errors import PolicyFailed
 from velodyne_eval.policy.base import Policy
+from velodyne_eval.rollout.trace import ControllerAnswers
 from velodyne_eval.ros.live.backend import LiveBackend
 from velodyne_eval.ros.live.controller_feed import ControllerFeed
 from velodyne_eval.ros.transport import graph
@@ -62,9 +62,9 @@ class ControlledBackend(LiveBackend, Policy):
         self._clipped += int(np.abs(to_commands(self._profile, actions) - commands).max() > _CLIPPED)
         return actions
 
-    def answers(self) -> dict[str, Any]:
+    def answers(self) -> ControllerAnswers:
         latency_s = round(statistics.median(self._latencies_s), 5) if self._latencies_s else None
-        return {"latency_s": latency_s, "unanswered_steps": self._unanswered, "clipped_steps": self._clipped}
+        return ControllerAnswers(latency_s, self._unanswered, self._clipped)
 
     def close(self, anyones_movers: bool = False) -> None:
         super().close(anyones_movers)
