@@ -17,6 +17,8 @@ ONLY_SLOT = np.zeros(1, np.int64)  # The slots of a batch of one.
 
 
 class Outcome(str, Enum):
+    """How an episode ended."""
+
     GOAL = "goal"
     COLLISION = "collision"
     TIME_LIMIT = "time_limit"

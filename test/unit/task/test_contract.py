@@ -63,6 +63,12 @@ def test_a_profile_changes_the_rewards_scales_and_ranges():
     assert contract.to_commands(faster, np.array([[-1, 0.5], [1, -1]])).tolist() == [[-0.5, 1], [1.5, -2]]
 
 
+def test_an_outcome_is_written_as_its_value():
+    outcome = contract.Outcome.TIME_LIMIT
+    assert (str(outcome), f"{outcome}", f"{outcome:>12}") == ("time_limit", "time_limit", "  time_limit")
+    assert json.dumps(outcome) == '"time_limit"'
+
+
 def test_bin_edges():
     edge = math.pi / 2 + 0.03
     azimuths = np.array([-edge - 1e-9, -edge + 1e-9, -1e-9, 0, edge - 1e-9, edge + 1e-9])

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.task.profile import REFERENCE, Profile, load_profile
+from velodyne_eval.task.profile import GROUPS, REFERENCE, Profile, load_profile
 from velodyne_eval.task.task import Task
 from velodyne_eval.user_files import YamlFile
 from velodyne_eval.world.suite import load_world
@@ -82,6 +82,32 @@ def test_only_a_regular_file_within_the_limit_is_read(tmp_path):
 def test_a_box_that_the_profile_names_must_exist():
     with pytest.raises(InputError, match="names crate, which reference-v1 lacks"):
         Task(Profile(box_models=["crate"]), load_world(None))
+
+
+def test_each_key_is_in_one_group_and_keeps_the_place_that_stored_studies_rely_on():
+    assert list(Profile.model_fields) == [key for group in GROUPS for key in group.model_fields]
+    profile = Profile(step_s=0.2, track_m=0.4, robot_width_m=0.5, steering_sign=1, activation="elu")
+    assert list(profile.overrides()) == ["activation", "steering_sign", "robot_width_m", "track_m", "step_s"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "changes_task"),
+    [
+        ("steering_sign", 1, False),
+        ("linear_range_m_s", (0, 0.5), False),
+        ("angular_range_rad_s", (-2, 2), False),
+        ("track_m", 0.4, False),
+        ("wheel_acceleration_m_s2", 0, False),
+        ("robot_front_m", 0.3, True),
+        ("robot_rear_m", 0.3, True),
+        ("robot_width_m", 0.3, True),
+        ("robot_height_m", 0.3, True),
+    ],
+)
+def test_of_the_robot_only_the_body_changes_the_task(key, value, changes_task):
+    profile = Profile(**{key: value})
+    assert profile.differences(REFERENCE) == [key]
+    assert profile.differences(REFERENCE, task_only=True) == ([key] if changes_task else [])
 
 
 def test_the_manual_lists_every_key_with_its_default_and_meaning():
