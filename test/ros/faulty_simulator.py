@@ -2,11 +2,14 @@
 """The built-in simulator, with faults that a test can switch on. Usage: REAL_TIME_FACTOR [FAULT ...].
 
 Faults on the command line hold from the start. One named by the parameter /test/fault begins at the first moving
-command after a call to /test/arm, so in the middle of an episode.
+command after a call to /test/arm, so in the middle of an episode. FAULT+SIGNAL also sends this process the signal
+a second later, while the evaluator waits for what the fault withholds.
 """
 
 import json
 import math
+import os
+import signal
 import sys
 import threading
 from dataclasses import replace
@@ -65,6 +68,9 @@ class FaultySimulator(SimulatorServer):
     def take_command(self, twist):
         if self.armed and twist.linear.x > 0.2:
             fault, _, times = self.armed.partition("*")
+            fault, _, signal_name = fault.partition("+")
+            if signal_name:
+                threading.Timer(1.0, os.kill, (os.getpid(), signal.Signals[signal_name])).start()
             self.faults.add(fault)
             self.armed, self.left = None, int(times) if times else math.inf
             if fault == "rewind":

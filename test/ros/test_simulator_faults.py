@@ -8,8 +8,8 @@ import pytest
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ("silent_lidar", "No scan came"),
-        ("silent_odometry", "No odometry came"),
+        ("silent_lidar", "No scan came on /velodyne_points for 3 s, although odometry goes on."),
+        ("silent_odometry", "No odometry came on /r1/odom for 3 s, although the simulator runs."),
         ("hang:/gazebo/pause_physics", "pause_physics did not answer"),
         ("no_robot", "cannot place the model r1"),
         ("rewind", "clock ran backwards"),
@@ -26,6 +26,23 @@ def test_a_fault_interrupts_the_run_and_the_robot_is_stopped(rig, fault, reason)
     _, episodes = run.expect_cut_short(reason)
     assert episodes[-1]["outcome"] == "interrupted"
     simulator.assert_at_rest()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("silent_lidar+SIGKILL", "The simulator is gone. No scan came"),
+        ("silent_lidar+SIGSTOP", "The simulator is frozen. No scan came"),
+        ("silent_odometry+SIGKILL", "The simulator is gone. No odometry came"),
+        ("hang:/gazebo/pause_physics+SIGKILL", "The simulator is gone. The service /gazebo/pause_physics failed"),
+    ],
+)
+def test_a_simulator_lost_in_mid_step_is_named_as_the_cause(rig, fault, reason):
+    simulator = rig.simulator()
+    run = rig.drive()
+    run.wait_for_episodes()
+    simulator.begin_fault(fault)
+    run.expect_cut_short(reason)
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "killed"])

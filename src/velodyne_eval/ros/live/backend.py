@@ -13,6 +13,7 @@ import numpy as np
 from velodyne_eval.errors import EpisodeSpoiled, SimulatorFault
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import ControllerAnswers
+from velodyne_eval.ros.live import stalls
 from velodyne_eval.ros.live.live_movers import LiveMovers
 from velodyne_eval.ros.transport.connection import Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Motion, read_bins, read_odometry
@@ -188,12 +189,10 @@ class LiveBackend:
         sim.unpause()
         scan = sim.wait(lambda: next((scan for scan in sim.scans if stamp_s(scan) >= due_s), None), sim.stall_wall_s)
         if scan is None:
-            running = sim.odometry and stamp_s(sim.odometry[-1]) > seen_odometry_s
-            cause = "although odometry goes on" if running else "and no odometry: the simulator is frozen or gone"
-            raise SimulatorFault(f"No scan came on {profile.scan_topic} for {sim.stall_wall_s:g} s, {cause}.")
+            raise stalls.no_scan(sim)
         fresh_s = max(stamp_s(scan) - ODOMETRY_LAG_S, seen_odometry_s + 1e-6)
         if not sim.wait(lambda: sim.odometry and stamp_s(sim.odometry[-1]) >= fresh_s, sim.stall_wall_s):
-            raise SimulatorFault(f"No odometry came on {profile.odom_topic} for {sim.stall_wall_s:g} s.")
+            raise stalls.no_odometry(sim)
         sim.pause()
         self._scan, self._odometry = scan, sim.wait(lambda: odometry_at(sim, stamp_s(scan)), 0)
         return read_odometry(self._odometry)

@@ -19,7 +19,15 @@ from std_srvs.srv import Empty
 
 from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.transport.graph import POLL_WALL_S, REPEAT_PARAMETER, Caller, absolute, ask_master
+from velodyne_eval.ros.transport.graph import (
+    POLL_WALL_S,
+    REPEAT_PARAMETER,
+    Caller,
+    LateAnswer,
+    absolute,
+    ask_master,
+    provider,
+)
 from velodyne_eval.ros.transport.messages import SCAN_TYPES, make_pose
 from velodyne_eval.task.profile import Profile
 
@@ -68,6 +76,15 @@ class Connection:
         """The newest time that anything has come with. While the simulator is paused, that is its time."""
         with self._news:
             return max([self.clock_s, *(stamp_s(stream[-1]) for stream in (self.scans, self.odometry) if stream)])
+
+    def simulator_is_gone(self) -> bool:
+        """Whether the simulator's node has ended, with or without its master. A frozen one is not gone."""
+        try:
+            return provider(self.profile.unpause_service) is None
+        except LateAnswer:
+            return False
+        except SimulatorFault:
+            return True
 
     def odometry_after(self, time_s: float) -> list[Any]:
         with self._news:
@@ -141,7 +158,12 @@ class Connection:
     def _call(self, service: str, kind: Any, *request: Any) -> Any:
         """A connection is kept only while it works: a persistent proxy never reconnects."""
         proxy = self._proxies.pop(service, None) or rospy.ServiceProxy(absolute(service), kind, persistent=True)
-        answer = self._caller.call(f"The service {service}", lambda: proxy(*request), self.stall_wall_s, self.stop)
+        try:
+            answer = self._caller.call(f"The service {service}", lambda: proxy(*request), self.stall_wall_s, self.stop)
+        except SimulatorFault as error:
+            if isinstance(error, LateAnswer) or not self.simulator_is_gone():
+                raise
+            raise SimulatorFault(f"The simulator is gone. {error}") from error
         self._proxies[service] = proxy
         return answer
 

@@ -26,6 +26,10 @@ POLL_WALL_S = 0.05
 _ASK_WALL_S = 5.0
 
 
+class LateAnswer(SimulatorFault):
+    """A call was not answered in time. Unlike a call that failed, it may have a living node at its other end."""
+
+
 class Caller:
     """Makes calls on a thread of its own, which is left behind if one of them never returns."""
 
@@ -46,7 +50,7 @@ class Caller:
                 if stop:
                     stop.check()
                 if time.monotonic() > ends_at:
-                    raise SimulatorFault(f"{what} did not answer within {timeout_wall_s:.3g} s.")
+                    raise LateAnswer(f"{what} did not answer within {timeout_wall_s:.3g} s.")
         except BaseException:
             calls.put(None)
             raise
