@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import Mapping, Sequence
 
 import numpy as np
 
 from velodyne_eval.analysis import statistics
 from velodyne_eval.analysis.conditions import require_comparable
+from velodyne_eval.analysis.measures import Rate, rate, success_of
+from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
 from velodyne_eval.errors import InputError
 from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import Status
+from velodyne_eval.store.record import RunRecord, Status
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two runs over the episodes that both scored. Differences are the first less the second."""
+    """The success of two runs over the episodes that both scored. Differences are the first less the second."""
 
     first: str
     second: str
@@ -34,49 +36,168 @@ class Pair:
     tests: int = 1
 
     @property
+    def differs(self) -> bool:
+        """Whether the difference in success is too large to be chance."""
+        return self.adjusted_p < statistics.ALPHA
+
+    @property
     def better(self) -> str | None:
-        if self.adjusted_p >= statistics.ALPHA:
+        """The name of the run with more success, or None if they are too close to call."""
+        if not self.differs:
             return None
         return self.first if self.difference > 0 else self.second
 
     @property
+    def repeats_one_scenario(self) -> bool:
+        """Whether all the episodes are repeats of a single scenario, which allows no verdict."""
+        return self.scenarios == 1 and self.episodes > 1
+
+    @property
     def episodes_to_tell(self) -> int | None:
-        if self.better or self.scenarios == 1 < self.episodes:
+        """About how many episodes would show the difference, were it the true one. None if that does not apply."""
+        if self.differs or self.repeats_one_scenario:
             return None
         scenarios = statistics.pairs_to_tell(self.difference, self.mean_square, self.tests)
-        return scenarios and round(scenarios * self.episodes / self.scenarios)
+        if scenarios is None:
+            return None
+        return round(scenarios * self.episodes / self.scenarios)
+
+
+@dataclass(frozen=True)
+class ComparedPair:
+    """All that a comparison says of two of its runs."""
+
+    success: Pair
+    first: RunRecord
+    second: RunRecord
+    same_outcome: Rate
+    return_difference: float
+    return_interval: tuple[float, float] | None
+
+    @property
+    def across_simulators(self) -> bool:
+        return self.first.simulator != self.second.simulator
+
+    @property
+    def same_policy(self) -> bool:
+        first = self.first.checkpoint
+        second = self.second.checkpoint
+        if first and second:
+            return first.identity == second.identity
+        return not first and not second and self.first.policy == self.second.policy
+
+    @property
+    def better(self) -> str | None:
+        """The verdict: the better run's name. A difference between simulators is no verdict on a policy."""
+        return None if self.across_simulators else self.success.better
+
+
+@dataclass(frozen=True)
+class ComparisonResult:
+    """Every pair of two or more runs that met the same scenarios."""
+
+    runs: Mapping[str, Run]  # By name.
+    successes: Mapping[str, Rate]
+    pairs: Sequence[ComparedPair]
+    invalid: Sequence[str]  # The names of the runs that have invalid episodes.
+    scored_by_all: np.ndarray  # The numbers of those episodes.
+    disputed: Sequence[int]  # Those among them in which only one of some pair reached the goal, each side's in turn.
+
+
+def compare(runs: Mapping[str, Run], across_simulators: bool = False) -> ComparisonResult:
+    """Compare every pair of the named runs. Raises `InputError` unless they can be compared."""
+    _require_finished(runs)
+    first_name, *other_names = runs
+    first = runs[first_name]
+    for name in other_names:
+        require_comparable(first_name, name, first.record, first.places, runs[name])
+    if not across_simulators:
+        _require_one_simulator(runs)
+    pairs = [pair_up(one, other, runs[one], runs[other]) for one, other in combinations(runs, 2)]
+    pairs = corrected(pairs, len(runs))
+    scored_by_all = np.logical_and.reduce([run.scored for run in runs.values()])
+    return ComparisonResult(
+        runs=runs,
+        successes={name: success_of(run) for name, run in runs.items()},
+        pairs=[_in_full(pair, runs[pair.first], runs[pair.second]) for pair in pairs],
+        invalid=[name for name, run in runs.items() if run.record.status is Status.INVALID],
+        scored_by_all=np.flatnonzero(scored_by_all),
+        disputed=[episode for episode in _disputed(pairs) if scored_by_all[episode]],
+    )
 
 
 def pair_up(first: str, second: str, ours: Run, theirs: Run) -> Pair:
+    """Test the difference in success between two runs, which `first` and `second` name."""
     scored = ours.scored & theirs.scored
-    total = int(scored.sum())
-    if not total:
+    episodes = int(scored.sum())
+    if not episodes:
         raise InputError(f"No episode was scored in both {first} and {second}, so there is nothing to compare.")
-    gains = (ours.reached.astype(int) - theirs.reached) * scored
-    won, lost = np.flatnonzero(gains > 0).tolist(), np.flatnonzero(gains < 0).tolist()
-    repeats, gains = (np.bincount(ours.units, values).astype(int) for values in (scored, gains))
-    difference, mean_square, trials = statistics.paired_moments(gains, repeats)
-    p, interval = statistics.paired_p(gains), statistics.paired_interval(difference, mean_square, trials)
-    sizes = total, int(np.count_nonzero(repeats)), len(ours) - total
-    return Pair(first, second, *sizes, won, lost, difference, mean_square, interval, p, p)
+    episode_gains = (ours.reached.astype(int) - theirs.reached) * scored
+    scenario_gains = np.bincount(ours.units, episode_gains).astype(int)
+    repeats = np.bincount(ours.units, scored).astype(int)
+    difference, mean_square, trials = statistics.paired_moments(scenario_gains, repeats)
+    p = statistics.paired_p(scenario_gains)
+    return Pair(
+        first=first,
+        second=second,
+        episodes=episodes,
+        scenarios=int(np.count_nonzero(repeats)),
+        left_out=len(ours) - episodes,
+        only_first=np.flatnonzero(episode_gains > 0).tolist(),
+        only_second=np.flatnonzero(episode_gains < 0).tolist(),
+        difference=difference,
+        mean_square=mean_square,
+        interval=statistics.paired_interval(difference, mean_square, trials),
+        p=p,
+        adjusted_p=p,
+    )
 
 
 def corrected(pairs: Sequence[Pair], runs: int) -> list[Pair]:
-    """Adjust for every pair of so many runs, even if only some were tested: those were picked by their results."""
+    """Adjust each pair's p for all the pairs among `runs` runs.
+
+    Untested pairs count too, because the tested ones were picked by their results.
+    """
     tests = runs * (runs - 1) // 2
-    adjusted = statistics.holm([pair.p for pair in pairs] + [1.0] * (tests - len(pairs)))
+    untested = [1.0] * (tests - len(pairs))
+    adjusted = statistics.holm([pair.p for pair in pairs] + untested)
     return [replace(pair, adjusted_p=p, tests=tests) for pair, p in zip(pairs, adjusted)]
 
 
-def compare(runs: Mapping[str, Run]) -> list[Pair]:
-    """Every pair of the named runs. Raises `InputError` unless they can be compared."""
+def _require_finished(runs: Mapping[str, Run]) -> None:
     for name, run in runs.items():
-        if run.record.status not in (Status.COMPLETE, Status.INVALID):
-            raise InputError(
-                f"Cannot compare {name}: it is {run.record.status.value}. Only finished runs are compared."
-            )
-    (first_name, first), *others = runs.items()
-    for name, run in others:
-        require_comparable(first_name, name, first.record, first.places, run)
-    pairs = [pair_up(a, b, runs[a], runs[b]) for a, b in combinations(runs, 2)]
-    return corrected(pairs, len(runs))
+        status = run.record.status
+        if status not in (Status.COMPLETE, Status.INVALID):
+            raise InputError(f"Cannot compare {name}: it is {status.value}. Only finished runs are compared.")
+
+
+def _require_one_simulator(runs: Mapping[str, Run]) -> None:
+    simulators = dict.fromkeys(SIMULATOR_LABELS[run.record.simulator] for run in runs.values())
+    if len(simulators) > 1:
+        raise InputError(
+            f"Cannot compare {' with '.join(runs)}: they differ in the simulator, {' and '.join(simulators)}. "
+            "To see how two simulators agree, give --across-simulators."
+        )
+
+
+def _in_full(pair: Pair, ours: Run, theirs: Run) -> ComparedPair:
+    scored = ours.scored & theirs.scored
+    units = ours.units[scored]
+    same_outcomes = int((ours.outcomes == theirs.outcomes)[scored].sum())
+    return_gains = (ours.returns - theirs.returns)[scored]
+    return ComparedPair(
+        success=pair,
+        first=ours.record,
+        second=theirs.record,
+        same_outcome=rate(same_outcomes, units),
+        return_difference=float(np.mean(return_gains)),
+        return_interval=statistics.bootstrap_interval(return_gains, units),
+    )
+
+
+def _disputed(pairs: Sequence[Pair]) -> list[int]:
+    wins_by_side = []
+    for pair in pairs:
+        wins_by_side += [pair.only_first, pair.only_second]
+    in_turn = [episode for turn in zip_longest(*wins_by_side) for episode in turn if episode is not None]
+    return list(dict.fromkeys(in_turn))

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
+from velodyne_eval.analysis.confirmation import DEFAULT_EPISODES
 from velodyne_eval.cli.common import add_setting_flags, given_settings, show
 from velodyne_eval.errors import InputError
-from velodyne_eval.jobs.confirm import DEFAULT_EPISODES, confirm
+from velodyne_eval.jobs.confirm import confirm
 from velodyne_eval.rollout.stop import Stop
 
 
@@ -34,6 +35,6 @@ def execute(arguments: argparse.Namespace) -> int:
     del given["resume"]
     folders = [folder for folder in (arguments.run, arguments.other) if folder]
     with stop.catching_signals():
-        document = confirm(folders, given, arguments.precision, arguments.dry_run, stop)
+        exit_code, document = confirm(folders, given, arguments.precision, arguments.dry_run, stop)
     show(document, arguments, document.data.get("output"))
-    return int(document.data["exit_code"])
+    return int(exit_code)

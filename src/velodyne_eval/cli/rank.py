@@ -42,4 +42,4 @@ def execute(arguments: argparse.Namespace) -> int:
         ranking = open_ranking(arguments, stop)
         document = rank(arguments.folder, files, ranking)
     show(document, arguments, ranking.folder)
-    return int(ranking.board.exit_code)
+    return int(ranking.result.exit_code)

@@ -26,6 +26,6 @@ def execute(arguments: argparse.Namespace) -> int:
     del given["resume"]
     folder = Path(os.path.abspath(os.path.expanduser(given.pop("output"))))
     with stop.catching_signals():
-        document = study(arguments.file, folder, given, stop)
+        result, document = study(arguments.file, folder, given, stop)
     show(document, arguments, folder)
-    return int(document.data["exit_code"])
+    return int(result.exit_code)

@@ -32,4 +32,4 @@ def execute(arguments: argparse.Namespace) -> int:
         print(printable(f"{opening} Ctrl-C ends it."), file=sys.stderr, flush=True)
         document = watch(arguments.folder, ranking, stop, *limits.values())
     show(document, arguments, ranking.folder)
-    return int(ranking.board.exit_code)
+    return int(ranking.result.exit_code)

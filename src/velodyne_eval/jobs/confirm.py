@@ -11,15 +11,15 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from velodyne_eval.analysis import strata
 from velodyne_eval.analysis.conditions import require_comparable
+from velodyne_eval.analysis.confirmation import design_confirmation, pending_confirmation, summarise_confirmation
 from velodyne_eval.config.plan import Plan
 from velodyne_eval.config.settings import EXTERNAL, POLICY_SETTINGS, parse_settings
-from velodyne_eval.errors import EvalError, InputError, error_for
+from velodyne_eval.errors import EvalError, ExitCode, InputError, error_for
 from velodyne_eval.execution.start import require_same_checkpoint
 from velodyne_eval.jobs.gazebo_pool import Instances
 from velodyne_eval.jobs.run import continued, is_finished, run_with
-from velodyne_eval.report.confirmation_report import Confirmation
+from velodyne_eval.report.confirmation_report import confirmation_report, cost_text, forecast_report
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
 from velodyne_eval.rollout.job import Job
@@ -32,7 +32,7 @@ from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.randomness import uniform
 from velodyne_eval.task.scenario_file import MAX_SCENARIOS, ScenarioSource, scenario_text
 
-STEM, DEFAULT_EPISODES = "confirmation", 60
+STEM = "confirmation"
 _REPLAYS, _LEAST_REPLAYS, _MOST_IN_ALL = 24, 3, 120_000  # A long run gets fewer of each, to stay within minutes.
 _JITTER = np.array([0.005, 0.005, 0.02])  # Of a start, in m and rad: about what two resets of Gazebo differ by.
 _NOT_A_RATE = (
@@ -45,38 +45,39 @@ _log = logging.getLogger(__name__)
 
 def confirm(
     folders: Sequence[Path], given: dict[str, Any], precision: float | None, dry_run: bool, stop: Stop
-) -> Document:
+) -> tuple[ExitCode, Document]:
     """The design follows from the runs and the seed alone, so the same command resumes."""
     runs, asked = [Run(folder) for folder in folders], parse_settings({k: given.pop(k) for k in _OF_THE_SAMPLE})
     plans = [_plan(run, given) for run in runs]
     if len(runs) > 1:
         require_comparable(str(folders[0]), str(folders[1]), runs[0].record, runs[0].places, runs[1])
     chances = np.array([replay_chances(_job(run, plan), stop) for run, plan in zip(runs, plans)])
-    layers = strata.stratify(chances)
-    count = _sample_size(layers, len(runs[0]), asked.episodes, precision, len(runs) > 1)
-    samples = strata.draw(layers, count, np.random.default_rng(asked.seed))
-    chosen = np.sort(np.concatenate(samples))
+    design = design_confirmation(runs, chances, asked.episodes, precision, asked.seed)
+    chosen = design.chosen
+    count = len(chosen)
     name = "-".join(["confirm", *(folder.resolve().name for folder in folders[1:]), str(count)])
     folder = Path(asked.output or folders[0].absolute() / name)
-    confirmation = Confirmation(runs, chances, layers, samples, chosen, folder)
     if dry_run:
-        return confirmation.forecast()
+        return ExitCode.OK, forecast_report(design)
     if not (folder / f"{STEM}.json").is_file():
         require_unused(folder)
     scenarios = ScenarioSource(runs[0].record.seed, tuple(_scenario(runs[0], index) for index in chosen))
     file, names = folder / "scenarios.json", ["gazebo"] if len(runs) == 1 else ["gazebo_first", "gazebo_second"]
     plans = [replace(plan, scenarios=scenarios, episodes=count, notices=(_NOT_A_RATE,)) for plan in plans]
     plans = [continued(plan.into(folder / name, scenarios=str(file))) for plan, name in zip(plans, names)]
-    export(confirmation.document([], EvalError("It is still going, or it was killed.")), folder, STEM, TEXT_FORMATS)
+    export(confirmation_report(pending_confirmation(design), folder), folder, STEM, TEXT_FORMATS)
     with replacing(file) as target:
         target.write(scenario_text(scenarios.listed, "").encode())
-    _log.info(confirmation.cost())
+    _log.info(cost_text(design))
+    error = None
     try:
-        document = confirmation.document(_play(plans, stop), None)
-    except EvalError as error:
-        document = confirmation.document([], error)
+        _play(plans, stop)
+    except EvalError as failure:
+        error = failure
+    result = summarise_confirmation(design, [folder / name for name in names], error)
+    document = confirmation_report(result, folder)
     export(document, folder, STEM)
-    return document
+    return result.exit_code, document
 
 
 def _plan(run: Run, given: Mapping[str, Any]) -> Plan:
@@ -128,21 +129,7 @@ def replay_chances(job: Job, stop: Stop) -> np.ndarray:
     return np.asarray(np.reshape(reached, (len(listed), replays)).mean(axis=1))
 
 
-def _sample_size(
-    layers: Sequence[strata.Stratum], total: int, episodes: int | None, precision: float | None, paired: bool
-) -> int:
-    count = strata.sample_for(layers, precision, paired) if precision else episodes or min(DEFAULT_EPISODES, total)
-    if count is None:
-        best = strata.expected_half_width(layers, total, paired)
-        raise InputError(
-            f"All {total:,} episodes would give only a precision of {best:.3f}. Make a longer run to confirm."
-        )
-    if not strata.least_sample(layers) <= count <= total:
-        raise InputError(f"episodes is {count:,}, expected {strata.least_sample(layers)} to {total:,}, the run's own.")
-    return count
-
-
-def _play(plans: Sequence[Plan], stop: Stop) -> list[Run]:
+def _play(plans: Sequence[Plan], stop: Stop) -> None:
     with closing(Instances()) as instances:
         for plan in plans:
             finished = plan.resumed if is_finished(plan) else None
@@ -151,4 +138,3 @@ def _play(plans: Sequence[Plan], stop: Stop) -> list[Run]:
             if record.status is not Status.COMPLETE:
                 state = f"The run in {plan.settings.output} is {record.status.value}"
                 raise error_for(record.exit_code, f"{state}. {record.reason}")
-    return [Run(str(plan.settings.output)) for plan in plans]

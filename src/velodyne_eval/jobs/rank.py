@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable
 
+from velodyne_eval.analysis.ranking import NOT_EVALUATED, Candidate, order_candidates, summarise_ranking
 from velodyne_eval.config.plan import Plan, make_plan, new_output_folder
 from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import CheckpointRejected, EvalError, ExitCode, InputError, Interrupted, error_for
@@ -17,7 +18,7 @@ from velodyne_eval.jobs.run import continued, is_finished, run_builtin, run_with
 from velodyne_eval.policy.loader import CRITIC_SUFFIX
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import FORMATS, export
-from velodyne_eval.report.leaderboard import Entry, Leaderboard
+from velodyne_eval.report.ranking_report import ranking_report
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Status
@@ -52,7 +53,11 @@ class Ranking:
         if settings.output and not self.resuming:
             require_unused(Path(settings.output))
         self.folder = Path(settings.output or new_output_folder(Path.cwd()))
-        self.board, self._instances = Leaderboard(), Instances()
+        self.candidates: list[Candidate] = []
+        self._tested: Candidate | None = None
+        self._error: EvalError | None = None
+        self._instances = Instances()
+        self.result = summarise_ranking([], None, None)
         # What a resumed ranking starts from. The runs themselves are held against it.
         kept = {"validation": settings, "test": self._test.settings}
         self._settings = {name: each.model_dump(exclude_defaults=True) for name, each in kept.items()}
@@ -66,8 +71,8 @@ class Ranking:
 
     def enter(self, name: str, path: Path) -> None:
         """Evaluate one file. Raises only for what is no fault of the file's, such as a lost simulator."""
-        entry = self._evaluate(self._validation, name, path, f"validation/{len(self.board.entries) + 1:04}")
-        self.board.entries.append(entry)
+        entry = self._evaluate(self._validation, name, path, f"validation/{len(self.candidates) + 1:04}")
+        self.candidates.append(entry)
         score = entry.success
         _log.info(printable(f"{name}: {score.count:,} of {score.of:,} goals" if score else f"{name}: {entry.status}"))
         if entry.status in (Status.INCOMPLETE, Status.BLOCKED):
@@ -79,35 +84,34 @@ class Ranking:
             if error:
                 raise error
             self._test_winner()
-            self.board.reason, self.board.exit_code = "", ExitCode.OK
         except EvalError as failure:
             if isinstance(failure, InputError) and self.resuming:
                 raise  # A damaged or changed run, for which nothing that the ranking holds is touched.
-            self.board.reason, self.board.exit_code = str(failure), failure.exit_code
+            self._error = failure
         finally:
             self._instances.close()
         return self.save(FORMATS)
 
     def save(self, formats: Iterable[str]) -> Document:
-        document = self.board.document(self.folder)
-        document.data["settings"] = self._settings
+        self.result = summarise_ranking(self.candidates, self._tested, self._error)
+        document = ranking_report(self.result, self.folder, self._settings)
         export(document, self.folder, STEM, formats)
         return document
 
     def _test_winner(self) -> None:
-        if not self.board.ranked:
-            if self.board.entries and all(entry.status == Status.REJECTED for entry in self.board.entries):
+        if not order_candidates(self.candidates):
+            if self.candidates and all(entry.status == Status.REJECTED for entry in self.candidates):
                 raise CheckpointRejected("No file passed the checkpoint gate.")
             raise Interrupted("No checkpoint has a complete run.")
-        winner = self.board.ranked[0]
+        winner = order_candidates(self.candidates)[0]
         test = self._evaluate(self._test, winner.name, winner.path, "test")
+        self._tested = test
         if test.status in (Status.INCOMPLETE, Status.BLOCKED, Status.INVALID):
             raise _ended(test)
         if test.sha256 != winner.sha256:
             raise Interrupted(f"{winner.path} changed before it was tested. While training runs, use `watch`.")
-        self.board.test = test
 
-    def _evaluate(self, plan: Plan, name: str, path: Path, subfolder: str) -> Entry:
+    def _evaluate(self, plan: Plan, name: str, path: Path, subfolder: str) -> Candidate:
         self._stop.check()
         folder = self.folder / subfolder
         plan = plan.into(folder, load_path=str(path))
@@ -121,7 +125,7 @@ class Ranking:
             record = run_builtin(plan, self._stop, quiet=True)[0]
         self._stop.start_clock(math.inf)  # The deadline was that run's alone.
         run = Run(folder) if record.status is Status.COMPLETE else None
-        return Entry(name, path, record.status.value, record.reason.replace(f"{path}: ", ""), record, folder, run)
+        return Candidate(name, path, record.status.value, record.reason.replace(f"{path}: ", ""), record, folder, run)
 
 
 def rank(source: Path, files: list[Path], ranking: Ranking) -> Document:
@@ -130,8 +134,8 @@ def rank(source: Path, files: list[Path], ranking: Ranking) -> Document:
         for name, path in zip(names, files):
             ranking.enter(name, path)
     except EvalError as error:
-        done = len(ranking.board.entries)
-        ranking.board.entries += [Entry(name, path, "not evaluated") for name, path in zip(names[done:], files[done:])]
+        done = len(ranking.candidates)
+        ranking.candidates += [Candidate(name, path, NOT_EVALUATED) for name, path in zip(names[done:], files[done:])]
         return ranking.finish(error)
     return ranking.finish(None)
 
@@ -168,7 +172,7 @@ def _with_stored(given: dict[str, Any], for_test: dict[str, Any]) -> tuple[dict[
     return kept[0], kept[1]
 
 
-def _ended(entry: Entry) -> EvalError:
+def _ended(entry: Candidate) -> EvalError:
     code = entry.record.exit_code if entry.record else ExitCode.INCOMPLETE
     return error_for(code, f"The run of {entry.name} is {entry.status}. {entry.reason}")
 

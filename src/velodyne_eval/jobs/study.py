@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Mapping
 
+from velodyne_eval.analysis.study import StudyEntry, StudyResult, summarise_study
 from velodyne_eval.config.study_plan import StudyRun, plan_study, profile_text
 from velodyne_eval.errors import EvalError, ExitCode, error_for
 from velodyne_eval.execution.finish import conclude
@@ -20,7 +21,7 @@ from velodyne_eval.policy.user_code import ROWS
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
 from velodyne_eval.report.progress import Progress
-from velodyne_eval.report.study_report import Entry, study_report, unfinished_study
+from velodyne_eval.report.study_report import study_report, unfinished_study
 from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
@@ -40,8 +41,8 @@ class _Jobs:
         return self.jobs[share[0]].play(share[1], stop)
 
 
-def study(path: Path, folder: Path, given: Mapping[str, Any], stop: Stop) -> Document:
-    """Only bad input raises, and it does so before anything is played. The document's data has the exit code."""
+def study(path: Path, folder: Path, given: Mapping[str, Any], stop: Stop) -> tuple[StudyResult, Document]:
+    """Only bad input raises, and it does so before anything is played."""
     if not (folder / f"{STEM}.json").is_file():
         require_unused(folder)
     plan = stop.await_work("Checking the study's files", lambda: plan_study(path, folder, given))
@@ -61,10 +62,11 @@ def study(path: Path, folder: Path, given: Mapping[str, Any], stop: Stop) -> Doc
         _play_live([run for run in runs if run.plan.settings.simulator != "builtin"], stop)
     except EvalError as failure:
         error = failure
-    entries = [Entry(run.method, run.world, run.condition, run.training_seed, _folder(run)) for run in plan.runs]
-    document = study_report(entries, plan.conditions, folder, error)
+    entries = [StudyEntry(run.method, run.world, run.condition, run.training_seed, _folder(run)) for run in plan.runs]
+    result = summarise_study(entries, plan.conditions, error)
+    document = study_report(result, folder)
     export(document, folder, STEM)
-    return document
+    return result, document
 
 
 def _folder(run: StudyRun) -> Path:

@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
+from velodyne_eval.analysis.ranking import NOT_EVALUATED, Candidate, order_candidates
 from velodyne_eval.errors import CheckpointRejected, EvalError, InputError, Interrupted
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
 from velodyne_eval.policy.loader import ACTOR_SUFFIX, DEFAULT_NAME, MAX_BYTES
 from velodyne_eval.report.document import Document
 from velodyne_eval.report.exports import replacing
-from velodyne_eval.report.leaderboard import Entry
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.record import Status
 from velodyne_eval.text import printable
@@ -138,17 +138,17 @@ def watch(
         failure = error
     stop.watching = False
     thread.join()
-    entered = {entry.path for entry in ranking.board.entries}
+    entered = {entry.path for entry in ranking.candidates}
     with suppress(OSError):
         left = [path for path in sorted((ranking.folder / "snapshots").iterdir()) if path not in entered]
-        ranking.board.entries += [Entry(path.name, path, "not evaluated") for path in left]
-    ranking.board.entries += [Entry(p.name, p, Status.REJECTED.value, why) for p, why in snapshots.refused.items()]
+        ranking.candidates += [Candidate(path.name, path, NOT_EVALUATED) for path in left]
+    ranking.candidates += [Candidate(p.name, p, Status.REJECTED.value, why) for p, why in snapshots.refused.items()]
     return ranking.finish(failure)
 
 
 def _keep_best(ranking: Ranking) -> None:
-    ranked = ranking.board.ranked
-    if ranked and ranked[0] is ranking.board.entries[-1]:
+    ranked = order_candidates(ranking.candidates)
+    if ranked and ranked[0] is ranking.candidates[-1]:
         suffix = BEST.suffix if ranked[0].path.suffix == ".pt" else ranked[0].path.suffix
         with replacing(ranking.folder / BEST.with_suffix(suffix)) as file:
             file.write(ranked[0].path.read_bytes())

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from itertools import zip_longest
-from pathlib import Path
-from typing import Any, Mapping, Sequence
+from dataclasses import asdict
+from typing import Sequence
 
-import numpy as np
-
-from velodyne_eval.analysis.comparison import Pair, compare
+from velodyne_eval.analysis.comparison import ComparedPair, ComparisonResult, Pair
 from velodyne_eval.analysis.conditions import policy_differences
-from velodyne_eval.analysis.measures import rate, success_of
-from velodyne_eval.analysis.statistics import bootstrap_interval
-from velodyne_eval.errors import InputError
+from velodyne_eval.analysis.measures import Rate
 from velodyne_eval.report.document import (
     Cell,
     Document,
@@ -43,174 +37,197 @@ from velodyne_eval.report.wording import (
     setting_stamp,
 )
 from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.text import listing
 
-_LISTED = 10
+_MOST_LISTED = 10
 
 
-def comparison_report(
-    folders: Sequence[Path], across_simulators: bool = False, with_figures: bool = False, asked: Sequence[int] = ()
-) -> Document:
-    stored = [Run(folder) for folder in folders]
-    names = [run.record.label or name for run, name in zip(stored, _names(folders))]
-    runs = dict(zip(names if len(set(names)) == len(names) else _names(folders), stored))
-    pairs = compare(runs)
-    simulators = dict.fromkeys(SIMULATOR_LABELS[run.record.simulator] for run in runs.values())
-    if len(simulators) > 1 and not across_simulators:
-        raise InputError(
-            f"Cannot compare {' with '.join(runs)}: they differ in the simulator, {' and '.join(simulators)}. "
-            "To see how two simulators agree, give --across-simulators."
-        )
-    records = [_describe_pair(pair, runs[pair.first], runs[pair.second]) for pair in pairs]
-    verdict = [f"{len(runs)} runs, compared in {len(pairs)} pairs:"] if len(pairs) > 1 else []
-    for pair, described in zip(pairs, records):
-        ours, theirs = runs[pair.first].record, runs[pair.second].record
-        if ours.simulator == theirs.simulator:
-            evidence = f"{pair.first} minus {pair.second}: {pair_evidence(pair)}"
-            verdict.append(f"{pair_verdict(pair)}. {evidence}.{_advice(pair)}")
-        else:
-            described.update(better=None, verdict=_across(pair, described["same_outcome"]["count"], ours, theirs))
-            verdict.append(described["verdict"])
-    stamp = " AGAINST ".join(dict.fromkeys(setting_stamp(run.record) for run in runs.values()))
-    notices = [f"{name}: {notice}" for name, run in runs.items() for notice in run.record.notices]
-    notices += dict.fromkeys(repeats_text(p.episodes, p.scenarios) for p in pairs if p.scenarios < p.episodes)
-    for pair in pairs:
-        if differences := differences_text(runs[pair.first].record, runs[pair.second].record):
-            notices.append(f"{pair.first} and {pair.second} differ in {differences}.")
-    flawed = [name for name, run in runs.items() if run.record.status is not Status.COMPLETE]
-    if flawed:
-        notices += [f"{name} is INVALID: {runs[name].record.reason} Its pairs leave them out." for name in flawed]
+def comparison_report(result: ComparisonResult, with_figures: bool = False, asked: Sequence[int] = ()) -> Document:
+    """Describe a comparison. With figures it also has each run's page, and a player that holds the `asked` episodes."""
+    runs = list(result.runs.values())
+    stamp = " AGAINST ".join(dict.fromkeys(setting_stamp(run.record) for run in runs))
+    if result.invalid:
         stamp += "; with INVALID runs"
-    sides, disputed = [Side(*item) for item in runs.items()], _disputed(pairs)
-    both = np.logical_and.reduce([run.scored for run in stored])
-    drawn = [episode for episode in disputed if both[episode]] if with_figures else []
-    sections = [
-        Section("Results", [_runs(runs), _pairs(pairs), _returns(records), _networks(runs)]),
-        Section("Disagreements", [_disagreements(pairs)], [disagreements_picture(sides, drawn)] if drawn else []),
-    ]
-    if with_figures and both.any():
-        offered = [*drawn, *varied(stored[0], np.flatnonzero(both))]
-        rule, others = "disagreements first", "velodyne-eval compare RUN RUN --output DIR --episode N"
-        sections.append(Section("Play them on one scenario", player=player(sides, asked, offered, rule, others)))
-    pages = {run_page(number): run_report(run) for number, run in enumerate(stored) if with_figures}
-    data = {
-        "source": stamp,
-        "runs": {name: _describe(run) for name, run in runs.items()},
-        "pairs": records,
-        "notices": notices,
-    }
-    return Document("Paired comparison", stamp, verdict, "plain", notices, sections, data, pages)
+    notices = _notices(result)
+    return Document(
+        title="Paired comparison",
+        stamp=stamp,
+        headline=_headline(result),
+        notices=notices,
+        sections=_sections(result, with_figures, asked),
+        data={
+            "source": stamp,
+            "runs": {name: _run_json(run, result.successes[name]) for name, run in result.runs.items()},
+            "pairs": [_pair_json(pair) for pair in result.pairs],
+            "notices": notices,
+        },
+        pages={run_page(place): run_report(run) for place, run in enumerate(runs)} if with_figures else {},
+    )
 
 
-def _disputed(pairs: Sequence[Pair]) -> list[int]:
-    """The episodes in which only one of a pair reached the goal, each side's in turn."""
-    turns = zip_longest(*(found for pair in pairs for found in (pair.only_first, pair.only_second)))
-    return list(dict.fromkeys(episode for turn in turns for episode in turn if episode is not None))
-
-
-def _names(folders: Sequence[Path]) -> list[str]:
-    """The folders' own names or, if those clash, their paths. A folder given twice is numbered."""
-    paths = [os.path.abspath(folder) for folder in folders]
-    names = [os.path.basename(path) for path in paths]
-    if len(set(names)) < len(set(paths)):
-        names = [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
-    return names if len(set(names)) == len(names) else [f"{name} ({i})" for i, name in enumerate(names, start=1)]
-
-
-def _describe(run: Run) -> dict[str, Any]:
-    return {
-        "folder": str(run.folder.absolute()),
-        "policy": policy_name(run.record),
-        "sha256": run.record.checkpoint and run.record.checkpoint.sha256,
-        "network": network_text(run.record),
-        "simulator": run.record.simulator,
-        "status": run.record.status,
-        "success": success_of(run).model_dump(),
-    }
-
-
-def _describe_pair(pair: Pair, ours: Run, theirs: Run) -> dict[str, Any]:
-    both = ours.scored & theirs.scored
-    gains = (ours.returns - theirs.returns)[both]
-    return {
-        **vars(pair),
-        "differences": policy_differences(ours.record, theirs.record),
-        "better": pair.better,
-        "verdict": pair_verdict(pair),
-        "episodes_to_tell": pair.episodes_to_tell,
-        "same_outcome": rate(int((ours.outcomes == theirs.outcomes)[both].sum()), ours.units[both]).model_dump(),
-        "return_difference": float(np.mean(gains)),
-        "return_interval": bootstrap_interval(gains, ours.units[both]),
-    }
+def _headline(result: ComparisonResult) -> list[str]:
+    lines = []
+    if len(result.pairs) > 1:
+        lines.append(f"{len(result.runs)} runs, compared in {len(result.pairs)} pairs:")
+    for compared in result.pairs:
+        pair = compared.success
+        if compared.across_simulators:
+            lines.append(_agreement_text(compared))
+        else:
+            lines.append(f"{pair_verdict(pair)}. {_pair_name(pair)}: {pair_evidence(pair)}. {_advice(pair)}".strip())
+    return lines
 
 
 def _advice(pair: Pair) -> str:
-    if pair.better:
+    """What would settle a pair that is too close to call."""
+    if pair.differs:
         return ""
     if pair.scenarios < pair.episodes:
-        return " More scenarios would tell; more repeats would not."
+        return "More scenarios would tell; more repeats would not."
     if pair.episodes_to_tell:
-        return f" If this difference is real, about {pair.episodes_to_tell:,} episodes would tell."
+        return f"If this difference is real, about {pair.episodes_to_tell:,} episodes would tell."
     if pair.only_first:
-        return " Each wins as many episodes as it loses; four times as many episodes would halve the interval."
-    return " They reach the goal in exactly the same episodes."
+        return "Each wins as many episodes as it loses; four times as many episodes would halve the interval."
+    return "They reach the goal in exactly the same episodes."
 
 
-def _across(pair: Pair, same: int, ours: RunRecord, theirs: RunRecord) -> str:
-    """A difference between simulators is no verdict on a policy."""
-    first, second = (SIMULATOR_LABELS[each.simulator] for each in (ours, theirs))
-    text = f"{pair.first} on {first} and {pair.second} on {second} agree on the outcome of {same:,} of "
-    text += f"{pair.episodes:,} episodes. Their success {'differs' if pair.better else 'is ' + TOO_CLOSE}: "
-    text += f"{pair_evidence(pair)}."
-    if len({each.checkpoint.identity if each.checkpoint else each.policy for each in (ours, theirs)}) > 1:
+def _agreement_text(compared: ComparedPair) -> str:
+    """How two simulators agree, which stands in place of a verdict."""
+    pair = compared.success
+    text = (
+        f"{pair.first} on {SIMULATOR_LABELS[compared.first.simulator]} and "
+        f"{pair.second} on {SIMULATOR_LABELS[compared.second.simulator]} "
+        f"agree on the outcome of {compared.same_outcome.count:,} of {pair.episodes:,} episodes. "
+        f"Their success {'differs' if pair.differs else 'is ' + TOO_CLOSE}: {pair_evidence(pair)}."
+    )
+    if not compared.same_policy:
         text += " The policies differ too, so the cause may be either."
     return text
 
 
-def _runs(runs: Mapping[str, Run]) -> Table:
-    rows: list[Sequence[Cell]] = []
-    for place, (name, run) in enumerate(runs.items()):
-        source = policy_name(run.record), SIMULATOR_LABELS[run.record.simulator], run.record.status.value
-        rows.append([Link(name, f"{run_page(place)}.html"), *rate_cells(success_of(run)), *source])
+def _notices(result: ComparisonResult) -> list[str]:
+    notices = [f"{name}: {notice}" for name, run in result.runs.items() for notice in run.record.notices]
+    repeated = [pair for pair in _success_pairs(result) if pair.scenarios < pair.episodes]
+    notices += dict.fromkeys(repeats_text(pair.episodes, pair.scenarios) for pair in repeated)
+    for compared in result.pairs:
+        differences = differences_text(compared.first, compared.second)
+        if differences:
+            notices.append(f"{compared.success.first} and {compared.success.second} differ in {differences}.")
+    for name in result.invalid:
+        notices.append(f"{name} is INVALID: {result.runs[name].record.reason} Its pairs leave them out.")
+    return notices
+
+
+def _sections(result: ComparisonResult, with_figures: bool, asked: Sequence[int]) -> list[Section]:
+    sides = [Side(name, run) for name, run in result.runs.items()]
+    tables = [_success_table(result), _difference_table(result), _return_table(result), _network_table(result)]
+    pictures = [disagreements_picture(sides, result.disputed)] if with_figures and result.disputed else []
+    sections = [Section("Results", tables), Section("Disagreements", [_disagreement_table(result)], pictures)]
+    if with_figures and len(result.scored_by_all):
+        scenario_player = player(
+            sides,
+            asked,
+            offered=[*result.disputed, *varied(sides[0].run, result.scored_by_all)],
+            rule="disagreements first",
+            others="velodyne-eval compare RUN RUN --output DIR --episode N",
+        )
+        sections.append(Section("Play them on one scenario", player=scenario_player))
+    return sections
+
+
+def _success_pairs(result: ComparisonResult) -> list[Pair]:
+    return [compared.success for compared in result.pairs]
+
+
+def _pair_name(pair: Pair) -> str:
+    return f"{pair.first} minus {pair.second}"
+
+
+def _success_table(result: ComparisonResult) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            Link(name, f"{run_page(place)}.html"),
+            *rate_cells(result.successes[name]),
+            policy_name(run.record),
+            SIMULATOR_LABELS[run.record.simulator],
+            run.record.status.value,
+        ]
+        for place, (name, run) in enumerate(result.runs.items())
+    ]
     columns = "Run", *RATE_COLUMNS, "Policy", "Simulator", "Status"
     return Table("Success", columns, rows, f"{INTERVAL_NOTE} Wilson intervals.")
 
 
-def _networks(runs: Mapping[str, Run]) -> Table:
-    return Table("Networks", (), [(name, network_text(run.record) or "none") for name, run in runs.items()])
+def _network_table(result: ComparisonResult) -> Table:
+    return Table("Networks", (), [(name, network_text(run.record) or "none") for name, run in result.runs.items()])
 
 
-def _pairs(pairs: Sequence[Pair]) -> Table:
-    rows: list[Sequence[Cell]] = []
-    for pair in pairs:
+def _difference_table(result: ComparisonResult) -> Table:
+    rows: list[list[Cell]] = []
+    for pair in _success_pairs(result):
         points = [Number(100 * value, f"{100 * value:+.1f}") for value in (pair.difference, *pair.interval)]
-        tests = (Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p))
-        rows.append([f"{pair.first} minus {pair.second}", number(pair.episodes), *points, *tests])
+        p_values = [Number(p, p_text(p)) for p in (pair.p, pair.adjusted_p)]
+        rows.append([_pair_name(pair), number(pair.episodes), *points, *p_values])
     note = (
         "Points are percentage points. p is the chance of so large a difference between equally good policies, by an "
         "exact test over scenarios; Holm's adjustment allows for the number of pairs. Bonett-Price intervals."
     )
-    columns = ("Pair", "Episodes", "Points", "95% low", "95% high", "p", "Adjusted p")
+    columns = "Pair", "Episodes", "Points", "95% low", "95% high", "p", "Adjusted p"
     return Table("Difference in success", columns, rows, note)
 
 
-def _returns(records: Sequence[Mapping[str, Any]]) -> Table:
-    rows: list[Sequence[Cell]] = []
-    for each in records:
-        cells = number(each["return_difference"], "+.1f"), *interval_cells(each["return_interval"], "+.1f")
-        rows.append((f"{each['first']} minus {each['second']}", *cells))
+def _return_table(result: ComparisonResult) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            _pair_name(compared.success),
+            number(compared.return_difference, "+.1f"),
+            *interval_cells(compared.return_interval, "+.1f"),
+        ]
+        for compared in result.pairs
+    ]
     note = (
         "A return is the sum of an episode's rewards. Seeded bootstrap intervals. The verdict rests on success alone."
     )
     return Table("Difference in mean return", ("Pair", "Return", "95% low", "95% high"), rows, note)
 
 
-def _disagreements(pairs: Sequence[Pair]) -> Table:
-    rows: list[Sequence[Cell]] = []
-    for pair in pairs:
-        for won, lost, found in (pair.first, pair.second, pair.only_first), (pair.second, pair.first, pair.only_second):
-            text, links = listing(found, _LISTED) or "none", [episode_link(each) for each in found[:_LISTED]]
-            rest = text[len(", ".join(link.text for link in links)) :]
-            rows.append((f"{won} but not {lost}", number(len(found)), Links(text, links, rest)))
+def _disagreement_table(result: ComparisonResult) -> Table:
+    rows = []
+    for pair in _success_pairs(result):
+        rows.append(_wins_row(pair.first, pair.second, pair.only_first))
+        rows.append(_wins_row(pair.second, pair.first, pair.only_second))
     return Table("Where they disagree", ("Goal reached by", "Count", "Episodes"), rows, "The JSON lists them all.")
+
+
+def _wins_row(winner: str, loser: str, episodes: Sequence[int]) -> list[Cell]:
+    text = listing(episodes, _MOST_LISTED) or "none"
+    links = [episode_link(episode) for episode in episodes[:_MOST_LISTED]]
+    linked_text = ", ".join(link.text for link in links)
+    return [f"{winner} but not {loser}", number(len(episodes)), Links(text, links, rest=text[len(linked_text) :])]
+
+
+def _run_json(run: Run, success: Rate) -> dict[str, object]:
+    record = run.record
+    return {
+        "folder": str(run.folder.absolute()),
+        "policy": policy_name(record),
+        "sha256": record.checkpoint.sha256 if record.checkpoint else None,
+        "network": network_text(record),
+        "simulator": record.simulator,
+        "status": record.status,
+        "success": success.model_dump(),
+    }
+
+
+def _pair_json(compared: ComparedPair) -> dict[str, object]:
+    pair = compared.success
+    return {
+        **asdict(pair),
+        "differences": policy_differences(compared.first, compared.second),
+        "better": compared.better,
+        "verdict": _agreement_text(compared) if compared.across_simulators else pair_verdict(pair),
+        "episodes_to_tell": pair.episodes_to_tell,
+        "same_outcome": compared.same_outcome.model_dump(),
+        "return_difference": compared.return_difference,
+        "return_interval": compared.return_interval,
+    }

@@ -2,191 +2,239 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
-import numpy as np
-
-from velodyne_eval.analysis import strata
-from velodyne_eval.analysis.statistics import Z
-from velodyne_eval.analysis.strata import Stratum
-from velodyne_eval.errors import EvalError
+from velodyne_eval.analysis.confirmation import ConfirmationDesign, ConfirmationResult, Cost
+from velodyne_eval.analysis.seeds import Estimate
+from velodyne_eval.analysis.unfinished import Cause
+from velodyne_eval.errors import ExitCode
 from velodyne_eval.report.document import Cell, Document, Link, Section, Table, episode_link, number, page_link
 from velodyne_eval.report.maps import Side, disagreements_picture
 from velodyne_eval.report.player import player
+from velodyne_eval.report.remedies import RESUMES, invalid_text, remedy_text
 from velodyne_eval.report.run_report import run_page, run_report
 from velodyne_eval.report.wording import OUTCOME_TITLES, SIMULATOR_LABELS, departures, policy_name
 from velodyne_eval.store.files import REPORT
-from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import Status
 
-_PRECISIONS = 0.1, 0.075, 0.05, 0.03, 0.02, 0.01
-_USUAL_STEPS_PER_S, _RESET_STEPS = 5.0, 8  # Of one Gazebo with the reference's lidar, until this run has measured it.
 _MOST_LISTED = 50
 
 
-@dataclass(frozen=True)
-class Confirmation:
-    runs: Sequence[Run]  # One built-in run, or two to be compared.
-    chances: np.ndarray
-    layers: Sequence[Stratum]
-    samples: Sequence[np.ndarray]  # The episodes drawn from each.
-    chosen: np.ndarray  # All of those, in the order in which they are played.
-    folder: Path
-
-    @property
-    def _paired(self) -> bool:
-        return len(self.runs) > 1
-
-    def cost(self) -> str:
-        count = len(self.chosen)
-        half_width = strata.expected_half_width(self.layers, count, self._paired)
-        return (
-            f"{count:,} of the {len(self.runs[0]):,} scenarios should give a 95% interval of about "
-            f"{100 * half_width:.1f} points either way, in {self._minutes(count, ()):.0f} minutes on one Gazebo."
-        )
-
-    def forecast(self) -> Document:
-        costs = self._costs(())
-        data = {"status": "planned", "exit_code": 0, "episodes": len(self.chosen), "costs": costs}
-        sections = [Section("The plan", [self._strata(None), _cost_table(costs)])]
-        return Document(
-            "Confirmation", "A forecast; nothing was played on Gazebo", [self.cost()], "plain", [], sections, data
-        )
-
-    def document(self, played: Sequence[Run], error: EvalError | None) -> Document:
-        """`played` holds the complete runs of the chosen episodes, unless there is an `error`."""
-        names, total = [policy_name(run.record) for run in self.runs], len(self.runs[0])
-        title = f"Confirmation of {' against '.join(names)}"
-        data: dict[str, Any] = {"runs": [str(run.folder.absolute()) for run in self.runs], "output": str(self.folder)}
-        data.update(
-            scenarios=total, episodes=len(self.chosen), chosen=self.chosen.tolist(), builtin=_rate(self.runs).mean()
-        )
-        if error:
-            status = Status.of(error.exit_code).value
-            data.update(status=status, reason=str(error), exit_code=int(error.exit_code), estimate=None, interval=None)
-            verdict = [f"{status.upper()}: there is no estimate. The same command resumes.", *str(error).splitlines()]
-            return Document(
-                title, status.upper(), verdict, "bad", [], [Section("The plan", [self._strata(None)])], data
-            )
-        results = [_rate(played)[np.searchsorted(self.chosen, sample)] for sample in self.samples]
-        value, (low, high) = strata.estimate(self.layers, results, self._paired)
-        simulator = SIMULATOR_LABELS[played[0].record.simulator]
-        real = f"{len(self.chosen) * len(played):,} real episodes"
-        stamp = f"ESTIMATE for {simulator}, from {real} of {total:,} scenarios; world {self.runs[0].record.world.name}"
-        stamp = "; ".join([stamp, *dict.fromkeys(part for run in played for part in departures(run.record))])
-        if self._paired:
-            figure = f"{100 * value:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
-            verdict = [f"Estimated success of {names[0]} minus that of {names[1]}: {figure}"]
-            verdict.append(f"{names[high < 0]} is better there." if low * high > 0 else "They are too close to call.")
-        else:
-            verdict = [f"Estimated success: {value:.1%} (95% interval {low:.1%} to {high:.1%})"]
-        unlike = self._disagreements(played)
-        before = f"{100 * data['builtin']:+.1f} points" if self._paired else f"{data['builtin']:.1%}"
-        verdict.append(f"The built-in run gave {before}. The outcome differs in {len(unlike):,} of the {real}.")
-        verdict.append(
-            "The interval is for these scenarios. It covers the choice of episodes and the simulator's own chance."
-        )
-        costs = self._costs(played)
-        data.update(status="complete", reason="", exit_code=0, estimate=value, interval=(low, high), source=stamp)
-        data.update(simulator=played[0].record.simulator, disagreements=unlike, costs=costs)
-        sections = [Section("What it rests on", [self._strata(results), _cost_table(costs), self._runs(played)])]
-        sides, disputed = self._sides(played), list(dict.fromkeys(each["episode"] for each in unlike))
-        if unlike:
-            picture = disagreements_picture(sides, disputed)
-            sections.append(Section("Where the simulators disagree", [self._listed(unlike)], [picture]))
-        offered, others = [*disputed, *self.chosen.tolist()], "velodyne-eval report RUN --episode N"
-        sections.append(Section("Play a scenario", player=player(sides, (), offered, "disagreements first", others)))
-        pages = {run_page(number): run_report(run) for number, run in enumerate(self.runs)}
-        notices = [notice for run in played for notice in run.record.notices[1:]]  # The first says not to quote them.
-        return Document(title, stamp, verdict, "plain", list(dict.fromkeys(notices)), sections, data, pages)
-
-    def _sides(self, played: Sequence[Run]) -> list[Side]:
-        sides, places = [], {episode: place for place, episode in enumerate(self.chosen.tolist())}
-        for ours, theirs in zip(self.runs, played):
-            who = f"{policy_name(ours.record)}, " if self._paired else ""
-            again = "on Gazebo" if theirs.record.simulator == "gazebo" else "played again"
-            sides += [Side(f"{who}built-in run", ours), Side(f"{who}{again}", theirs, places)]
-        return sides
-
-    def _strata(self, results: Sequence[np.ndarray] | None) -> Table:
-        rows: list[Sequence[Cell]] = []
-        for i, (layer, sample) in enumerate(zip(self.layers, self.samples)):
-            found = number(results[i].mean() if results else None, "+.1%" if self._paired else ".1%")
-            rows.append((layer.name, number(len(layer.episodes)), number(len(sample)), found))
-        columns = "The replays were", "Scenarios", "Drawn", "Difference" if self._paired else "Success"
-        note = (
-            "Each scenario was replayed on the built-in simulator from slightly other starts. Rows count by their size."
-        )
-        return Table("Strata", columns, rows, note)
-
-    def _minutes(self, count: int, played: Sequence[Run]) -> float:
-        """Split episodes are the long ones, so the steps are counted by stratum."""
-        sizes, steps = (
-            strata.allocate(self.layers, count),
-            sum(run.steps + _RESET_STEPS for run in self.runs),
-        )
-        expected = sum(size * np.asarray(steps)[layer.episodes].mean() for size, layer in zip(sizes, self.layers))
-        return float(expected / ((played and played[0].record.timing.steps_per_s) or _USUAL_STEPS_PER_S) / 60)
-
-    def _costs(self, played: Sequence[Run]) -> list[dict[str, Any]]:
-        costs, variance = [], max(_rate(self.runs).var(), 0.01)
-        for precision in _PRECISIONS:
-            if count := strata.sample_for(self.layers, precision, self._paired):
-                plain, minutes = round(variance * (Z / precision) ** 2), self._minutes(count, played)
-                costs.append({"precision": precision, "episodes": count, "plain_episodes": plain, "minutes": minutes})
-        return costs
-
-    def _runs(self, played: Sequence[Run]) -> Table:
-        rows: list[Sequence[Cell]] = []
-        for place, (ours, theirs) in enumerate(zip(self.runs, played)):
-            rows.append(("The built-in run", Link(ours.folder.resolve().name, f"{run_page(place)}.html")))
-            rows.append(("Its real episodes", page_link(theirs.folder.name, theirs.folder / REPORT, self.folder)))
-        return Table("Runs", (), rows)
-
-    def _disagreements(self, played: Sequence[Run]) -> list[dict[str, Any]]:
-        return [
-            {
-                "run": i,
-                "episode": index,
-                "played_as": place,
-                "builtin": ours.outcomes[index],
-                "live": theirs.outcomes[place],
-            }
-            for i, (ours, theirs) in enumerate(zip(self.runs, played))
-            for place, index in enumerate(self.chosen.tolist())
-            if ours.outcomes[index] != theirs.outcomes[place]
-        ]
-
-    def _listed(self, unlike: Sequence[dict[str, Any]]) -> Table:
-        rows: list[Sequence[Cell]] = []
-        for each in unlike[:_MOST_LISTED]:
-            link, chance = episode_link(each["episode"]), self.chances[each["run"], each["episode"]]
-            if self._paired:
-                link = link._replace(text=f"{link.text} of {policy_name(self.runs[each['run']].record)}")
-            rows.append((link, OUTCOME_TITLES[each["builtin"]], OUTCOME_TITLES[each["live"]], number(chance, ".0%")))
-        note = f"The first {_MOST_LISTED}; the JSON lists them all." if len(unlike) > _MOST_LISTED else ""
-        columns = "Episode", "Built-in run", "Real episode", "Goals in the replays"
-        return Table("Episodes that ended otherwise", columns, rows, note)
+def cost_text(design: ConfirmationDesign) -> str:
+    """Say what precision the design should give, and how long it should take."""
+    return (
+        f"{len(design.chosen):,} of the {design.scenarios:,} scenarios should give a 95% interval of about "
+        f"{100 * design.expected_half_width:.1f} points either way, "
+        f"in {design.expected_minutes:.0f} minutes on one Gazebo."
+    )
 
 
-def _rate(runs: Sequence[Run]) -> np.ndarray:
-    """For each episode, 1 for a goal; of two runs, the first's minus the second's."""
-    return np.asarray(runs[0].reached.astype(float) - (runs[1].reached if len(runs) > 1 else 0))
+def forecast_report(design: ConfirmationDesign) -> Document:
+    """Describe a dry run: the design, and what other precisions would cost."""
+    costs = design.costs()
+    return Document(
+        title="Confirmation",
+        stamp="A forecast; nothing was played on Gazebo",
+        headline=[cost_text(design)],
+        sections=[Section("The plan", [_strata_table(design, ()), *_cost_tables(costs)])],
+        data={
+            "status": "planned",
+            "exit_code": int(ExitCode.OK),
+            "episodes": len(design.chosen),
+            "costs": [cost._asdict() for cost in costs],
+        },
+    )
 
 
-def _cost_table(costs: Sequence[dict[str, Any]]) -> Table:
-    rows: list[Sequence[Cell]] = [
-        (
-            f"{100 * each['precision']:g} points",
-            number(each["episodes"]),
-            number(each["minutes"], ",.0f"),
-            number(each["plain_episodes"]),
-        )
-        for each in costs
+def confirmation_report(result: ConfirmationResult, folder: Path) -> Document:
+    """Describe a confirmation whose output folder is `folder`, finished or not."""
+    if result.estimate is None or result.interval is None:
+        return _unfinished_report(result, folder)
+    return _finished_report(result, Estimate(result.estimate, result.interval), folder)
+
+
+def _unfinished_report(result: ConfirmationResult, folder: Path) -> Document:
+    status = result.status.value.upper()
+    run = result.unfinished
+    if run is None or run.cause in (Cause.NOT_PLAYED, Cause.INTERRUPTED):
+        headline = [f"{status}: there is no estimate. {RESUMES}", *result.reason.splitlines()]
+    else:
+        remedy = remedy_text(run, "the same command", "confirm a new run")
+        headline = [f"{status}: there is no estimate.", *result.reason.splitlines()]
+        headline.append(f"{invalid_text(run)} {remedy}".strip())
+    return Document(
+        title=_title(result.design),
+        stamp=status,
+        headline=headline,
+        tone="bad",
+        sections=[Section("The plan", [_strata_table(result.design, ())])],
+        data=_confirmation_json(result, folder),
+    )
+
+
+def _finished_report(result: ConfirmationResult, estimate: Estimate, folder: Path) -> Document:
+    design = result.design
+    stamp = _stamp(result)
+    # Each live run's first notice says not to quote its own rate, which this page does not show.
+    notices = [notice for run in result.played for notice in run.record.notices[1:]]
+    return Document(
+        title=_title(design),
+        stamp=stamp,
+        headline=_headline(result, estimate),
+        notices=list(dict.fromkeys(notices)),
+        sections=_sections(result, folder),
+        data={
+            **_confirmation_json(result, folder),
+            "source": stamp,
+            "simulator": result.played[0].record.simulator,
+            "disagreements": [disagreement._asdict() for disagreement in result.disagreements],
+            "costs": [cost._asdict() for cost in result.costs],
+        },
+        pages={run_page(place): run_report(run) for place, run in enumerate(design.runs)},
+    )
+
+
+def _names(design: ConfirmationDesign) -> list[str]:
+    return [policy_name(run.record) for run in design.runs]
+
+
+def _title(design: ConfirmationDesign) -> str:
+    return f"Confirmation of {' against '.join(_names(design))}"
+
+
+def _real_episodes_text(result: ConfirmationResult) -> str:
+    return f"{sum(len(run) for run in result.played):,} real episodes"
+
+
+def _stamp(result: ConfirmationResult) -> str:
+    design = result.design
+    simulator = SIMULATOR_LABELS[result.played[0].record.simulator]
+    parts = [
+        f"ESTIMATE for {simulator}, from {_real_episodes_text(result)} of {design.scenarios:,} scenarios",
+        f"world {design.runs[0].record.world.name}",
     ]
+    for run in result.played:
+        parts += departures(run.record)
+    return "; ".join(dict.fromkeys(parts))
+
+
+def _headline(result: ConfirmationResult, estimate: Estimate) -> list[str]:
+    design = result.design
+    low, high = estimate.interval
+    if design.paired:
+        names = _names(design)
+        figure = f"{100 * estimate.value:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
+        verdict = "They are too close to call." if result.better is None else f"{names[result.better]} is better there."
+        lines = [f"Estimated success of {names[0]} minus that of {names[1]}: {figure}", verdict]
+        builtin = f"{100 * design.builtin_value:+.1f} points"
+    else:
+        lines = [f"Estimated success: {estimate.value:.1%} (95% interval {low:.1%} to {high:.1%})"]
+        builtin = f"{design.builtin_value:.1%}"
+    differing = f"{len(result.disagreements):,} of the {_real_episodes_text(result)}"
+    return [
+        *lines,
+        f"The built-in run gave {builtin}. The outcome differs in {differing}.",
+        "The interval is for these scenarios. It covers the choice of episodes and the simulator's own chance.",
+    ]
+
+
+def _sections(result: ConfirmationResult, folder: Path) -> list[Section]:
+    design = result.design
+    tables = [_strata_table(design, result.stratum_means), *_cost_tables(result.costs), _run_table(result, folder)]
+    sections = [Section("What it rests on", tables)]
+    sides = _sides(result)
+    disputed = list(dict.fromkeys(disagreement.episode for disagreement in result.disagreements))
+    if disputed:
+        picture = disagreements_picture(sides, disputed)
+        sections.append(Section("Where the simulators disagree", [_disagreement_table(result)], [picture]))
+    scenario_player = player(
+        sides,
+        asked=(),
+        offered=[*disputed, *design.chosen.tolist()],
+        rule="disagreements first",
+        others="velodyne-eval report RUN --episode N",
+    )
+    sections.append(Section("Play a scenario", player=scenario_player))
+    return sections
+
+
+def _sides(result: ConfirmationResult) -> list[Side]:
+    design = result.design
+    played_as = {episode: place for place, episode in enumerate(design.chosen.tolist())}
+    sides = []
+    for builtin_run, live_run in zip(design.runs, result.played):
+        policy = f"{policy_name(builtin_run.record)}, " if design.paired else ""
+        where = "on Gazebo" if live_run.record.simulator == "gazebo" else "played again"
+        sides.append(Side(f"{policy}built-in run", builtin_run))
+        sides.append(Side(f"{policy}{where}", live_run, played_as))
+    return sides
+
+
+def _strata_table(design: ConfirmationDesign, means: Sequence[float]) -> Table:
+    """`means` has what each stratum gave, or is empty if nothing was played."""
+    style = "+.1%" if design.paired else ".1%"
+    rows: list[list[Cell]] = []
+    for place, (stratum, sample) in enumerate(zip(design.strata, design.samples)):
+        mean = means[place] if means else None
+        rows.append([stratum.name, number(len(stratum.episodes)), number(len(sample)), number(mean, style)])
+    columns = "The replays were", "Scenarios", "Drawn", "Difference" if design.paired else "Success"
+    note = "Each scenario was replayed on the built-in simulator from slightly other starts. Rows count by their size."
+    return Table("Strata", columns, rows, note)
+
+
+def _cost_tables(costs: Sequence[Cost]) -> list[Table]:
+    """One table, or none if the run is too short for any of the usual precisions."""
+    rows: list[list[Cell]] = [
+        [
+            f"{100 * cost.precision:g} points",
+            number(cost.episodes),
+            number(cost.minutes, ",.0f"),
+            number(cost.plain_episodes),
+        ]
+        for cost in costs
+    ]
+    columns = "Precision", "Scenarios", "Minutes", "Without the replays"
     note = (
         "Half the width of the 95% interval. The last column is for a plain random sample, by the normal approximation."
     )
-    return Table("What a precision costs", ("Precision", "Scenarios", "Minutes", "Without the replays"), rows, note)
+    return [Table("What a precision costs", columns, rows, note)] if rows else []
+
+
+def _run_table(result: ConfirmationResult, folder: Path) -> Table:
+    rows: list[list[Cell]] = []
+    for place, (builtin_run, live_run) in enumerate(zip(result.design.runs, result.played)):
+        rows.append(["The built-in run", Link(builtin_run.folder.resolve().name, f"{run_page(place)}.html")])
+        rows.append(["Its real episodes", page_link(live_run.folder.name, live_run.folder / REPORT, folder)])
+    return Table("Runs", (), rows)
+
+
+def _disagreement_table(result: ConfirmationResult) -> Table:
+    design = result.design
+    names = _names(design)
+    rows: list[list[Cell]] = []
+    for disagreement in result.disagreements[:_MOST_LISTED]:
+        link = episode_link(disagreement.episode)
+        if design.paired:
+            link = link._replace(text=f"{link.text} of {names[disagreement.run]}")
+        chance = number(design.chances[disagreement.run, disagreement.episode], ".0%")
+        rows.append([link, OUTCOME_TITLES[disagreement.builtin], OUTCOME_TITLES[disagreement.live], chance])
+    note = f"The first {_MOST_LISTED}; the JSON lists them all." if len(result.disagreements) > _MOST_LISTED else ""
+    columns = "Episode", "Built-in run", "Real episode", "Goals in the replays"
+    return Table("Episodes that ended otherwise", columns, rows, note)
+
+
+def _confirmation_json(result: ConfirmationResult, folder: Path) -> dict[str, object]:
+    design = result.design
+    return {
+        "runs": [str(run.folder.absolute()) for run in design.runs],
+        "output": str(folder),
+        "scenarios": design.scenarios,
+        "episodes": len(design.chosen),
+        "chosen": design.chosen.tolist(),
+        "builtin": design.builtin_value,
+        "status": result.status.value,
+        "reason": result.reason,
+        "exit_code": int(result.exit_code),
+        "estimate": result.estimate,
+        "interval": result.interval,
+    }

@@ -12,11 +12,17 @@ import numpy as np
 
 from velodyne_eval.text import printable
 
+Tone = Literal["good", "bad", "plain"]
 MISSING = "n/a"
 _HALF_PAGE_COLUMNS, _HALF_PAGE_LETTERS = 6, 48
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The page has its own `ink` for dark mode.
 SERIES = "blue", "vermilion", "green", "purple", "orange", "sky", "ink"
 COLOURS = dict(zip(SERIES, ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3b4252")))
+
+
+def series_colour(number: int) -> str:
+    """Return the colour of the series with this number. The colours repeat when they run out."""
+    return SERIES[number % len(SERIES)]
 
 
 class Number(NamedTuple):
@@ -100,6 +106,15 @@ class Mark:
     label: str = ""
 
 
+class Limits(NamedTuple):
+    """The rectangle that a panel shows."""
+
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+
 @dataclass(frozen=True)
 class Panel:
     title: str
@@ -142,11 +157,11 @@ class Document:
     title: str
     # The simulator and the status. A page keeps it in view, and each exported table and figure has it too.
     stamp: str
-    verdict: Sequence[str]
-    tone: str  # good, bad or plain
-    notices: Sequence[str]
-    sections: Sequence[Section]
-    data: dict[str, Any] = field(default_factory=dict)  # The same, for programs.
+    headline: Sequence[str]  # The result in a few lines.
+    tone: Tone = "plain"
+    notices: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+    data: Mapping[str, object] = field(default_factory=dict)  # The same, for programs.
     # Pages that its own leads to, by their stems. They are written beside it, so that its folder can move alone.
     pages: Mapping[str, Document] = field(default_factory=dict)
 

@@ -82,7 +82,7 @@ def terminal_text(document: Document) -> str:
             grid.add_row(*(Text(text_of(cell)) for cell in row))
         console.print(Text(f"\n{table.title}"), grid)
     lines = [document.title, document.stamp, *out.getvalue().splitlines(), ""]
-    lines += [*document.verdict, *(f"Note: {notice}" for notice in document.notices)]
+    lines += [*document.headline, *(f"Note: {notice}" for notice in document.notices)]
     return "\n".join(printable(line).rstrip() for line in lines)
 
 
@@ -152,7 +152,7 @@ def _template(kind: str) -> Any:
 
 def _csv(document: Document) -> str:
     """One value a line, so that tables of different shapes share a file and any line can stand alone."""
-    lines: list[Sequence[Cell]] = [("Verdict", "", "", line) for line in (document.title, *document.verdict)]
+    lines: list[Sequence[Cell]] = [("Verdict", "", "", line) for line in (document.title, *document.headline)]
     lines += [("Notes", "", "", notice) for notice in document.notices]
     for table in document.tables:
         for row in table.rows:

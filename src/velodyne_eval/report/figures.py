@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.analysis.measures import Measures, Rate
+from velodyne_eval.analysis.measures import Band, Measures, Rate
+from velodyne_eval.analysis.ranking import Candidate
 from velodyne_eval.policy.loader import ACTOR_SUFFIX
-from velodyne_eval.report.document import Mark, Panel, Picture
+from velodyne_eval.report.document import Limits, Mark, Panel, Picture
 from velodyne_eval.report.maps import map_panel, scenario_marks, thinned
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES
 from velodyne_eval.rollout.trace import X, Y
@@ -16,7 +17,16 @@ from velodyne_eval.store.reader import Run
 
 OUTCOME_COLOURS = {"goal": "green", "collision": "vermilion", "time_limit": "blue"}
 _MOST_PATHS, _MOST_NAMES, _CELLS = 120, 12, 28  # More would only blot the figure.
+_MOST_NAME_LETTERS = 10
 _SHADES = 0.25, 0.5, 0.75, 1.0
+
+
+class RatePoint(NamedTuple):
+    """A rate and its interval, at a place on the horizontal axis."""
+
+    place: float
+    rate: float
+    interval: tuple[float, float]
 
 
 def run_pictures(run: Run, measured: Measures) -> dict[str, Picture]:
@@ -27,45 +37,80 @@ def run_pictures(run: Run, measured: Measures) -> dict[str, Picture]:
     return {picture.name: picture for picture in pictures}
 
 
-def learning_curve(entries: Sequence[tuple[str, Rate | None]], best: int) -> Picture:
-    """`entries` are names in order, each with its success if it has a score."""
-    scored = {number: success for number, (_, success) in enumerate(entries, start=1) if success}
-    marks = rate_marks(list(scored), [(each.rate, *(each.interval or ())) for each in scored.values()], "blue")
-    marks.append(
-        Mark("points", [np.array([[best + 1, scored[best + 1].rate]])], "vermilion", size=5, style=2, label="Best")
+def learning_curve(candidates: Sequence[Candidate], leader: Candidate) -> Picture:
+    """Draw each candidate's success, in the order in which they were entered, and mark the leader."""
+    points = []
+    leader_marks = []
+    for place, candidate in enumerate(candidates, start=1):
+        if candidate.success:
+            points.append(_rate_point(place, candidate.success))
+        if candidate is leader:
+            dot = np.array([[place, points[-1].rate]])
+            leader_marks.append(Mark("points", [dot], "vermilion", size=5, style=2, label="Best"))
+    names = [candidate.name.replace(ACTOR_SUFFIX, "")[-_MOST_NAME_LETTERS:] for candidate in candidates]
+    panel = Panel(
+        title="Learning curve",
+        marks=rate_curve(points, "blue") + leader_marks,
+        limits=Limits(0.5, 0, len(candidates) + 0.5, 1),
+        x_label="Checkpoint",
+        y_label="Success in validation",
+        of_rates=True,
+        x_ticks=list(enumerate(names, start=1)) if len(names) <= _MOST_NAMES else [],
     )
-    names = [name.replace(ACTOR_SUFFIX, "")[-10:] for name, _ in entries] if len(entries) <= _MOST_NAMES else []
-    limits, ticks = (0.5, 0, len(entries) + 0.5, 1), list(enumerate(names, start=1))
-    panel = Panel("Learning curve", marks, limits, "Checkpoint", "Success in validation", True, ticks)
     return Picture("learning_curve", "Success in order of name, with 95% intervals.", [panel])
 
 
-def rate_marks(
-    places: Sequence[float], rates: Sequence[Any], colour: str, style: int = 0, label: str = ""
-) -> list[Mark]:
-    """A curve through rates, each with the two ends of its interval."""
-    points = np.column_stack([places, [rate for rate, _, _ in rates]])
-    bars = [np.array([[place, low], [place, high]]) for place, (_, low, high) in zip(places, rates)]
+def rate_curve(points: Sequence[RatePoint], colour: str, style: int = 0, label: str = "") -> list[Mark]:
+    """Draw a line through rates, each with a dot and the bar of its interval."""
+    line = Mark("line", [_coordinates(points)], colour, size=1.4, style=style)
+    return [line, *interval_marks(points, colour, style, label)]
+
+
+def interval_marks(points: Sequence[RatePoint], colour: str, style: int = 0, label: str = "") -> list[Mark]:
+    """Draw a dot for each rate, and the bar of its interval."""
+    bars = [np.array([(point.place, end) for end in point.interval]) for point in points]
     return [
-        Mark("line", [points], colour, size=1.4, style=style),
         Mark("line", bars, colour),
-        Mark("points", [points], colour, size=3, style=style, label=label),
+        Mark("points", [_coordinates(points)], colour, size=3, style=style, label=label),
     ]
 
 
+def _coordinates(points: Sequence[RatePoint]) -> np.ndarray:
+    return np.array([(point.place, point.rate) for point in points]).reshape(-1, 2)
+
+
+def _rate_point(place: float, rate: Rate) -> RatePoint:
+    assert rate.rate is not None and rate.interval is not None, "Only a rate of some episodes is drawn."
+    return RatePoint(place, rate.rate, rate.interval)
+
+
 def _rates(measured: Measures) -> Picture:
-    marks, bands = [], measured.success_by_distance
+    panels = [_outcome_panel(measured)]
+    if measured.success_by_distance:
+        panels.append(_distance_panel(measured.success_by_distance))
+    return Picture("rates", "Rates with their 95% Wilson intervals.", panels)
+
+
+def _outcome_panel(measured: Measures) -> Panel:
+    marks = []
+    ticks = []
     for place, (outcome, colour) in enumerate(OUTCOME_COLOURS.items()):
-        marks += rate_marks(
-            [place], [(measured.rates[outcome].rate, *(measured.rates[outcome].interval or ()))], colour
-        )
-    ticks = list(enumerate(map(OUTCOME_TITLES.__getitem__, OUTCOME_COLOURS)))
-    outcomes = Panel("Outcomes", marks, (-0.5, 0, 2.5, 1), "", "Share of scored episodes", True, ticks)
-    middles = [(band.from_m + band.to_m) / 2 for band in bands]
-    marks = rate_marks(middles, [(band.rate, *(band.interval or ())) for band in bands], "green")
-    labels = "Straight distance to the goal (m)", "Success"
-    distances = Panel("Success by goal distance", marks, (0, 0, bands[-1].to_m, 1), *labels, of_rates=True)
-    return Picture("rates", "Rates with their 95% Wilson intervals.", [outcomes, distances])
+        marks += rate_curve([_rate_point(place, measured.rates[outcome])], colour)
+        ticks.append((place, OUTCOME_TITLES[outcome]))
+    limits = Limits(-0.5, 0, len(ticks) - 0.5, 1)
+    return Panel("Outcomes", marks, limits, "", "Share of scored episodes", of_rates=True, x_ticks=ticks)
+
+
+def _distance_panel(bands: Sequence[Band]) -> Panel:
+    points = [_rate_point((band.from_m + band.to_m) / 2, band) for band in bands]
+    return Panel(
+        title="Success by goal distance",
+        marks=rate_curve(points, "green"),
+        limits=Limits(0, 0, bands[-1].to_m, 1),
+        x_label="Straight distance to the goal (m)",
+        y_label="Success",
+        of_rates=True,
+    )
 
 
 def _trajectories(run: Run) -> Picture:

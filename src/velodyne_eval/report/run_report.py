@@ -20,6 +20,7 @@ from velodyne_eval.report.document import (
     Player,
     Section,
     Table,
+    Tone,
     episode_link,
     interval_cells,
     number,
@@ -88,7 +89,7 @@ def run_report(run: Run, with_figures: bool = True, hurried: bool = False, asked
         notices.append(
             "The run had to end promptly. `velodyne-eval report` adds the figures, the player and intervals."
         )
-    tone = "bad" if record.exit_code else "good" if record.gates else "plain"
+    tone: Tone = "bad" if record.exit_code else "good" if record.gates else "plain"
     data = {**record.model_dump(), **(measured.model_dump() if len(run) else {}), "source": stamp}
     if record.summary and record.summary.scored:  # Format 1 stored an interval that counted repeats as scenarios.
         data["summary"]["success_interval"] = measured.rates["goal"].interval

@@ -1,75 +1,92 @@
-"""A study's figures. Each is keyed by method, world and condition."""
+"""A study's figures: success against each condition, and the methods' paths through one scenario."""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any, Iterator, Mapping, Sequence, Tuple
+from typing import Mapping
 
-import numpy as np
-
-from velodyne_eval.analysis.seeds import Estimate
-from velodyne_eval.report.document import SERIES, Panel, Picture
-from velodyne_eval.report.figures import rate_marks
+from velodyne_eval.analysis.study import CellKey, Conditions, StudyResult, first_disagreement
+from velodyne_eval.report.document import Limits, Mark, Panel, Picture, series_colour
+from velodyne_eval.report.figures import RatePoint, interval_marks, rate_curve
 from velodyne_eval.report.maps import Side, paths_panel
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.profile import REFERENCE
 
-Key = Tuple[str, str, str]
 _MOST_WORLDS = 9
+_MOST_TICK_LETTERS = 16
+_MARGIN_SHARE = 0.08  # Of a numeric axis, left free at each end.
+_NAMED_MARGIN = 0.5  # The same, on an axis whose conditions stand 1 apart.
+_SPREAD = 0.6  # The methods are shifted across this share of a margin, so that no interval hides another.
 
 
-def robustness_curves(
-    successes: Mapping[Key, Estimate], methods: Sequence[str], conditions: Mapping[str, Mapping[str, Any]]
-) -> Iterator[Picture]:
-    """A figure for each key that two or more conditions set alone, and one for the conditions that are left."""
+def robustness_curves(result: StudyResult) -> list[Picture]:
+    """Return a figure for each key that two or more conditions set alone, and one for the conditions that are left."""
+    if not _scored_worlds(result):
+        return []
+    conditions = result.conditions
     plain = [name for name, keys in conditions.items() if not keys]
+    families = _families(conditions)
+    left = [name for name in conditions if not any(name in values for values in families.values())]
+    pictures = []
+    for key, values in families.items():
+        if key.startswith("disturb_") or key == "movers":  # Other keys may have another value in the study's profile.
+            values.update(dict.fromkeys(plain, getattr(REFERENCE, key)))
+        places = {name: values[name] for name in sorted(values, key=lambda name: values[name])}
+        pictures.append(_curves(result, key, places))
+    if len(conditions) > 1 and set(left) - set(plain):
+        pictures.append(_curves(result, "", {name: place for place, name in enumerate(left)}))
+    return pictures
+
+
+def overlaid_paths(result: StudyResult) -> list[Picture]:
+    """Return a figure of the methods' paths through one scenario of each world, if any cell has a score."""
+    panels = []
+    for world in _scored_worlds(result):
+        cells = [cell for cell in result.cells.values() if cell.score and cell.key.world == world]
+        condition = cells[0].key.condition
+        sides = [
+            Side(cell.key.method, Run(cell.entries[0].folder)) for cell in cells if cell.key.condition == condition
+        ]
+        episode = first_disagreement([side.run for side in sides])
+        panels.append(paths_panel(f"{world}, {condition}, episode {episode}", sides, episode))
+    caption = "Each method's first seed, in the first scenario on which they disagree. A square marks the start."
+    return [Picture("paths", caption, panels)] if panels else []
+
+
+def _scored_worlds(result: StudyResult) -> list[str]:
+    worlds = dict.fromkeys(key.world for key, cell in result.cells.items() if cell.score)
+    return list(worlds)[:_MOST_WORLDS]
+
+
+def _families(conditions: Conditions) -> dict[str, dict[str, float]]:
+    """By profile key, the conditions that set only that key, each with its value. The values must not all be equal."""
     families: dict[str, dict[str, float]] = {}
     for name, keys in conditions.items():
         for key, value in keys.items():
             if len(keys) == 1 and isinstance(value, (int, float)):
                 families.setdefault(key, {})[name] = value
-    families = {key: values for key, values in families.items() if len(set(values.values())) > 1}
-    left = [name for name in conditions if not any(name in values for values in families.values())]
-    for key, values in families.items():
-        if key.startswith("disturb_") or key == "movers":  # Other keys may have another value in the study's profile.
-            values.update(dict.fromkeys(plain, getattr(REFERENCE, key)))
-        yield from _curves(key, dict(sorted(values.items(), key=lambda item: item[1])), successes, methods)
-    if len(conditions) > 1 and set(left) - set(plain):
-        yield from _curves("", {name: place for place, name in enumerate(left)}, successes, methods)
+    return {key: values for key, values in families.items() if len(set(values.values())) > 1}
 
 
-def _curves(
-    key: str, places: Mapping[str, float], successes: Mapping[Key, Estimate], methods: Sequence[str]
-) -> Iterator[Picture]:
-    low, high = min(places.values()), max(places.values())
-    room, panels = (high - low) * 0.08 if key else 0.5, []
-    for world in list(dict.fromkeys(world for _, world, _ in successes))[:_MOST_WORLDS]:
-        marks = []
-        for i, method in enumerate(methods):
-            shift = (i - (len(methods) - 1) / 2) / len(methods) * room * 0.6  # So that no interval hides another.
-            found = [
-                (x + shift, successes[method, world, name])
-                for name, x in places.items()
-                if (method, world, name) in successes
-            ]
-            rates = [(each.value, *each.interval) for _, each in found]
-            drawn = rate_marks([x for x, _ in found], rates, SERIES[i % len(SERIES)], i, method)
-            marks += drawn if key else drawn[1:]  # Unlike conditions are not joined by a line.
-        ticks = [(x, f"{x:g}" if key else name[:16]) for name, x in places.items()]
-        panels.append(Panel(world, marks, (low - room, 0, high + room, 1), key, "Success", True, ticks))
-    if panels:
-        caption = f"Success by {key or 'condition'}, with 95% intervals over seeds and scenarios."
-        yield Picture(f"robustness_{key or 'conditions'}", caption, panels)
-
-
-def overlaid_paths(folders: Mapping[Key, Path], methods: Sequence[str]) -> Iterator[Picture]:
+def _curves(result: StudyResult, key: str, places: Mapping[str, float]) -> Picture:
+    """`places` has each condition's place on the axis: its value of `key` or, without a key, its number."""
+    low = min(places.values())
+    high = max(places.values())
+    margin = (high - low) * _MARGIN_SHARE if key else _NAMED_MARGIN
+    limits = Limits(low - margin, 0, high + margin, 1)
+    ticks = [(place, f"{place:g}" if key else name[:_MOST_TICK_LETTERS]) for name, place in places.items()]
+    draw = rate_curve if key else interval_marks  # Unlike conditions are not joined by a line.
+    methods = result.methods
     panels = []
-    for world in list(dict.fromkeys(world for _, world, _ in folders))[:_MOST_WORLDS]:
-        condition = next(condition for _, name, condition in folders if name == world)
-        runs = {name: Run(folders[name, world, condition]) for name in methods if (name, world, condition) in folders}
-        goals, sides = sum(run.reached.astype(int) for run in runs.values()), [Side(*item) for item in runs.items()]
-        episode = int(np.argmax((goals > 0) & (goals < len(runs))))
-        panels.append(paths_panel(f"{world}, {condition}, episode {episode}", sides, episode))
-    if panels:
-        caption = "Each method's first seed, in the first scenario on which they disagree. A square marks the start."
-        yield Picture("paths", caption, panels)
+    for world in _scored_worlds(result):
+        marks: list[Mark] = []
+        for number, method in enumerate(methods):
+            shift = (number - (len(methods) - 1) / 2) / len(methods) * margin * _SPREAD
+            points = []
+            for condition, place in places.items():
+                score = result.cells[CellKey(method, world, condition)].score
+                if score:
+                    points.append(RatePoint(place + shift, score.success.value, score.success.interval))
+            marks += draw(points, series_colour(number), number, method)
+        panels.append(Panel(world, marks, limits, key, "Success", of_rates=True, x_ticks=ticks))
+    caption = f"Success by {key or 'condition'}, with 95% intervals over seeds and scenarios."
+    return Picture(f"robustness_{key or 'conditions'}", caption, panels)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from velodyne_eval.analysis.comparison import Pair
 from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import Rate
+from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
 from velodyne_eval.policy.loader import assumed_network
 from velodyne_eval.store.record import Gate, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Sensor
 
 TOO_CLOSE, OTHER_PROFILE = "too close to call", "NOT the reference profile"
-SIMULATOR_LABELS = {"gazebo": "Gazebo", "builtin": "built-in simulator (not Gazebo)", None: "none was reached"}
 OUTCOME_TITLES = {outcome.value: outcome.value.replace("_", " ").capitalize() for outcome in Outcome}
 _POLICIES = {
     "demo": "the bundled DEMO actor, not a policy of yours",

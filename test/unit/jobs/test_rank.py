@@ -32,7 +32,7 @@ def lean(monkeypatch):
 def after_each_entry(monkeypatch, action):
     def enter(self, name, path, original=Ranking.enter):
         original(self, name, path)
-        action(len(self.board.entries))
+        action(len(self.candidates))
 
     monkeypatch.setattr(Ranking, "enter", enter)
 

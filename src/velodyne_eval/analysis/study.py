@@ -1,0 +1,193 @@
+"""The numbers of a study: each cell's success over its training seeds, and aggregates over all the cells."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Mapping, NamedTuple, Sequence
+
+import numpy as np
+
+from velodyne_eval.analysis import seeds
+from velodyne_eval.analysis.seeds import ENOUGH_SEEDS, Estimate, Goals
+from velodyne_eval.analysis.unfinished import UnfinishedRun, open_run
+from velodyne_eval.errors import EvalError, ExitCode
+from velodyne_eval.store.reader import Run
+from velodyne_eval.store.record import RunRecord, Status
+
+Conditions = Mapping[str, Mapping[str, object]]  # By each condition's name, the profile keys that it sets.
+_MOST_PAIRED = 12  # Only the best so many methods are compared in pairs.
+
+
+class CellKey(NamedTuple):
+    """One method in one world under one condition."""
+
+    method: str
+    world: str
+    condition: str
+
+
+class StudyEntry(NamedTuple):
+    """One of a study's runs. Training seeds are counted from 0."""
+
+    method: str
+    world: str
+    condition: str
+    training_seed: int
+    folder: Path
+
+
+@dataclass(frozen=True)
+class CellScore:
+    """The numbers of a cell whose every run is complete."""
+
+    goals: Goals
+    success: Estimate
+    collision_rate: float
+    spl: float | None  # None if a stored run lacks it.
+
+
+@dataclass(frozen=True)
+class StudyCell:
+    """The runs of one method in one world under one condition. It has either a `score` or an `unfinished` run."""
+
+    key: CellKey
+    entries: Sequence[StudyEntry]
+    records: Sequence[RunRecord]  # Of its runs, up to the first that is not complete.
+    score: CellScore | None = None
+    unfinished: UnfinishedRun | None = None
+
+    @property
+    def status(self) -> Status:
+        return Status.COMPLETE if self.score else Status.INCOMPLETE
+
+
+class Improvement(NamedTuple):
+    """How often a seed of `method` beats one of `over`, in one world and condition."""
+
+    method: str
+    over: str
+    probability: Estimate
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    """Success over all worlds and conditions, for the methods whose every cell has a score."""
+
+    interquartile_means: Mapping[str, Estimate]
+    improvements: Sequence[Improvement]
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """All that a study found."""
+
+    methods: Sequence[str]
+    worlds: Sequence[str]
+    conditions: Conditions
+    cells: Mapping[CellKey, StudyCell]
+    seed_counts: Mapping[str, int]  # By method.
+    too_few_seeds: Sequence[str]  # The trained methods of which so few seeds say little.
+    aggregates: Aggregates
+    best: str | None  # The method with the highest interquartile mean, if the study is complete.
+    status: Status
+    reason: str
+    exit_code: ExitCode
+
+    @property
+    def unfinished(self) -> dict[CellKey, UnfinishedRun]:
+        """For each cell without a score, the run that is the reason."""
+        return {key: cell.unfinished for key, cell in self.cells.items() if cell.unfinished}
+
+
+def summarise_study(entries: Sequence[StudyEntry], conditions: Conditions, error: EvalError | None) -> StudyResult:
+    """Read a study's runs and decide its result. `error` is whatever ended the study early."""
+    entries_by_cell: dict[CellKey, list[StudyEntry]] = defaultdict(list)
+    for entry in entries:
+        entries_by_cell[CellKey(entry.method, entry.world, entry.condition)].append(entry)
+    cells = {key: _read_cell(key, cell_entries) for key, cell_entries in entries_by_cell.items()}
+    methods = list(dict.fromkeys(entry.method for entry in entries))
+    worlds = list(dict.fromkeys(entry.world for entry in entries))
+    seed_counts = {key.method: 1 + cell.entries[-1].training_seed for key, cell in cells.items()}
+    trained = {key.method for key, cell in cells.items() if any(record.checkpoint for record in cell.records)}
+    aggregates = _aggregates(cells, methods, worlds, conditions)
+
+    means = aggregates.interquartile_means
+    best = None
+    status = Status.INCOMPLETE
+    reason = ""
+    if all(cell.score for cell in cells.values()):
+        best = max(means, key=lambda method: means[method].value)
+        status = Status.COMPLETE
+        exit_code = ExitCode.OK
+    elif error:
+        reason = str(error)
+        exit_code = error.exit_code
+    else:
+        exit_code = ExitCode.INCOMPLETE
+    return StudyResult(
+        methods=methods,
+        worlds=worlds,
+        conditions=conditions,
+        cells=cells,
+        seed_counts=seed_counts,
+        too_few_seeds=[method for method in methods if method in trained and seed_counts[method] < ENOUGH_SEEDS],
+        aggregates=aggregates,
+        best=best,
+        status=status,
+        reason=reason,
+        exit_code=exit_code,
+    )
+
+
+def first_disagreement(runs: Sequence[Run]) -> int:
+    """Return the first episode in which some of the runs reach the goal and others do not, or else 0."""
+    goals = np.sum([run.reached for run in runs], axis=0)
+    return int(np.argmax((goals > 0) & (goals < len(runs))))
+
+
+def _read_cell(key: CellKey, entries: Sequence[StudyEntry]) -> StudyCell:
+    """Score a cell. Where its world is a pattern of several, their episodes are pooled."""
+    records: list[RunRecord] = []
+    reached_by_seed: dict[int, list[np.ndarray]] = defaultdict(list)
+    units: list[np.ndarray] = []
+    next_unit = 0
+    collisions = 0
+    spl_sum = 0.0
+    for entry in entries:
+        run = open_run(entry.folder)
+        if isinstance(run, UnfinishedRun):
+            return StudyCell(key, entries, records, unfinished=run)
+        records.append(run.record)
+        reached_by_seed[entry.training_seed].append(run.reached)
+        collisions += run.counts["collision"]
+        spl_sum += float(run.metrics["spl"].sum())
+        if entry.training_seed == 0:  # Every seed meets the same scenarios.
+            units.append(run.units + next_unit)
+            next_unit = int(units[-1].max()) + 1
+    reached = np.array([np.concatenate(by_world) for by_world in reached_by_seed.values()])
+    goals = Goals(reached, np.concatenate(units))
+    spl = None if np.isnan(spl_sum) else spl_sum / reached.size
+    score = CellScore(goals, seeds.mean_success(goals), collisions / reached.size, spl)
+    return StudyCell(key, entries, records, score=score)
+
+
+def _aggregates(
+    cells: Mapping[CellKey, StudyCell], methods: Sequence[str], worlds: Sequence[str], conditions: Conditions
+) -> Aggregates:
+    tasks = [(world, condition) for world in worlds for condition in conditions]
+    task_worlds = [world for world, _ in tasks]
+    goals: dict[str, list[Goals]] = {}
+    for method in methods:
+        scores = [cells[CellKey(method, world, condition)].score for world, condition in tasks]
+        if all(scores):
+            goals[method] = [score.goals for score in scores if score]
+    means = {method: seeds.aggregate(seeds.interquartile_mean, [goals[method]], task_worlds) for method in goals}
+    best_first = sorted(goals, key=lambda method: -means[method].value)
+    improvements = []
+    for method, over in combinations(best_first[:_MOST_PAIRED], 2):
+        probability = seeds.aggregate(seeds.probability_of_improvement, [goals[method], goals[over]], task_worlds)
+        improvements.append(Improvement(method, over, probability))
+    return Aggregates(means, improvements)
