@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import importlib
-from contextlib import suppress
-from typing import Any
+from typing import Any, Callable
 
 __version__ = "0.1.0"
 
-# Every command and node imports this file, so each name's module is loaded only when the name is used.
 __all__ = ["evaluate", "evaluate_policy", "load_actor", "load_baseline", "load_demo"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> Callable[..., Any]:  # Any: each of these functions has a result of another type.
+    """Import a public function when it is first used, because every command and node imports this file."""
     if name not in __all__:
         raise AttributeError(f"module 'velodyne_eval' has no attribute {name!r}")
     module = "policy_evaluation" if name == "evaluate_policy" else "evaluation"
@@ -23,11 +22,29 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-with suppress(ImportError):  # `doctor` must start without it, to say that it is missing.
-    import gymnasium
+class _WrappersOfMakeOnly(tuple):
+    """The `additional_wrappers` of a Gymnasium id, which `make` applies and the native vector has no need of.
 
-    gymnasium.register(
+    From Gymnasium 1.0, `make_vec` refuses a native vector if their length is above zero, so they report none. It
+    hands `max_episode_steps` to the vector's constructor, which is all that our one wrapper makes up for.
+    """
+
+    def __len__(self) -> int:
+        return 0
+
+
+def _register_environment() -> None:
+    try:
+        from gymnasium.envs.registration import WrapperSpec, register
+    except ImportError:  # `doctor` must start without Gymnasium, to say that it is missing.
+        return
+    adopt_time_limit = WrapperSpec("adopt_time_limit", "velodyne_eval.api.env:adopt_time_limit", {})
+    register(
         "VelodyneNav-v0",
         entry_point="velodyne_eval.api.env:NavigationEnv",
         vector_entry_point="velodyne_eval.api.vector_env:NavigationVectorEnv",
+        additional_wrappers=_WrappersOfMakeOnly([adopt_time_limit]),
     )
+
+
+_register_environment()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import random
 import secrets
-from collections import deque
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence, TypedDict
 
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
+from pydantic import JsonValue
 
+from velodyne_eval.api import spaces
+from velodyne_eval.api.scenario_queues import ScenarioQueues
 from velodyne_eval.config.settings import parse_settings
 from velodyne_eval.errors import InputError, SimulatorFault
 from velodyne_eval.rollout.engine import Engine, Step
@@ -19,44 +21,30 @@ from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task import contract
 from velodyne_eval.task.contract import Outcome, Scenario
 from velodyne_eval.task.profile import Profile, load_profile
-from velodyne_eval.task.sampling import sample_scenarios
-from velodyne_eval.task.scenario_file import MAX_COORDINATE, parse_scenario
+from velodyne_eval.task.scenario_file import parse_scenario
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.suite import load_world
 
-RUNNING = "running"
+RUNNING = "running"  # The outcome of an episode that has not ended.
 NO_TIME_LIMIT = -1  # Gymnasium's value of `max_episode_steps` for adding no limit to an environment's own.
-_BLOCK = 1024  # Scenarios drawn at once, because a draw has a fixed cost.
+SEED_BITS = 63
 
 
-class ScenarioQueues:
-    """Of n slots, slot i gets scenarios i, i + n, i + 2n, ..., however long anyone's episodes take."""
+class TaskOptions(TypedDict, total=False):
+    """The keyword arguments that every environment takes, and passes on to its `EpisodeStream`."""
 
-    def __init__(self, task: Task, seed: int, count: int) -> None:
-        self._task, self._seed = task, seed
-        self._queues: list[deque[Scenario]] = [deque() for _ in range(count)]
-        self._drawn = [0] * count
-        self._depth = 1
-
-    def next_for(self, slot: int) -> Scenario:
-        if not self._queues[slot]:
-            self._top_up()
-        return self._queues[slot].popleft()
-
-    def _top_up(self) -> None:
-        count, indices = len(self._queues), []
-        for slot, queue in enumerate(self._queues):
-            first = self._drawn[slot]
-            self._drawn[slot] += self._depth - len(queue)
-            indices += [turn * count + slot for turn in range(first, self._drawn[slot])]
-        for index, scenario in zip(indices, sample_scenarios(self._task, self._seed, indices)):
-            self._queues[index % count].append(scenario)
-        # The first block is small, for those who seed every episode anew.
-        self._depth = min(8 * self._depth, max(8, _BLOCK // count))
+    world: Path | str | None
+    profile: Profile | Path | str | None
+    accept_unmodelled: bool
+    max_steps: int | None
+    seed: int | None
 
 
 class EpisodeStream:
-    """Its arrays have a row for each slot, and describe the latest reset or step there."""
+    """A batch of slots, each of which plays one episode after another.
+
+    The arrays have a row for each slot, and describe the latest reset or step there.
+    """
 
     def __init__(
         self,
@@ -69,26 +57,24 @@ class EpisodeStream:
         max_episode_steps: int | None = None,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(count, (int, np.integer)) or count < 1:
-            raise InputError(f"num_envs is {count!r}, expected a whole number from 1.")
+        require_count("num_envs", count)
         settings = parse_settings({"world": world, "max_steps": max_steps, "accept_unmodelled": accept_unmodelled})
         self.profile = load_profile(profile)
         self.task = Task(self.profile, load_world(settings.world))
         self.task.require_modelled(settings.accept_unmodelled)
-        self.max_steps = settings.max_steps or self.profile.max_steps
-        if self.max_steps > self.profile.max_steps:
+        if settings.max_steps and settings.max_steps > self.profile.max_steps:
             raise InputError(f"max_steps is {max_steps}, but the profile allows at most {self.profile.max_steps}.")
-        if max_episode_steps not in (None, NO_TIME_LIMIT):  # Gymnasium's limit replaces the profile's.
-            if not isinstance(max_episode_steps, (int, np.integer)) or max_episode_steps < 1:
-                raise InputError(f"max_episode_steps is {max_episode_steps!r}, expected a whole number from 1.")
-            self.max_steps = min(int(max_episode_steps), settings.max_steps or int(max_episode_steps))
-        self.all, self.started = np.arange(count), False
+        self.given_max_steps = settings.max_steps
+        self.max_steps = self._step_cap(max_episode_steps)
+        self.started = False
+        self.all = np.arange(count)
         self.scenarios = np.full(count, None)
         self.states = np.zeros((count, self.profile.state_size), np.float32)
-        self.bins_m, self.poses = np.zeros((count, self.profile.bins)), np.zeros((count, 3))
+        self.bins_m = np.zeros((count, self.profile.bins))
+        self.poses = np.zeros((count, 3))
         self._backend = BuiltinBackend(self.task, 0, count)
         self._engine = Engine(self.profile, self._backend, count, self.max_steps)
-        self.reseed(secrets.randbits(63) if seed is None else seed)
+        self.reseed(secrets.randbits(SEED_BITS) if seed is None else seed)
 
     @property
     def ended(self) -> np.ndarray:
@@ -96,80 +82,80 @@ class EpisodeStream:
 
     @property
     def truncated(self) -> np.ndarray:
+        """Whether each slot's episode has ended at the step cap."""
         return np.asarray(self._engine.outcomes == Outcome.TIME_LIMIT.value)
 
     @property
     def terminated(self) -> np.ndarray:
+        """Whether each slot's episode has ended at its goal or in a collision."""
         return np.asarray(self.ended & ~self.truncated)
 
+    def set_time_limit(self, max_episode_steps: int | None) -> None:
+        """Put Gymnasium's limit in place of the profile's step cap. If that changes the cap, a reset must follow."""
+        max_steps = self._step_cap(max_episode_steps)
+        if max_steps != self.max_steps:
+            self.max_steps = max_steps
+            self._engine = Engine(self.profile, self._backend, len(self.all), max_steps)
+            self.started = False
+
     def require_running(self, restarts_itself: bool = False) -> None:
+        """Raise Gymnasium's `ResetNeeded` unless a step may be taken."""
         if not self.started:
             raise ResetNeeded("No episode has begun. Call reset before step.")
         if not restarts_itself and self.ended.any():
             raise ResetNeeded("The episode has ended. Call reset before the next step.")
 
-    def spaces(self) -> tuple[Box, Box]:
-        """The observation space and the action space of one slot."""
-        profile = self.profile
-        commands = np.array([profile.linear_range_m_s, profile.angular_range_rad_s])
-        farthest_m = 3 * MAX_COORDINATE + np.abs(commands[0]).max() * profile.step_s * self.max_steps
-        ranges: dict[str, Any] = dict.fromkeys(("bins", "mirrored_bins"), (0, profile.max_range_m * profile.bin_scale))
-        ranges["distance"] = 0, farthest_m * profile.distance_scale
-        ranges["bearing"] = np.array([-np.pi, np.pi]) * profile.bearing_scale
-        ranges["last_command"] = np.minimum(commands[:, 0], 0), np.maximum(commands[:, 1], 0)  # Zero after a reset.
-        low, high = np.empty((2, profile.state_size), np.float32)
-        for part, place in profile.state_columns.items():
-            low[place], high[place] = ranges.get(part, (-1, 1))
-        return Box(low, high), Box(-1, 1, (2,), np.float32)
+    def observation_space(self) -> Box:
+        """Return the space of one slot's states."""
+        return spaces.observation_space(self.profile, self.max_steps)
 
     def reseed(self, seed: int) -> None:
         """Go back to scenario 0 of this seed."""
         self.seed = _checked_seed(seed)
-        self._chosen = random.Random(self.seed)
-        self._queues = ScenarioQueues(self.task, self.seed, len(self.all))
-        self._alone: dict[int, tuple[int, ScenarioQueues]] = {}
+        self._seeds_of_chosen_scenarios = random.Random(self.seed)
+        self._shared_queues = ScenarioQueues(self.task, self.seed, len(self.all))
+        self._queues_by_seeded_slot: dict[int, ScenarioQueues] = {}
 
     def reseed_each(self, seeds: Sequence[int | None]) -> None:
-        """Each slot with a seed becomes what a single environment is after that seed. The others go on."""
+        """Make each slot that is given a seed play what a single environment plays after it. The others go on."""
         if len(seeds) != len(self.all):
             raise InputError(f"There are {len(seeds)} seeds, expected one for each of {len(self.all)} environments.")
-        given = {slot: _checked_seed(seed) for slot, seed in enumerate(seeds) if seed is not None}
-        self._alone.update({slot: (seed, ScenarioQueues(self.task, seed, 1)) for slot, seed in given.items()})
+        seed_by_slot = {slot: _checked_seed(seed) for slot, seed in enumerate(seeds) if seed is not None}
+        for slot, seed in seed_by_slot.items():
+            self._queues_by_seeded_slot[slot] = ScenarioQueues(self.task, seed, 1)
 
-    def start(self, slots: np.ndarray, options: Mapping[str, Any] | None = None) -> None:
-        """Begin the next scenario in each of these slots, or the one in `options`."""
-        unknown = set(options or ()) - {"scenario"}
-        if unknown:
-            raise InputError(f"options has {', '.join(sorted(map(str, unknown)))}; the only option is scenario.")
+    def start(self, slots: np.ndarray, options: Mapping[str, object] | None = None) -> None:
+        """Begin the next scenario in each of these slots, or the one that the options of a `reset` choose."""
+        entry = _chosen_entry(options or {})
         if not len(slots):
             return
-        if options and options["scenario"] is not None:
-            entry = options["scenario"]  # One without a start gets a new start each time.
-            scenarios = [parse_scenario(entry, self.task, self._chosen.getrandbits(63)) for _ in slots]
+        if entry is None:
+            self.scenarios[slots] = [self._next_for(slot) for slot in slots.tolist()]
         else:
-            scenarios = [self._next_for(slot) for slot in slots.tolist()]
-        self.scenarios[slots], self.started = scenarios, True
-        seeds = np.array([self._alone[slot][0] if slot in self._alone else self.seed for slot in slots.tolist()])
+            self.scenarios[slots] = [self._scenario_from(entry) for _ in slots]
+        self.started = True
+        seeds = np.array([self._seed_of(slot) for slot in slots.tolist()])
         for seed in set(seeds.tolist()):
-            self._backend.seed = self._engine.seed = seed  # A reset fixes the episode's noise.
+            # A reset fixes the episode's noise, so the seeds need be right only now.
+            self._backend.seed = seed
+            self._engine.seed = seed
             group = slots[seeds == seed]
             self._keep(self._engine.start(group, list(self.scenarios[group])))
-
-    def _next_for(self, slot: int) -> Scenario:
-        return self._alone[slot][1].next_for(0) if slot in self._alone else self._queues.next_for(slot)
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Drive these slots for one step, and return their rewards."""
         if not (np.abs(actions) <= 1).all():
             cause = next(filter(None, map(contract.action_violation, actions)))
             raise InputError(f"Contract violation: {cause}. Clip actions that have noise added.")
-        return self._keep(self._engine.step(slots, actions)).rewards
+        step = self._engine.step(slots, actions)
+        self._keep(step)
+        return step.rewards
 
     def info(self) -> dict[str, np.ndarray]:
-        """The totals are the engine's, which no wrapper can change."""
+        """Return Gymnasium's `info`, with a row for each slot. Its totals are the engine's, safe from any wrapper."""
         engine = self._engine
         return {
-            "outcome": np.array([each.value if each else RUNNING for each in engine.outcomes], object),
+            "outcome": np.array([outcome.value if outcome else RUNNING for outcome in engine.outcomes], object),
             "is_success": engine.outcomes == Outcome.GOAL.value,
             "contact": engine.touched(self.all),
             "true_return": engine.returns.round(6),
@@ -180,30 +166,61 @@ class EpisodeStream:
         }
 
     def time_s(self, slot: int) -> float:
+        """Return the simulated time since this slot's episode began."""
         return float(self._engine.steps[slot] * self.profile.step_s)
 
-    def _keep(self, step: Step) -> Step:
-        for note in filter(None, self._engine.notes[step.slots]):
-            raise SimulatorFault(note)
+    def _step_cap(self, max_episode_steps: int | None) -> int:
+        """Return the lower of `max_episode_steps` and `max_steps`, or the profile's cap if neither was given."""
+        if max_episode_steps is None or max_episode_steps == NO_TIME_LIMIT:
+            return self.given_max_steps or self.profile.max_steps
+        require_count("max_episode_steps", max_episode_steps)
+        return int(min(max_episode_steps, self.given_max_steps or max_episode_steps))
+
+    def _next_for(self, slot: int) -> Scenario:
+        if slot in self._queues_by_seeded_slot:
+            return self._queues_by_seeded_slot[slot].next_for(0)
+        return self._shared_queues.next_for(slot)
+
+    def _seed_of(self, slot: int) -> int:
+        return self._queues_by_seeded_slot.get(slot, self._shared_queues).seed
+
+    def _scenario_from(self, entry: Mapping[str, JsonValue]) -> Scenario:
+        """An entry without a start gets a new start each time."""
+        return parse_scenario(entry, self.task, self._seeds_of_chosen_scenarios.getrandbits(SEED_BITS))
+
+    def _keep(self, step: Step) -> None:
+        """Store a step's rows, or raise `SimulatorFault` if it made an episode invalid."""
+        for note in self._engine.notes[step.slots]:
+            if note:
+                raise SimulatorFault(note)
         self.states[step.slots] = step.states
-        self.bins_m[step.slots], self.poses[step.slots] = step.reading.bins_m, step.reading.pose
-        return step
+        self.bins_m[step.slots] = step.reading.bins_m
+        self.poses[step.slots] = step.reading.pose
 
 
-def _checked_seed(seed: Any) -> int:
-    if not isinstance(seed, (int, np.integer)) or not 0 <= seed < 2**63:
-        raise InputError(f"seed is {seed!r}, expected one whole number from 0 to 2**63 - 1.")
+def require_count(name: str, value: object) -> None:
+    """Raise `InputError` unless the argument of this name is a whole number from 1."""
+    if not isinstance(value, (int, np.integer)) or value < 1:
+        raise InputError(f"{name} is {value!r}, expected a whole number from 1.")
+
+
+def info_of(info: Mapping[str, np.ndarray], slot: int) -> dict[str, object]:
+    """Return one slot's part of `EpisodeStream.info`, with its numbers as plain Python values."""
+    return {key: column[slot].copy() if column.ndim > 1 else column.item(slot) for key, column in info.items()}
+
+
+def _checked_seed(seed: object) -> int:
+    if not isinstance(seed, (int, np.integer)) or not 0 <= seed < 2**SEED_BITS:
+        raise InputError(f"seed is {seed!r}, expected one whole number from 0 to 2**{SEED_BITS} - 1.")
     return int(seed)
 
 
-def checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """The actions, a row each."""
-    array = np.asarray(actions, np.float64)
-    if array.shape != shape:
-        raise InputError(f"The action has shape {array.shape}, expected {shape}: linear and angular, each in [-1, 1].")
-    return array.reshape(-1, 2)
-
-
-def info_of(info: Mapping[str, np.ndarray], slot: int) -> dict[str, Any]:
-    """One slot's part of `EpisodeStream.info`, in plain Python values."""
-    return {key: column[slot].copy() if column.ndim > 1 else column.item(slot) for key, column in info.items()}
+def _chosen_entry(options: Mapping[str, object]) -> Mapping[str, JsonValue] | None:
+    """Return the entry of a scenario file that the options of a `reset` hold, if any."""
+    unknown = sorted(str(name) for name in options if name != "scenario")
+    if unknown:
+        raise InputError(f"options has {', '.join(unknown)}; the only option is scenario.")
+    entry = options.get("scenario")
+    if entry is not None and not isinstance(entry, Mapping):
+        raise InputError(f"The scenario is a {type(entry).__name__}, expected a dict as in a scenario file.")
+    return entry

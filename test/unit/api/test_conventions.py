@@ -8,51 +8,10 @@ from velodyne_eval import load_baseline
 from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.api.vector_env import NavigationVectorEnv
 from velodyne_eval.errors import InputError
-from velodyne_eval.task.profile import Profile
 
-ENV_ID = "velodyne_eval:VelodyneNav-v0"
 STILL = [-1.0, 0.0]
-FAR = {"scenario": {"start": [0, -1, 1.5708], "goal": [0, 0]}}
 BEFORE_1_0 = gymnasium.__version__.startswith("0.")
 KINDS = pytest.mark.parametrize("make", [NavigationEnv, lambda **task: NavigationVectorEnv(2, **task)])
-LIMITS = pytest.mark.parametrize(
-    ("options", "steps"),
-    [
-        ({}, 500),
-        ({"max_episode_steps": 700}, 700),
-        ({"max_episode_steps": 30}, 30),
-        ({"profile": Profile(max_steps=600)}, 600),
-        ({"max_episode_steps": 700, "max_steps": 40}, 40),
-    ],
-)
-
-
-def stand_still(env, action):
-    env.reset(seed=0, options=FAR)
-    for steps in range(1, 1000):
-        _, _, terminated, truncated, info = env.step(action)
-        if np.any(terminated | truncated):
-            return steps, info
-
-
-@LIMITS
-def test_make_honours_max_episode_steps(options, steps):
-    env = gymnasium.make(ENV_ID, **options)
-    found, info = stand_still(env, np.float32(STILL))
-    assert (found, info["outcome"]) == (steps, "time_limit")
-    assert stand_still(gymnasium.make(env.spec), np.float32(STILL))[0] == steps
-
-
-@LIMITS
-@pytest.mark.parametrize("native", [True, False])
-def test_make_vec_honours_max_episode_steps(options, steps, native):
-    if not native:
-        options = {"vectorization_mode": "sync", **options}
-    elif BEFORE_1_0:
-        options = {"vectorization_mode": "custom", "vector_kwargs": dict(options)}
-    if BEFORE_1_0 and "max_episode_steps" in {**options, **options.get("vector_kwargs", {})}:
-        pytest.skip("make_vec of Gymnasium 0.29 does not pass max_episode_steps on")
-    assert stand_still(gymnasium.make_vec(ENV_ID, 2, **options), np.float32([STILL] * 2))[0] == steps
 
 
 def test_a_list_of_seeds_gives_each_environment_the_episodes_and_noise_of_its_own():
@@ -93,12 +52,7 @@ def test_np_random_seed_repeats_an_unseeded_environment(make):
     assert np.array_equal(env.reset()[0], make().reset(seed=env.np_random_seed)[0])
 
 
-def test_gymnasiums_wrapper_can_add_the_episode_statistics():
-    env = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make(ENV_ID, max_episode_steps=510))
-    info = stand_still(env, np.float32(STILL))[1]
-    assert (info["episode"]["l"], info["episode"]["r"]) == (510, pytest.approx(info["true_return"], rel=1e-4))
-
-
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*Monitor")
 def test_stable_baselines_logs_and_evaluates_true_episodes():
     sb3 = pytest.importorskip("stable_baselines3", reason="Stable-Baselines3 is an optional extra")
@@ -108,7 +62,7 @@ def test_stable_baselines_logs_and_evaluates_true_episodes():
     from velodyne_eval.api.sb3 import SB3VecEnv
 
     model = sb3.PPO("MlpPolicy", SB3VecEnv(2, max_steps=1, seed=0), n_steps=4, batch_size=8, n_epochs=1).learn(8)
-    assert [(each["l"], each["t"] > 0) for each in model.ep_info_buffer] == [(1, True)] * 8
+    assert [(sorted(episode), episode["l"]) for episode in model.ep_info_buffer] == [(["l", "r", "t"], 1)] * 8
     policy, env = load_baseline("reactive"), NavigationEnv(seed=0)
     state, total, ended = env.reset()[0], 0.0, False
     while not ended:

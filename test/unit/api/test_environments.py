@@ -42,12 +42,14 @@ def test_gymnasium_finds_no_fault():
         check_env(gymnasium.make(ENV_ID).unwrapped)
 
 
-@pytest.mark.parametrize("imports", ["gymnasium", "velodyne_eval, gymnasium", "gymnasium, velodyne_eval"])
+@pytest.mark.slow
+@pytest.mark.parametrize("imports", ["velodyne_eval, gymnasium", "gymnasium, velodyne_eval"])
 def test_the_environment_is_registered_whichever_package_comes_first(imports):
     code = f"import {imports}; import velodyne_eval; print(gymnasium.spec('VelodyneNav-v0').vector_entry_point)"
     assert "NavigationVectorEnv" in subprocess.check_output([sys.executable, "-W", "error:WARN", "-c", code], text=True)
 
 
+@pytest.mark.slow
 def test_the_package_is_light_and_works_when_catkin_executes_its_text(tmp_path):
     package = ROOT / "src" / "velodyne_eval"
     (tmp_path / "velodyne_eval").mkdir()

@@ -88,7 +88,7 @@ def test_the_default_is_the_mean_and_deviation_of_ten_episodes():
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("count", "lengths"), [(6, [1, 1, 3, 3, 7, 7]), (4, [1, 3, 7, 7]), (1, [7])])
-def test_short_episodes_get_no_more_than_their_share(mode, count, lengths):
+def test_short_episodes_get_no_more_than_their_number(mode, count, lengths):
     envs = vector([lambda n=n: Countdown(n) for n in (1, 3, 7)], mode)
     assert episodes(Recorder(), envs, count, warn=False) == [(n, 2.0 * n) for n in lengths]
 
@@ -224,6 +224,7 @@ def test_our_environment_needs_no_monitor_for_true_returns(planner, expected):
     assert episodes(planner, Tenfold(TimeLimit(NavigationEnv(seed=4), 60)), 6) == expected
 
 
+@pytest.mark.slow  # Importing the library takes seconds.
 class TestWithStableBaselines3:
     @pytest.fixture(autouse=True)
     def sb3(self):

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import gymnasium
 import pytest
 from support import ROOT, read_run
 
@@ -12,6 +13,9 @@ PAGE = (ROOT / "docs" / "python.md").read_text()
 BLOCKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.mark.filterwarnings("error::UserWarning:page")
 def test_the_code_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -19,10 +23,11 @@ def test_the_code_runs(tmp_path, monkeypatch, capsys):
     names = {"__name__": "page"}
     exec("\n".join(block for block in BLOCKS if "stable_baselines3" not in block), names)
     assert names["mean_return"] == pytest.approx(names["results"]["mean_return_r1"])
+    del gymnasium.registry["MyNav-v0"]
     assert "goal" in capsys.readouterr().out
     pytest.importorskip("stable_baselines3", reason="The rest of the page needs Stable-Baselines3")
     exec("\n".join(block for block in BLOCKS if "stable_baselines3" in block), names)
-    assert names["model"].num_timesteps
+    assert names["model"].num_timesteps == 1024
 
 
 @pytest.mark.parametrize("policy", ["demo", "dwa", "reactive", "random", "untrained"])
