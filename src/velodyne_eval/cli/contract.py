@@ -7,9 +7,10 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Callable, Dict
 
 import numpy as np
+from pydantic import JsonValue
 
 from velodyne_eval.cli.common import add_output_flags, add_setting_flags, print_json
 from velodyne_eval.errors import InputError
@@ -20,31 +21,35 @@ from velodyne_eval.user_files import read_bytes
 
 MAX_INPUT_BYTES = 64 << 20
 _VALUES = "numbers, with any commas or JSON brackets; or a file of them; or - for standard input"
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)")
+
+Answer = Dict[str, JsonValue]
+Rule = Callable[[Profile, np.ndarray, argparse.Namespace], Answer]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     checks = parser.add_subparsers(dest="check", required=True, metavar="CHECK")
 
-    def add(name: str, summary: str, work: Any, subject: str) -> argparse.ArgumentParser:
+    def add(name: str, summary: str, rule: Rule, subject: str) -> argparse.ArgumentParser:
         check = checks.add_parser(name, help=summary, description=f"{summary}.")
-        check._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)")  # Lets "-1,0" and "-1e-3" be values.
+        check._negative_number_matcher = _NEGATIVE_NUMBER  # Lets "-1,0" and "-1e-3" be values.
         check.add_argument("values", nargs="*", metavar=subject.upper(), help=_VALUES)
         check.add_argument(f"--{subject}", dest="named", nargs="+", metavar=subject.upper(), help="The same, as a flag")
         add_setting_flags(check, ["profile"])
         add_output_flags(check)
-        check.set_defaults(work=work)
+        check.set_defaults(rule=rule)
         return check
 
-    add("validate-state", "Check a state: the bins, then distance, bearing and the last command", _state, "state")
-    action = add("validate-action", "Check an actor's action, and give the command it maps to", _action, "action")
+    add("validate-state", "Check a state: the bins, then distance, bearing and the last command", _check_state, "state")
+    action = add("validate-action", "Check an actor's action, and give the command it maps to", _check_action, "action")
     action.add_argument("--command", dest="is_command", action="store_true", help="The values are already a command")
-    add("reduce-points", "Reduce a cloud of x, y, z points to the bins", _points, "points")
-    add("evaluate", "Give the reward and ending of the step that led to a state", _transition, "state")
+    add("reduce-points", "Reduce a cloud of x, y, z points to the bins", _reduce_points, "points")
+    add("evaluate", "Give the reward and ending of the step that led to a state", _judge_transition, "state")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    values = _numbers(arguments.values + (arguments.named or []), arguments.work is _points)
-    result = arguments.work(load_profile(arguments.profile), values, arguments)
+    values = _read_numbers(arguments.values + (arguments.named or []), are_points=arguments.rule is _reduce_points)
+    result = arguments.rule(load_profile(arguments.profile), values, arguments)
     if arguments.json:
         print_json({"ok": True, **result})
     else:
@@ -52,7 +57,8 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _numbers(words: list[str], are_points: bool) -> np.ndarray:
+def _read_numbers(words: list[str], are_points: bool) -> np.ndarray:
+    """Read the numbers from the words themselves, from the file that they name, or from standard input."""
     text = " ".join(words)
     if text == "-":
         text = sys.stdin.buffer.read(MAX_INPUT_BYTES).decode("utf-8-sig", "replace")
@@ -69,7 +75,8 @@ def _numbers(words: list[str], are_points: bool) -> np.ndarray:
         raise InputError(f"Expected {_VALUES}; {str(error)[:100]}.") from error
 
 
-def _require(violation: str | None) -> None:
+def _refuse(violation: str | None) -> None:
+    """Raise `InputError` if there is a violation."""
     if violation:
         raise InputError(f"Invalid: {violation}.")
 
@@ -81,40 +88,50 @@ def _command_violation(robot: Robot, command: np.ndarray) -> str | None:
     return f"the command is {command.tolist()}, expected 2 values from {low.tolist()} to {high.tolist()}"
 
 
-def _state(profile: Profile, state: np.ndarray, _: argparse.Namespace) -> dict[str, Any]:
-    _require(contract.state_violation(profile, state))
+def _check_state(profile: Profile, state: np.ndarray, _: argparse.Namespace) -> Answer:
+    _refuse(contract.state_violation(profile, state))
     for part, place in profile.state_columns.items():
         if part in ("bins", "mirrored_bins", "distance") and state[place].min() < 0:
             index = place.start + state[place].argmin()
-            _require(f"state value {index} is {state[index]}, but a distance cannot be negative")
+            _refuse(f"state value {index} is {state[index]}, but a distance cannot be negative")
         if part == "last_command":
-            _require(_command_violation(profile, state[place]))
+            _refuse(_command_violation(profile, state[place]))
         if part == "last_action":
-            _require(contract.action_violation(state[place]))
+            _refuse(contract.action_violation(state[place]))
     return {"valid": True, "length": len(state)}
 
 
-def _action(profile: Profile, values: np.ndarray, arguments: argparse.Namespace) -> dict[str, Any]:
-    _require(_command_violation(profile, values) if arguments.is_command else contract.action_violation(values))
-    command = values if arguments.is_command else contract.to_commands(profile, values[None])[0]
+def _check_action(profile: Profile, values: np.ndarray, arguments: argparse.Namespace) -> Answer:
+    if arguments.is_command:
+        _refuse(_command_violation(profile, values))
+        command = values
+    else:
+        _refuse(contract.action_violation(values))
+        command = contract.to_commands(profile, values[None])[0]
     return {"valid": True, "command": command.tolist()}
 
 
-def _points(profile: Profile, values: np.ndarray, _: argparse.Namespace) -> dict[str, Any]:
+def _reduce_points(profile: Profile, values: np.ndarray, _: argparse.Namespace) -> Answer:
     if len(values) % 3:
-        _require(f"there are {len(values)} numbers, expected x, y and z for every point")
+        _refuse(f"there are {len(values)} numbers, expected x, y and z for every point")
     points = values.reshape(-1, 3)
-    for index in np.flatnonzero(~contract.usable_points(points)):
+    unusable = np.flatnonzero(~contract.usable_points(points))
+    if len(unusable):
+        index = unusable[0]
         cause = "has no horizontal range" if np.isfinite(points[index]).all() else "is not finite"
-        _require(f"point {index}, {points[index].tolist()}, {cause}")
+        _refuse(f"point {index}, {points[index].tolist()}, {cause}")
     return {"bins": contract.reduce_points(profile, points).tolist()}
 
 
-def _transition(profile: Profile, state: np.ndarray, arguments: argparse.Namespace) -> dict[str, Any]:
-    _state(profile, state, arguments)
+def _judge_transition(profile: Profile, state: np.ndarray, arguments: argparse.Namespace) -> Answer:
+    _check_state(profile, state, arguments)
     if profile.progress_reward:
         raise InputError("This profile rewards progress, which one state does not show.")
     seen = read_states(profile, state[None])
     step = contract.judge(profile, seen.bins_m, seen.distance_m, seen.commands)
-    outcome = "goal" if step.goal[0] else "collision" if step.collision[0] else None
+    outcome = None
+    if step.goal[0]:
+        outcome = "goal"
+    elif step.collision[0]:
+        outcome = "collision"
     return {"reward": float(step.reward[0]), "outcome": outcome, "done": outcome is not None}

@@ -6,7 +6,7 @@ import argparse
 import io
 import os
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 from matplotlib.figure import Figure
 
@@ -40,44 +40,74 @@ def execute(arguments: argparse.Namespace) -> int:
     count = settings.episodes or DEFAULT_COUNT
     if count > MAX_SCENARIOS:
         raise InputError(f"{count:,} scenarios were asked for; a file holds at most {MAX_SCENARIOS:,}.")
-    output, picture = _targets(settings.output, arguments.map, arguments.force)
+    output = _output_path(settings.output)
+    map_path = _map_path(arguments.map, output)
+    if not arguments.force:
+        _require_absent(output)
+        _require_absent(map_path)
     task = Task.load(settings.world, settings.profile)
     task.require_modelled(settings.accept_unmodelled)
     scenarios = sample_scenarios(task, settings.seed, range(count))
     title = printable(f"{count:,} scenarios in {task.world.name}, seed {settings.seed}")
-    text = scenario_text(scenarios, "" if output.suffix.lower() == ".json" else f"{title}. Metres and radians.")
-    if len(text.encode()) > MAX_FILE_BYTES:
-        raise InputError(f"{title} need more than the {MAX_FILE_BYTES:,} bytes that a file may have. Ask for fewer.")
-    for path, content in {output: text.encode(), picture: _map(task, scenarios, title, picture.suffix[1:])}.items():
-        with replacing(path) as file:
-            file.write(content)
-    result: dict[str, Any] = {"ok": True, "exit_code": 0, "output": str(output), "map": str(picture)}
-    result.update(scenarios=count, seed=settings.seed, sha256=ScenarioSource(settings.seed, tuple(scenarios)).digest())
-    result.update(world=task.world.name, free_area_m2=round(task.sampling_area.area, 2))
-    result.update(missing_boxes=task.missing_boxes, unmodelled=task.world.unmodelled)
-    result.update(notices=about_plan(task, ScenarioSource(settings.seed), live=False))
-    lines = [f"{title}, on {task.sampling_area.area:.1f} m2 of free floor", *result["notices"]]
-    lines += [f"File  {output}", f"Map   {picture}"]
+    content = _file_content(scenarios, title, output)
+    picture = _draw_map(task, scenarios, title, map_path.suffix[1:])
+    with replacing(output) as file:
+        file.write(content)
+    with replacing(map_path) as file:
+        file.write(picture)
+
+    notices = about_plan(task, ScenarioSource(settings.seed), live=False)
     if arguments.json:
-        print_json(result)
+        print_json(
+            {
+                "ok": True,
+                "exit_code": 0,
+                "output": str(output),
+                "map": str(map_path),
+                "scenarios": count,
+                "seed": settings.seed,
+                "sha256": ScenarioSource(settings.seed, tuple(scenarios)).digest(),
+                "world": task.world.name,
+                "free_area_m2": round(task.sampling_area.area, 2),
+                "missing_boxes": task.missing_boxes,
+                "unmodelled": task.world.unmodelled,
+                "notices": notices,
+            }
+        )
     else:
-        print("\n".join(map(printable, lines)))
+        heading = f"{title}, on {task.sampling_area.area:.1f} m2 of free floor"
+        for line in (heading, *notices, f"File  {output}", f"Map   {map_path}"):
+            print(printable(line))
     return 0
 
 
-def _targets(output: str | None, picture: str | None, force: bool) -> tuple[Path, Path]:
-    if output is None or os.path.isdir(output):
-        raise InputError(f"--output is {output or 'empty'}, expected a file such as scenarios.yaml.")
-    paths = Path(output), Path(os.path.abspath(os.path.expanduser(picture or Path(output).with_suffix(".png"))))
-    if paths[1].suffix.lower() not in _MAP_SUFFIXES or paths[0] == paths[1]:
-        raise InputError(f"The map would be {paths[1]}. Give --map a file of its own: {', '.join(_MAP_SUFFIXES)}.")
-    for path in paths:
-        if os.path.lexists(path) and not force:
-            raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
-    return paths
+def _output_path(given: str | None) -> Path:
+    if given is None or os.path.isdir(given):
+        raise InputError(f"--output is {given or 'empty'}, expected a file such as scenarios.yaml.")
+    return Path(given)
 
 
-def _map(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str) -> bytes:
+def _map_path(given: str | None, output: Path) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(given or output.with_suffix(".png"))))
+    if path.suffix.lower() not in _MAP_SUFFIXES or path == output:
+        raise InputError(f"The map would be {path}. Give --map a file of its own: {', '.join(_MAP_SUFFIXES)}.")
+    return path
+
+
+def _require_absent(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
+
+
+def _file_content(scenarios: Sequence[Scenario], title: str, output: Path) -> bytes:
+    comment = "" if output.suffix.lower() == ".json" else f"{title}. Metres and radians."
+    content = scenario_text(scenarios, comment).encode()
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{title} need more than the {MAX_FILE_BYTES:,} bytes that a file may have. Ask for fewer.")
+    return content
+
+
+def _draw_map(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str) -> bytes:
     figure = Figure(figsize=(8, 8), dpi=130)
     ax = figure.subplots()
     draw_scenarios(ax, task, scenarios)
