@@ -6,8 +6,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=${VELODYNE_EVAL_BUILD:-$root/.build}
 [[ $build == /* ]] || build=$PWD/$build
 venv=$build/venv
+requirements=src/velodyne_eval/requirements.py
 
-say() { echo "set-up: $*" >&2; }
+say() { (echo "set-up: $*" >&2) || true; } # A pipe without a reader ends only the subshell.
 fail() { say "$*"; exit 4; }
 digest() { sha256sum | cut -c1-16; }
 
@@ -19,9 +20,9 @@ quietly() {
 require_supported_python() {
   local version
   version=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-  [[ $version =~ ^3\.(8|9|10|11|12)$ ]] ||
-    fail "/usr/bin/python3, which ROS uses, is Python $version; expected 3.8 to 3.12." \
-      "Use Debian 12, or Ubuntu 20.04 with Noetic. Without ROS, run pip install . with a Python in that range."
+  [[ $version =~ ^3\.([89]|[1-9][0-9])$ ]] ||
+    fail "/usr/bin/python3, which ROS uses, is Python $version; expected 3.8 or later." \
+      "Use Debian 12, or Ubuntu 20.04 with Noetic. Without ROS, run pip install . with a newer Python."
 }
 
 install_system_packages() {
@@ -78,7 +79,7 @@ venv_pip() { env -u PYTHONPATH "$venv/bin/python" -m pip "$@"; }
 install_python_packages() {
   local stamp needed=$venv/stamp-extras
   [ -z "${job_only:-}" ] || needed=$venv/stamp
-  stamp=$({ cat "$root/setup.py" "$root/scripts/setup.bash"; echo "$root"; readlink -f /usr/bin/python3; } | digest)
+  stamp=$({ cat "$root"/{setup.py,$requirements,scripts/setup.bash}; echo "$root"; readlink -f /usr/bin/python3; } | digest)
   [ "$(cat "$needed" 2>/dev/null)" != "$stamp" ] || return 0
   require_supported_python
   say "installing Python packages into $venv (a few minutes, once)"
@@ -104,8 +105,9 @@ install_python_packages() {
   # pip writes in the folder that it installs from, and the clone may be read-only, so it gets an empty copy.
   local empty=$build/dependencies
   rm -rf "$empty"
-  mkdir -p "$empty/src"
+  mkdir -p "$empty/${requirements%/*}"
   cp "$root"/{setup.py,package.xml,pyproject.toml} "$empty"
+  cp "$root/$requirements" "$empty/$requirements"
   quietly venv_pip install "$empty${extras:+[$extras]}" ${torch:+"torch==$torch"}
   quietly venv_pip uninstall --yes velodyne_eval
   echo "$stamp" | tee "$venv/stamp" >"$needed"
@@ -122,9 +124,22 @@ build_workspace() {
   "$venv/bin/python" -c 'import gazebo_msgs.srv' 2>/dev/null || ln -s "$root/scripts/gazebo_msgs" "$workspace/src/"
   quietly env PATH="/usr/bin:$PATH" catkin_make -C "$workspace" \
     -DPYTHON_EXECUTABLE="$venv/bin/python" -DSETUPTOOLS_DEB_LAYOUT=OFF
-  say "compiling the simulator"
-  quietly "$workspace/devel/env.sh" "$venv/bin/python" -m velodyne_eval.ros.warm_up
   echo "$stamp" >"$workspace/stamp"
+}
+
+# The digest of every file that holds compiled code. An edit to one of them outdates all the kernels in the cache.
+kernels_digest() {
+  (cd "$root/src" && { find velodyne_eval/kernels -name '*.py'; grep -rlF --include='*.py' velodyne_eval.kernels .; } |
+    sort | xargs cat | digest)
+}
+
+compile_kernels() {
+  local stamp
+  stamp=$(kernels_digest)
+  [ "$(cat "$workspace/stamp-kernels" 2>/dev/null)" != "$stamp" ] || return 0
+  say "compiling the simulator"
+  quietly env -u PYTHONDONTWRITEBYTECODE "$workspace/devel/env.sh" "$venv/bin/python" -m velodyne_eval.ros.warm_up
+  echo "$stamp" >"$workspace/stamp-kernels"
 }
 
 [ ! -x /usr/bin/python3 ] || require_supported_python
@@ -141,6 +156,7 @@ flock 9
 install_system_packages
 install_python_packages
 build_workspace
+compile_kernels
 exec 9<&-
 
 source "$workspace/devel/setup.bash" --extend

@@ -13,13 +13,20 @@ if sys.argv[1] == "index":
     print("Available versions:", os.environ.get("TORCH_VERSIONS", "2.13.0+cpu"))
 sys.exit("dependencies" in str(sys.argv) and "TORCH_VERSIONS" in os.environ)
 """
+LAUNCHER = """
+import sys
+if "talk:=true" in sys.argv:
+    for stream in (sys.stdout, sys.stderr):
+        print("More than a pipe holds.\\n" * 20_000, file=stream, flush=True)
+    sys.exit(3)
+"""
 STAND_INS = {
     "pip.py": PIP,  # `python -m` looks in the current folder first.
     "venv.py": "import os, sys; os.execl(sys.executable, sys.executable, '-Imvenv', '--without-pip', *sys.argv[1:])",
     "torch.py": "raise ImportError",
     "velodyne_eval/__init__.py": "",
     "velodyne_eval/ros/warm_up.py": "print('compile', file=open('asked', 'a'))",
-    "velodyne_eval/ros/launcher.py": "",
+    "velodyne_eval/ros/launcher.py": LAUNCHER,
     "bin/dpkg-query": "#!/bin/sh\n",
     "bin/apt-get": '#!/bin/sh\necho apt-get "$@" >>asked\n',
     "bin/sudo": '#!/bin/sh\n[ "$1" = -v ] || exec "$@"\n',
@@ -34,19 +41,19 @@ def script(tmp_path):
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
 
-    def run(name, *words, **environment):
+    def run(name, *words, piped="", **environment):
         (tmp_path / "asked").write_text("")
         environment = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "VELODYNE_EVAL_BUILD": "build", **environment}
-        command = [ROOT / "scripts" / name, *words]
+        command = ["bash", "-o", "pipefail", "-c", f'"$@" {piped}', "-", ROOT / "scripts" / name, *words]
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return result.returncode, result.stderr, (tmp_path / "asked").read_text()
 
     return run
 
 
-def test_a_job_gets_only_its_needs_and_a_shell_adds_the_rest_once(script):
-    code, said, asked = script("evaluate")
-    assert code == 0, said
+def test_a_job_gets_only_its_needs_and_a_shell_adds_the_rest_once(script, tmp_path):
+    code, said, asked = script("evaluate", "talk:=true", piped="2>&1 | head -1")
+    assert (code, said) == (3, "")  # Set-up and the job both outlast the reader.
     assert "roslaunch" in asked and "pip install" in asked and "compile" in asked
     assert "rostest" not in asked and "[" not in asked
     assert str(ROOT) not in asked.split()  # pip would write there.
@@ -56,6 +63,13 @@ def test_a_job_gets_only_its_needs_and_a_shell_adds_the_rest_once(script):
     for words in (["evaluate"], ["shell", "true"]):
         code, said, asked = script(*words)
         assert (code, "pip" in asked, "compile" in asked) == (0, False, False)
+    code, said, _ = script("evaluate", "talk:=true", piped="| head -1")
+    assert (code, set(said.splitlines()[-20_001:])) == (3, {"More than a pipe holds.", ""})
+
+    (stamp,) = tmp_path.glob("build/workspace-*/stamp-kernels")
+    stamp.write_text("the digest of other kernels")
+    code, said, asked = script("evaluate")
+    assert (code, "pip" in asked, "building" in said, "compile" in asked) == (0, False, False, True)
 
 
 def test_only_a_cuda_build_is_announced(script):
@@ -64,12 +78,18 @@ def test_only_a_cuda_build_is_announced(script):
         assert (code, "about 3 GB" in said, "PIP_EXTRA_INDEX_URL" in said) == (4, cuda, cuda), said
 
 
-@pytest.mark.parametrize("minor", [7, 13])
-def test_another_python_is_refused_before_anything_is_installed(script, tmp_path, minor):
-    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.version_info = (3, {minor}, 0)")
+def test_an_old_python_is_refused_before_anything_is_installed(script, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 7, 0)")
     code, said, asked = script("evaluate", PYTHONPATH=str(tmp_path))
     assert (code, asked) == (4, "")
-    assert f"Python 3.{minor}; expected 3.8 to 3.12" in said
+    assert "Python 3.7; expected 3.8 or later" in said
+
+
+@pytest.mark.parametrize("minor", [8, 13, 14])
+def test_a_newer_python_is_accepted(script, tmp_path, minor):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.version_info = (3, {minor}, 0)")
+    _, said, _ = script("evaluate", PYTHONPATH=str(tmp_path), VELODYNE_EVAL_BUILD="pip.py/build")
+    assert said.startswith("set-up: cannot write")  # That is the check after the one of Python.
 
 
 def test_a_build_folder_that_cannot_be_made_says_what_to_set(script):

@@ -1,4 +1,4 @@
-"""`velodyne-eval doctor`."""
+"""`velodyne-eval doctor`: say what is installed, what is running and how to mend the rest."""
 
 from __future__ import annotations
 
@@ -26,8 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    groups = {"builtin": list(builtin_checks()), "ros": list(ros_checks()), "gazebo": list(gazebo_checks())}
-    groups["running"] = _running(load_profile(arguments.profile))
+    groups = {
+        "builtin": list(builtin_checks()),
+        "ros": list(ros_checks()),
+        "gazebo": list(gazebo_checks()),
+        "running": _running_checks(load_profile(arguments.profile)),
+    }
     ready = {name: all(check.passed for check in checks) for name, checks in groups.items()}
     gazebo_ready = ready["ros"] and (ready["gazebo"] or ready["running"])
     ok = ready["builtin"] and (arguments.simulator == "builtin" or gazebo_ready)
@@ -35,17 +39,21 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         checks = [{"group": name, **vars(check)} for name, group in groups.items() for check in group]
         print_json({"ok": ok, "exit_code": int(code), "ready": ready, "checks": checks})
-        return code
-    for name, group in groups.items():
-        print(f"{_TITLES[name]}: {'ready' if ready[name] else 'NOT READY'}")
-        for check in group:
-            print(f"  {'ok' if check.passed else 'MISSING':<8}{check.name:<30}{printable(check.observed)}")
-        for remedy in dict.fromkeys(check.remedy for check in group if not check.passed):
-            print(f"  To mend: {remedy}")
+    else:
+        for name, group in groups.items():
+            _print_group(_TITLES[name], ready[name], group)
     return code
 
 
-def _running(profile: Profile) -> list[Check]:
+def _print_group(title: str, ready: bool, checks: list[Check]) -> None:
+    print(f"{title}: {'ready' if ready else 'NOT READY'}")
+    for check in checks:
+        print(f"  {'ok' if check.passed else 'MISSING':<8}{check.name:<30}{printable(check.observed)}")
+    for remedy in dict.fromkeys(check.remedy for check in checks if not check.passed):
+        print(f"  To mend: {remedy}")
+
+
+def _running_checks(profile: Profile) -> list[Check]:
     try:
         from velodyne_eval.ros.live.doctor import running_checks
 

@@ -28,15 +28,18 @@ COMMANDS = {
     "rank": "Find the best checkpoint in a folder",
     "watch": "Evaluate each new checkpoint while training runs",
     "study": "Make a paper's table: methods by worlds by conditions",
-    "confirm": "Estimate a built-in run's success on Gazebo from a share of its scenarios",
+    "confirm": "Estimate a built-in run's success on Gazebo from a sample of its scenarios",
     "scenarios": "Write a scenario set and draw it on the map",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. Without `argv`, the process is the command's own, and is tuned for it."""
     if argv is None:
         tune_process()
-    words = list(sys.argv[1:] if argv is None else argv)
+        argv = sys.argv[1:]
+    words = list(argv)
+    show_log(verbose=False)
     try:
         with explaining_imports():
             arguments = _parse(words)
@@ -60,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _note_refusal(words: list[str], reason: str) -> None:
+    """Mark the JUnit file of a refused `run`, so that an earlier run's pass does not stand."""
     if words[:1] == ["run"]:
         with suppress(ImportError):  # The error that is on its way names the library.
             importlib.import_module("velodyne_eval.cli.run").refused(words, reason)
@@ -72,12 +76,17 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
         if words[:1] == [name]:
-            if name != "doctor":  # It lists them itself.
-                require_libraries()
-            from velodyne_eval.cli.common import add_output_flags
-
-            module = importlib.import_module(f"velodyne_eval.cli.{name}")
-            module.configure(command)
-            add_output_flags(command)
-            command.set_defaults(execute=module.execute)
+            _configure(command, name)
     return parser.parse_args(words)
+
+
+def _configure(parser: argparse.ArgumentParser, name: str) -> None:
+    """Import a command and add its flags. Only the chosen one is imported, because that takes time."""
+    if name != "doctor":  # It lists the libraries itself.
+        require_libraries()
+    from velodyne_eval.cli.common import add_output_flags
+
+    module = importlib.import_module(f"velodyne_eval.cli.{name}")
+    module.configure(parser)
+    add_output_flags(parser)
+    parser.set_defaults(execute=module.execute)
