@@ -1,1 +1,1 @@
-"""Who answers: the checkpoint gate, the actor and the baselines."""
+"""Who answers: the checkpoint loader, the actor, the user's own code and the built-in policies."""

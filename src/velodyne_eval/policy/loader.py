@@ -7,19 +7,19 @@ import os
 import re
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional
-
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from typing import Any, Iterator
 
 from velodyne_eval.data import DEMO_DIR
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy import inert_pickle, sb3_zip
 from velodyne_eval.policy.architecture import actor_weights, check_critic
+from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.policy.containers import inspect_container
-from velodyne_eval.policy.network import Network, Weights, shape_text
+from velodyne_eval.policy.library_paths import real_path
+from velodyne_eval.policy.network import Network, shape_text
 from velodyne_eval.policy.onnx_graph import admit_graph
 from velodyne_eval.policy.torch_file import deserialise
-from velodyne_eval.policy.user_code import Predictor, UserCode
+from velodyne_eval.policy.user_code import PolicyFile, Predictor, Recipe
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.text import listing
 from velodyne_eval.user_files import is_nothing, read_bytes
@@ -28,44 +28,6 @@ DEFAULT_NAME = "TD3_velodyne"
 MAX_BYTES = 256 << 20
 ACTOR_SUFFIX, CRITIC_SUFFIX = _PAIR = "_actor.pth", "_critic.pth"
 DEMO_PATH = DEMO_DIR / f"{DEFAULT_NAME}{ACTOR_SUFFIX}"
-
-
-class Checkpoint(BaseModel):
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
-
-    path: str
-    name: str
-    sha256: str
-    size_bytes: int
-    container: str
-    saved_device: Optional[str]  # Known only once the tensors are read.
-    critic: str  # absent, incompatible, compatible, or present when its tensors were not read
-    critic_detail: str
-    demo: bool
-    companions: Dict[str, str] = {}  # The SHA-256 of each other file that the policy is made of, by its role.
-    description: str = ""  # What the file turned out to hold. Empty if it was not read, and in format 1.
-    network: Any = Field(default=None, repr=False, exclude=True)  # A `Network`, or else
-    policy: Any = Field(default=None, repr=False, exclude=True)  # a `Policy` that runs itself.
-
-    @property
-    def weights(self) -> Weights | None:
-        return self.network.weights if self.network else None
-
-    @property
-    def is_state_dict(self) -> bool:
-        return self.container in ("zip", "legacy")
-
-    @property
-    def identity(self) -> str:
-        """Equal for the same policy, wherever its files lie."""
-        if not self.companions:
-            return self.sha256
-        return _sha256(repr((self.sha256, sorted(self.companions.items()))).encode())
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def actor_only(self) -> bool:
-        return self.critic in ("absent", "incompatible")
 
 
 def find_actor(model_dir: Path, name: str) -> Path:
@@ -128,8 +90,23 @@ def admit_code(named: str, profile: Profile, load_path: Path | None = None) -> C
     companions = {f"code of {name}": found["sha256"]}
     if load_path:
         found = _describe(load_path, _read_bytes(load_path, MAX_BYTES), "python")
-    policy = Predictor(UserCode(Path(file), source, name, (str(load_path),) if load_path else ()), profile.state_size)
-    return Checkpoint(**found, companions=companions, description=description, policy=policy)
+    recipe = Recipe(real_path(file), source, name, load_path, found["sha256"] if load_path else None)
+    policy = Predictor(PolicyFile.admit(recipe), profile.state_size)
+    return Checkpoint(
+        **found,
+        companions=companions,
+        description=description,
+        own_files=policy.own_files(),
+        code_folder=str(recipe.path.parent),
+        policy=policy,
+    )
+
+
+def vec_normalize_beside(zip_path: Path) -> Path | None:
+    """Return the statistics that Stable-Baselines3's CheckpointCallback saved with this zip, if they are there."""
+    stem = re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1", zip_path.stem, count=1)
+    path = zip_path.with_name(f"{stem}.pkl")
+    return path if path.is_file() else None
 
 
 def _describe(path: Path, data: bytes, container: str) -> dict[str, Any]:
@@ -155,9 +132,8 @@ def assumed_network(profile: Profile) -> str:
 
 def _read_sb3(path: Path, data: bytes, profile: Profile, max_bytes: int, statistics: str | None) -> dict[str, Any]:
     archive, normaliser, companions = sb3_zip.Zip(data, profile, max_bytes), None, {}
-    # This is how that library's CheckpointCallback names the statistics of each zip.
-    beside = path.with_name(re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1", path.stem, count=1) + ".pkl")
-    if statistics is None and beside.is_file():
+    beside = vec_normalize_beside(path)
+    if statistics is None and beside:
         statistics = str(beside)
     if statistics is None and archive.was_normalised:
         near = listing(sorted(each.name for each in path.parent.glob("*.pkl")), 5) or "none"

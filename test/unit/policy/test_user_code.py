@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from velodyne_eval import evaluate, evaluate_policy, load_demo
 from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.errors import EvalError
 from velodyne_eval.policy.loader import DEMO_PATH
-from velodyne_eval.policy.user_code import UserCode
 
 EXAMPLE = ROOT / "examples" / "smoothed_policy.py"
 SHORT = ["--episodes=3", "--max-steps=5", "--no-report"]
@@ -30,7 +30,7 @@ def test_each_episode_has_its_own_memory_however_they_are_shared_out(cli):
     header, episodes = read_run("one")
     assert episodes == read_run("two")[1]
     assert header["checkpoint"]["sha256"] == hashlib.sha256(EXAMPLE.read_bytes()).hexdigest()
-    model = UserCode(EXAMPLE, EXAMPLE.read_bytes(), "Smoothed", ())
+    model = runpy.run_path(str(EXAMPLE))["Smoothed"]()
     alone, _ = evaluate_policy(model, NavigationEnv(seed=0), 80, return_episode_rewards=True)
     assert [each["return"] for each in episodes[:80]] == pytest.approx(alone)
 
