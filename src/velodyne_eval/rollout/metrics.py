@@ -1,9 +1,9 @@
-"""Each metric of an episode, by name. A new one is an entry of `METRICS`."""
+"""The metrics of an episode. To add one, give it an entry in `METRICS`; runs stored before then lack it."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -12,80 +12,111 @@ from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Rules
 
 NEAR_MARGIN_M = 0.25  # A least bin within this of the collision distance is "near an obstacle".
+_STORED_DECIMALS = 4
 
 
 class Traces:
-    """Scored episodes, with their traces end to end. A method gives one value for each episode."""
+    """Scored episodes with their traces end to end, so that a metric is measured for all of them at once.
+
+    `rows` has a row for each reset and each step. Every other array has one value for each episode.
+    """
 
     def __init__(self, episodes: Sequence[PlayedEpisode], rules: Rules) -> None:
+        scenarios = [episode.scenario for episode in episodes]
         self.rules = rules
-        self.rows = np.concatenate([each.trace for each in episodes])
-        self.steps = np.array([each.steps for each in episodes])
-        self._last = np.cumsum(self.steps + 1) - 1
-        self._first = self._last - self.steps
-        self.time_s = self.rows[self._last, TIME].astype(np.float64)
-        self.reached = np.array([each.outcome is Outcome.GOAL for each in episodes])
-        self.straight_m = np.array([math.dist(each.scenario.start[:2], each.scenario.goal) for each in episodes])
-        self.shortest_m = np.array([each.scenario.shortest_path_m for each in episodes], np.float64)
+        self.rows = np.concatenate([episode.trace for episode in episodes])
+        self.steps = np.array([episode.steps for episode in episodes])
+        self.last_rows = np.cumsum(self.steps + 1) - 1  # Indices into `rows`, as is the next.
+        self.reset_rows = self.last_rows - self.steps
+        self.time_s = self.rows[self.last_rows, TIME].astype(np.float64)
+        self.reached = np.array([episode.outcome is Outcome.GOAL for episode in episodes])
+        self.straight_m = np.array([math.dist(scenario.start[:2], scenario.goal) for scenario in scenarios])
+        self.shortest_m = np.array([scenario.shortest_path_m for scenario in scenarios], np.float64)
         self.path_m = self.over_steps(np.add, np.sqrt(self.change(X) ** 2 + self.change(Y) ** 2))
 
     def change(self, column: int) -> np.ndarray:
-        """For each row, how far this column is from that of the row before."""
+        """Return, for each row, the size of this column's change from the row before."""
         return np.abs(np.diff(self.rows[:, column], prepend=np.float32(0)))
 
     def over_steps(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:
-        """`values` has an entry for each row. Those of the resets are left out."""
-        edges = np.column_stack([self._first + 1, self._last + 1]).ravel()[:-1]
+        """Combine one value for each row into one for each episode. The values of the resets are left out."""
+        # These edges cut the rows into an episode's steps, the next episode's reset, its steps, and so on.
+        edges = np.column_stack([self.reset_rows + 1, self.last_rows + 1]).ravel()[:-1]
         return np.asarray(combine.reduceat(values.astype(np.float64), edges)[::2])
 
     def mean(self, values: np.ndarray) -> np.ndarray:
+        """Return each episode's mean over its steps, given one value for each row."""
         return np.asarray(self.over_steps(np.add, values) / self.steps)
+
+
+class Metric(NamedTuple):
+    """How one metric is measured and shown."""
+
+    measure: Callable[[Traces], np.ndarray]  # Gives a value for each episode. NaN is stored as null.
+    title: str = ""  # A metric without a title is stored, but is not in a report's table.
+    decimals: int = 3  # How many are worth showing.
+    meaning: str = ""  # For a reader who does not know the title.
 
 
 def _spl(traces: Traces) -> np.ndarray:
     detour = (traces.shortest_m > 0) & (traces.shortest_m < traces.path_m)
-    share = np.divide(traces.shortest_m, traces.path_m, out=np.ones(len(detour)), where=detour)
-    return np.where(traces.reached, share, 0.0)
+    efficiency = np.divide(traces.shortest_m, traces.path_m, out=np.ones(len(detour)), where=detour)
+    return np.where(traces.reached, efficiency, 0.0)
 
 
-def _near_share(traces: Traces) -> np.ndarray:
+def _near_obstacle_share(traces: Traces) -> np.ndarray:
     near_m = traces.rules.collision_distance_m + NEAR_MARGIN_M
     return traces.mean(traces.rows[:, LEAST_BIN].astype(np.float64) < near_m)
 
 
-class Metric(NamedTuple):
-    measure: Callable[[Traces], np.ndarray]  # NaN is stored as null.
-    title: str = ""  # One without a title is stored, but is not in a report's table.
-    decimals: int = 3  # Those worth showing.
-    meaning: str = ""  # For a reader who does not know the title.
-
-
+# By their keys in `episodes.jsonl`, and in their order there.
 METRICS = {
-    "goal_distance_m": Metric(lambda t: t.straight_m),
-    "time_to_goal_s": Metric(lambda t: np.where(t.reached, t.time_s, np.nan), "Time to goal (s)", 1),
-    "path_length_m": Metric(lambda t: t.path_m, "Path length (m)", 2),
-    "shortest_path_m": Metric(lambda t: t.shortest_m),
+    "goal_distance_m": Metric(lambda traces: traces.straight_m),
+    "time_to_goal_s": Metric(
+        lambda traces: np.where(traces.reached, traces.time_s, np.nan),
+        title="Time to goal (s)",
+        decimals=1,
+    ),
+    "path_length_m": Metric(
+        lambda traces: traces.path_m,
+        title="Path length (m)",
+        decimals=2,
+    ),
+    "shortest_path_m": Metric(lambda traces: traces.shortest_m),
     "spl": Metric(
-        _spl, "SPL", meaning="Success weighted by path length: the shortest path over the one driven; 0 for a failure."
+        _spl,
+        title="SPL",
+        meaning="Success weighted by path length: the shortest path over the one driven; 0 for a failure.",
     ),
     "min_clearance_m": Metric(
-        lambda t: t.over_steps(np.minimum, t.rows[:, LEAST_BIN]), "Least clearance (m)", 2, "Measured from the lidar."
+        lambda traces: traces.over_steps(np.minimum, traces.rows[:, LEAST_BIN]),
+        title="Least clearance (m)",
+        decimals=2,
+        meaning="Measured from the lidar.",
     ),
     "near_obstacle_share": Metric(
-        _near_share, "Share of time near obstacles", meaning=f"Within {NEAR_MARGIN_M} m of the collision distance."
+        _near_obstacle_share,
+        title="Share of time near obstacles",
+        meaning=f"Within {NEAR_MARGIN_M} m of the collision distance.",
     ),
     "linear_change_m_s": Metric(
-        lambda t: t.mean(t.change(LINEAR)), "Linear change per step (m/s)", meaning="Lower is smoother driving."
+        lambda traces: traces.mean(traces.change(LINEAR)),
+        title="Linear change per step (m/s)",
+        meaning="Lower is smoother driving.",
     ),
     "angular_change_rad_s": Metric(
-        lambda t: t.mean(t.change(ANGULAR)), "Angular change per step (rad/s)", meaning="Lower is smoother steering."
+        lambda traces: traces.mean(traces.change(ANGULAR)),
+        title="Angular change per step (rad/s)",
+        meaning="Lower is smoother steering.",
     ),
 }
 
 
-def measure_all(episodes: Sequence[PlayedEpisode], rules: Rules) -> Iterator[dict[str, Any]]:
-    """Every metric of each scored episode, to four decimals."""
+def measure_all(episodes: Sequence[PlayedEpisode], rules: Rules) -> Iterator[dict[str, float | None]]:
+    """Yield every metric of each of these scored episodes, rounded as it is stored, with None for NaN."""
+    if not episodes:
+        return
     traces = Traces(episodes, rules)
-    values = np.column_stack([metric.measure(traces) for metric in METRICS.values()]).round(4)
+    values = np.column_stack([metric.measure(traces) for metric in METRICS.values()]).round(_STORED_DECIMALS)
     for row in np.where(np.isnan(values), np.array(None), values).tolist():
         yield dict(zip(METRICS, row))

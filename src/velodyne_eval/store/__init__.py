@@ -1,1 +1,1 @@
-"""What a run folder holds: the typed record, and its one writer and reader."""
+"""The run folder: what it holds, its one writer, and its one reader."""

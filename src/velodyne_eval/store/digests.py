@@ -1,4 +1,4 @@
-"""The digests that tie a run's files to its record, and the record to itself.
+"""The digests that tie a run's data files to `run.json`.
 
 They show damage and careless edits. They are no signature: whoever alters a run on purpose can make new ones.
 """
@@ -6,9 +6,8 @@ They show damage and careless edits. They are no signature: whoever alters a run
 from __future__ import annotations
 
 import hashlib
-import json
 from pathlib import Path
-from typing import Any, Mapping
+from typing import BinaryIO
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.store.record import Digest
@@ -17,36 +16,34 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Hasher:
-    """The digest of a file as it grows."""
+    """The digest of a file as it grows. It never changes, so a write that fails leaves it true."""
 
-    def __init__(self, sha256: Any = None, size_bytes: int = 0) -> None:
-        self._sha256, self.size_bytes = sha256 or hashlib.sha256(), size_bytes
+    def __init__(self) -> None:
+        self._sha256 = hashlib.sha256()
+        self.size_bytes = 0
 
     def extended(self, data: bytes) -> Hasher:
-        sha256 = self._sha256.copy()
-        sha256.update(data)
-        return Hasher(sha256, self.size_bytes + len(data))
+        """Return the hasher of the file with `data` added at its end."""
+        longer = Hasher()
+        longer._sha256 = self._sha256.copy()
+        longer._sha256.update(data)
+        longer.size_bytes = self.size_bytes + len(data)
+        return longer
 
     def digest(self) -> Digest:
         return Digest(size_bytes=self.size_bytes, sha256=self._sha256.hexdigest())
 
 
-def hash_file(path: Path, size_bytes: int) -> Hasher:
-    """Its first so many bytes, or as many as it has."""
+def hash_start(file: BinaryIO, size_bytes: int) -> Hasher:
+    """Hash the first `size_bytes` of a newly opened file, or all of it if it is shorter."""
     hasher = Hasher()
-    with path.open("rb") as file:
-        while block := file.read(min(_BLOCK_BYTES, size_bytes - hasher.size_bytes)):
-            hasher = hasher.extended(block)
+    while block := file.read(min(_BLOCK_BYTES, size_bytes - hasher.size_bytes)):
+        hasher = hasher.extended(block)
     return hasher
 
 
-def record_digest(stored: Mapping[str, Any]) -> str:
-    """Of the values, so that another layout of the same JSON is no damage."""
-    content = {key: value for key, value in stored.items() if key != "sha256"}
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
 def damaged(path: Path, cause: str) -> InputError:
+    """Return the error for a file of a run folder that cannot be trusted."""
     return InputError(
         f"{path} is damaged, altered or from another run: {cause}. Restore the run's folder, or make the run again."
     )

@@ -1,3 +1,7 @@
-"""The files of a run folder."""
+"""The names of the files in a run folder."""
 
-RECORD, EPISODES, TRACES, WORLD, REPORT = "run.json", "episodes.jsonl", "trajectories.f32", "world.json", "report.html"
+RECORD = "run.json"
+EPISODES = "episodes.jsonl"
+TRACES = "trajectories.f32"
+WORLD = "world.json"
+REPORT = "report.html"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import Any, Dict, List, Literal, Optional, Tuple
+from typing import Dict, List, Literal, Optional, Tuple, TypedDict
 
-from pydantic import BaseModel, model_serializer
+from pydantic import BaseModel, JsonValue, model_serializer
 
 from velodyne_eval.checks import Check
 from velodyne_eval.errors import ExitCode
@@ -18,15 +18,17 @@ Simulator = Literal["builtin", "gazebo"]
 
 
 class Status(str, Enum):
-    COMPLETE = "complete"
-    INCOMPLETE = "incomplete"
-    INVALID = "invalid"
-    BLOCKED = "blocked"
-    REJECTED = "rejected"
+    """How a run ended."""
+
+    COMPLETE = "complete"  # Every planned episode is scored.
+    INCOMPLETE = "incomplete"  # It was cut short, or is still going.
+    INVALID = "invalid"  # Every episode was played, but some are invalid.
+    BLOCKED = "blocked"  # It could not start.
+    REJECTED = "rejected"  # The loader rejected its checkpoint.
 
     @staticmethod
     def of(exit_code: int) -> Status:
-        """The status of a run that an error with this code has ended."""
+        """Return the status of a run that an error with this exit code has ended."""
         if exit_code == ExitCode.REJECTED:
             return Status.REJECTED
         return Status.INCOMPLETE if exit_code == ExitCode.INCOMPLETE else Status.BLOCKED
@@ -39,12 +41,17 @@ class Contract(BaseModel):
 
     @property
     def reference(self) -> bool:
+        """Whether the profile gives the same episodes as the reference project's."""
         return not self.profile.differences(REFERENCE)
 
     @model_serializer
-    def _with_description(self) -> Dict[str, Any]:
-        words = {"distance": "goal distance", "bearing": "goal bearing", "bins": f"{self.profile.bins} bins"}
-        words["last_command"] = "last linear and angular command"
+    def _with_description(self) -> Dict[str, object]:
+        words = {
+            "bins": f"{self.profile.bins} bins",
+            "distance": "goal distance",
+            "bearing": "goal bearing",
+            "last_command": "last linear and angular command",
+        }
         return {
             "reference": self.reference,
             "overrides": self.profile.overrides(),
@@ -55,25 +62,33 @@ class Contract(BaseModel):
 
 
 class WorldSource(BaseModel):
+    """Which world the run was in."""
+
     name: str
-    sha256: str
-    unmodelled: List[str]
+    sha256: str  # Of the geometry, not of a file.
+    unmodelled: List[str]  # A sentence for each part that the built-in simulator lacks.
     accept_unmodelled: bool
 
 
 class ScenarioFile(BaseModel):
+    """Where the scenarios came from."""
+
     path: Optional[str]  # None for sampled scenarios.
     sha256: Optional[str]
 
 
 class Bounds(BaseModel):
+    """How much the run was to play, and how long it could take."""
+
     episodes: int
     max_steps: int
     deadline_wall_s: float
 
 
 class Timing(BaseModel):
-    started: str  # The rest is of the last sitting alone.
+    """When the run started. If it was resumed, the other fields describe only the last resumption."""
+
+    started: str
     finished: Optional[str] = None
     wall_s: Optional[float] = None
     stepping_wall_s: Optional[float] = None
@@ -82,6 +97,8 @@ class Timing(BaseModel):
 
 
 class Summary(BaseModel):
+    """The score of a run. Only scored episodes are in a rate or a mean."""
+
     episodes: int  # Those that finished, invalid ones included.
     goal: int
     collision: int
@@ -101,18 +118,21 @@ class Summary(BaseModel):
 
     @property
     def counts(self) -> dict[str, int]:
+        """The number of episodes with each outcome."""
         return {outcome.value: getattr(self, outcome.value) for outcome in Outcome}
 
 
 class Gate(BaseModel):
+    """A threshold for CI, and whether the run met it."""
+
     name: str
     passed: bool
-    judged: bool
+    judged: bool  # False if the run or its baseline gave nothing to judge.
     detail: str
 
 
 class Digest(BaseModel):
-    """Of the first so many bytes of a file."""
+    """The SHA-256 of the first `size_bytes` of a file."""
 
     size_bytes: int
     sha256: str
@@ -122,6 +142,8 @@ Digests = Dict[str, Digest]  # By file name.
 
 
 class RunRecord(BaseModel):
+    """Everything in `run.json`: what was run, how it ended, and the digests of the other files."""
+
     format: int = FORMAT
     status: Status
     reason: str
@@ -139,11 +161,11 @@ class RunRecord(BaseModel):
     scenarios: ScenarioFile
     bounds: Bounds
     seed: int
-    settings: Dict[str, Any]  # Those that were given, for resuming.
+    settings: Dict[str, JsonValue]  # Those that were given, for resuming.
     command: str
     versions: Dict[str, str]
     timing: Timing
-    resumed: int
+    resumed: int  # How many times.
     trajectory_columns: List[str]
     notices: List[str]
     summary: Optional[Summary]
@@ -158,7 +180,17 @@ class RunRecord(BaseModel):
         return self.contract.profile
 
 
-UNFINISHED: dict[str, Any] = {
+class Ending(TypedDict):
+    """The fields of a `RunRecord` that say how the run ended, as keyword arguments."""
+
+    status: Status
+    reason: str
+    exit_code: int
+    summary: Summary | None
+    gates: list[Gate]
+
+
+UNFINISHED: Ending = {
     "status": Status.INCOMPLETE,
     "reason": "The run has not finished: it is still going, or it was killed.",
     "exit_code": ExitCode.INCOMPLETE,
