@@ -1,55 +1,95 @@
-"""What the compiled kernels have in common."""
+"""The decorators that compile a kernel with numba, and the cache that they share.
+
+| Decorator      | For                                                                     |
+|----------------|-------------------------------------------------------------------------|
+| `kernel`       | A function that Python calls, or that makes arrays                      |
+| `inner_kernel` | A large function that kernels call                                      |
+| `inline`       | A small function that kernels call, which is copied into each of them   |
+
+numba compiles a function anew for each literal argument, such as `0` or `True`. So kernels pass `np.int64(0)` or
+`np.bool_(True)` to a large function.
+"""
 
 import hashlib
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Callable, Tuple
+from typing import Callable, Tuple, TypeVar
 
 import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 from numba.extending import register_jitable
 
 Array = np.ndarray
 Numbers = Tuple[float, ...]
+Result = TypeVar("Result")
+
+_CACHE_LINE_BYTES = 64
+_FLOAT_BYTES = 4
+
+
+def kernel(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Compile on first use, and cache beside the source or, if that is read-only, in the user's cache folder."""
+    return _compile(function, counts_references=True)
+
+
+def inner_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Compile a kernel that makes no array, and so can do without counting references to those that it is given."""
+    return _compile(function, counts_references=False)
+
+
+# LLVM does the inlining. numba's own inliner gives no faster code, and takes over a minute on Python 3.8.
+inline = register_jitable(error_model="numpy", forceinline=True, no_cfunc_wrapper=True, _nrt=False)
+
+
+def _compile(function: Callable[..., Result], counts_references: bool) -> Callable[..., Result]:
+    # There is no fast-math: a result must not depend on how the compiler orders a sum.
+    # No kernel is passed as a C function pointer, so the wrapper for that would only take time to compile.
+    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": counts_references}
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
+        _enable_cache(compiled)
+    return compiled
+
+
+def _enable_cache(compiled: Dispatcher) -> None:
+    compiled.enable_caching()
+    # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
+    names = compiled.py_func.__globals__
+    constants = {name: value for name, value in names.items() if isinstance(value, (int, float))}
+    compiled._cache._cache_file._source_stamp = (_source_digest(), constants)
+    compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # A full disk only slows it.
 
 
 @lru_cache(maxsize=None)
 def _source_digest() -> str:
-    """Of every file that holds compiled code."""
+    """Digest every file that can hold compiled code: those of this package, and those that import it."""
     package = Path(__file__).parent
-    sources = {path: path.read_bytes() for path in sorted(package.parent.rglob("*.py"))}
-    compiled = (text for path, text in sources.items() if path.parent == package or __name__.encode() in text)
-    return hashlib.sha256(b"".join(compiled)).hexdigest()
+    digest = hashlib.sha256()
+    for path in sorted(package.parent.rglob("*.py")):
+        source = path.read_bytes()
+        if path.parent == package or __name__.encode() in source:
+            digest.update(source)
+    return digest.hexdigest()
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Compile on first use, and cache beside the source or, if that is read-only, in the user's cache folder.
-
-    There is no fast-math: a result must not depend on how the compiler orders a sum.
-    """
-    compiled: Any = numba.njit(error_model="numpy", nogil=True, **options)(function)
-    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
-        compiled.enable_caching()
-        # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
-        constants = {name: value for name, value in function.__globals__.items() if isinstance(value, (int, float))}
-        compiled._cache._cache_file._source_stamp = _source_digest(), constants
-        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # A full disk only slows it.
-    return compiled  # type: ignore[no-any-return]
-
-
-def inner_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel that makes no array, and so can do without counting references to those that it is given."""
-    return kernel(function, _nrt=False)
+@inline
+def first_aligned_index(memory: Array) -> int:
+    """Return the first index of a float32 array that starts a cache line. It is less than 16."""
+    bytes_into_line = np.int64(memory.ctypes.data) % _CACHE_LINE_BYTES
+    return int((_CACHE_LINE_BYTES - bytes_into_line) % _CACHE_LINE_BYTES // _FLOAT_BYTES)
 
 
 def aligned(array: Array) -> Array:
-    """A float32 copy that starts on a cache line."""
-    memory = np.empty(array.size + 16, np.float32)
-    copy = memory[-memory.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
+    """Return a float32 copy that starts on a cache line."""
+    memory = np.empty(array.size + _CACHE_LINE_BYTES // _FLOAT_BYTES, np.float32)
+    start = first_aligned_index(memory)
+    copy = memory[start : start + array.size].reshape(array.shape)
     copy[:] = array
     return copy
 
 
-# LLVM does the inlining. numba's own inliner gives no faster code, and takes over a minute on Python 3.8.
-inline = register_jitable(error_model="numpy", forceinline=True, _nrt=False)
+def rounded_up(count: int, multiple: int) -> int:
+    """Return the least multiple of `multiple` that is at least `count`."""
+    return count + -count % multiple

@@ -1,284 +1,196 @@
 """Sixteen float32 values as one numba value, which LLVM maps to the processor's vector registers.
 
-numba's own vectoriser neither keeps sums in registers nor helps loops as short as ours. Arithmetic and
-comparisons work lane by lane, and a plain number stands for sixteen copies of itself. Nothing checks
-bounds: callers pad their arrays.
+numba's own vectoriser neither keeps sums in registers nor helps loops as short as ours. `+`, `-`, `*`, `/` and `<=`
+work lane by lane, and a plain number stands for sixteen copies of itself. `<=` gives a mask, and `&` joins two masks.
+Nothing checks bounds: callers pad their arrays.
+
+A kernel calls each function here without its first argument, as in `lanes.lesser(left, right)`. See `codegen`.
 """
 
+from __future__ import annotations
+
 import operator
-from typing import Any, Callable
 
+import numpy as np
 from llvmlite import ir
-from numba import extending, types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import models, overload, register_model
 
-intrinsic: Any = extending.intrinsic  # Its type hints leave the typing context among the callers' arguments.
+from velodyne_eval.kernels.codegen import (
+    FLOAT_VECTOR,
+    HAS_AVX_512,
+    INT32,
+    INT64,
+    INT_VECTOR,
+    WIDTH,
+    Argument,
+    Emitter,
+    Lanes,
+    Mask,
+    call_llvm,
+    define_operator,
+    lanewise,
+    load_vector,
+    operation,
+    store_vector,
+)
 
-WIDTH = 16
-_HAS_AVX_512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
-PANEL_ROWS, PANEL_WIDTH = 6, 4 * WIDTH if _HAS_AVX_512 else WIDTH  # Their sums fill three quarters of the registers.
-_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
-_BITS = ir.VectorType(ir.IntType(1), WIDTH)
-_WORDS = ir.VectorType(ir.IntType(16), 2 * WIDTH)
-_INDICES = ir.VectorType(ir.IntType(32), WIDTH)
-
-
-class _Vector(types.Type):
-    pass
-
-
-LANES = _Vector("lanes")
-MASK = _Vector("mask")
-
-
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS if kind == LANES else _BITS)
+_HALF = WIDTH // 2
+_BYTE = ir.IntType(8)
+_MASK_BITS = ir.IntType(WIDTH)
 
 
-def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, _Vector):
-        return value
-    return _copies(builder, context.cast(builder, value, kind, types.float32), WIDTH)
+def _at_most(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return builder.fcmp_ordered("<=", left, right)
 
 
-def _copies(builder: Any, scalar: Any, count: int) -> Any:
-    first = builder.insert_element(ir.VectorType(ir.FloatType(), count)(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)([0] * count))
+define_operator(operator.add, Lanes, ir.IRBuilder.fadd)
+define_operator(operator.sub, Lanes, ir.IRBuilder.fsub)
+define_operator(operator.mul, Lanes, ir.IRBuilder.fmul)
+define_operator(operator.truediv, Lanes, ir.IRBuilder.fdiv)
+define_operator(operator.le, Mask, _at_most)
+define_operator(operator.and_, Mask, ir.IRBuilder.and_)
 
 
-def _lanewise(result: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *(_widen(context, builder, *pair) for pair in zip(signature.args, values)))
-
-    return result(*kinds), generate
-
-
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+@lanewise(Lanes)
+def full(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    """Put a number in every lane."""
+    return number
 
 
-def _binary(result: Any, emit: Callable[..., Any], operation: Any = None) -> Any:
-    compiled = intrinsic(lambda _, left, right: _lanewise(result, emit, left, right))
-
-    def choose(left: Any, right: Any) -> Any:
-        def apply(left: Any, right: Any) -> Any:
-            return compiled(left, right)
-
-        return apply if isinstance(left, _Vector) or isinstance(right, _Vector) else None
-
-    if operation:
-        overload(operation)(choose)
-    return compiled
+@lanewise(Lanes)
+def count_from(builder: ir.IRBuilder, first: ir.Value) -> ir.Value:
+    """Return first, first + 1, ... first + 15."""
+    return builder.fadd(first, FLOAT_VECTOR([float(lane) for lane in range(WIDTH)]))
 
 
-def _lesser(builder: Any, left: Any, right: Any) -> Any:
+@lanewise(Lanes)
+def lesser(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Return the lesser value in each lane, or `right` if either is NaN."""
     return builder.select(builder.fcmp_ordered("<", left, right), left, right)
 
 
-_binary(LANES, ir.IRBuilder.fadd, operator.add)
-_binary(LANES, ir.IRBuilder.fsub, operator.sub)
-_binary(LANES, ir.IRBuilder.fmul, operator.mul)
-_binary(LANES, ir.IRBuilder.fdiv, operator.truediv)
-_binary(MASK, ir.IRBuilder.and_, operator.and_)
-_binary(MASK, lambda builder, left, right: builder.fcmp_ordered("<=", left, right), operator.le)
-lesser = _binary(LANES, _lesser)
-greater = _binary(LANES, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-# True for NaN too, so that an overflow is passed on and not silently dropped.
-exceeds = _binary(MASK, lambda builder, left, right: builder.fcmp_unordered(">", left, right))
+@lanewise(Lanes)
+def greater(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Return the greater value in each lane, or `right` if either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@intrinsic
-def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    return _lanewise(LANES, ir.IRBuilder.select, mask, chosen, otherwise)
+@lanewise(Mask)
+def exceeds(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Test `left > right`. It is true for NaN too, so that an overflow is passed on and not silently dropped."""
+    return builder.fcmp_unordered(">", left, right)
 
 
-@intrinsic
-def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    return _lanewise(LANES, lambda b, *values: _call(b, "llvm.fmuladd.v16f32", _FLOATS, *values), left, right, addend)
+@lanewise(Lanes)
+def where(builder: ir.IRBuilder, mask: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+    """Take `chosen` in the lanes where the mask is true, and `otherwise` in the rest."""
+    return builder.select(mask, chosen, otherwise)
 
 
-@intrinsic
-def sqrt(_: Any, values: Any) -> Any:
-    return _lanewise(LANES, lambda builder, value: _call(builder, "llvm.sqrt.v16f32", _FLOATS, value), values)
+@lanewise(Lanes)
+def multiply_add(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, addend: ir.Value) -> ir.Value:
+    """Return left * right + addend, rounded only once if the processor has fused multiply-add."""
+    return call_llvm(builder, "llvm.fmuladd.v16f32", left, right, addend)
 
 
-@intrinsic
-def magnitude(_: Any, values: Any) -> Any:
-    return _lanewise(LANES, lambda builder, value: _call(builder, "llvm.fabs.v16f32", _FLOATS, value), values)
+@lanewise(Lanes)
+def sqrt(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    return call_llvm(builder, "llvm.sqrt.v16f32", values)
 
 
-@intrinsic
-def count_from(_: Any, first: Any) -> Any:
-    """first, first + 1, ... first + 15."""
-    return _lanewise(LANES, lambda builder, value: builder.fadd(value, _FLOATS(list(map(float, range(WIDTH))))), first)
+@lanewise(Lanes)
+def magnitude(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    """Return the absolute value of each lane."""
+    return call_llvm(builder, "llvm.fabs.v16f32", values)
 
 
-@intrinsic
-def any_of(_: Any, mask: Any) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        return builder.icmp_unsigned("!=", builder.bitcast(value, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
-
-    return _lanewise(types.boolean, emit, mask)
-
-
-def _reduction(combine: Callable[..., Any]) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        for distance in (8, 4, 2, 1):
-            swapped = builder.shuffle_vector(value, value, _INDICES([lane ^ distance for lane in range(WIDTH)]))
-            value = combine(builder, value, swapped)
-        return builder.extract_element(value, ir.IntType(32)(0))
-
-    return intrinsic(lambda _, values: _lanewise(types.float32, emit, values))
+@lanewise(Lanes)
+def integer_bits(builder: ir.IRBuilder, values: ir.Value, multiplier: ir.Value) -> ir.Value:
+    """Return the bits of int32(values) * int32(multiplier), to be stored and read back through an integer view."""
+    product = builder.mul(builder.fptosi(values, INT_VECTOR), builder.fptosi(multiplier, INT_VECTOR))
+    return builder.bitcast(product, FLOAT_VECTOR)
 
 
-least, total = _reduction(_lesser), _reduction(ir.IRBuilder.fadd)
+@lanewise(bool)
+def any_of(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+    """Return whether the mask is true in any lane."""
+    return builder.icmp_unsigned("!=", builder.bitcast(mask, _MASK_BITS), _MASK_BITS(0))
 
 
-@intrinsic
-def integer_bits(_: Any, values: Any, multiplier: Any) -> Any:
-    """The bits of int32(values) * int32(multiplier), to be stored and read back through an integer view."""
-
-    def emit(builder: Any, *values: Any) -> Any:
-        return builder.bitcast(builder.mul(*(builder.fptosi(value, _INDICES) for value in values)), _FLOATS)
-
-    return _lanewise(LANES, emit, values, multiplier)
+@lanewise(np.float32)
+def least(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    """Return the least of the sixteen values."""
+    return _reduce(builder, values, lesser)
 
 
-# The next three read the same 512 bits as 32 signed 16-bit words, two to a lane.
+@lanewise(np.float32)
+def total(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    """Return the sum of the sixteen values, added in the same order on every processor."""
+    return _reduce(builder, values, ir.IRBuilder.fadd)
 
 
-@intrinsic
-def raise_low_bytes(_: Any, words: Any) -> Any:
-    """Each word shifted left by 8 bits."""
-
-    def emit(builder: Any, value: Any) -> Any:
-        return builder.bitcast(builder.shl(builder.bitcast(value, _WORDS), _WORDS([8] * 2 * WIDTH)), _FLOATS)
-
-    return _lanewise(LANES, emit, words)
+def _reduce(builder: ir.IRBuilder, values: ir.Value, combine: Emitter) -> ir.Value:
+    """Combine each lane with the one 8 lanes away, then 4, 2 and 1. Every lane then holds the result."""
+    for distance in (8, 4, 2, 1):
+        partners = builder.shuffle_vector(values, values, INT_VECTOR([lane ^ distance for lane in range(WIDTH)]))
+        values = combine(builder, values, partners)
+    return builder.extract_element(values, INT32(0))
 
 
-@intrinsic
-def add_word_products(_: Any, sums: Any, words: Any, factors: Any) -> Any:
-    """sums + floor(words * factors / 65536), word by word."""
-
-    def emit(builder: Any, *values: Any) -> Any:
-        wide = ir.VectorType(ir.IntType(32), 2 * WIDTH)
-        sums, words, factors = (builder.bitcast(value, _WORDS) for value in values)
-        high = builder.lshr(builder.mul(builder.sext(words, wide), builder.sext(factors, wide)), wide([16] * 2 * WIDTH))
-        return builder.bitcast(builder.add(sums, builder.trunc(high, _WORDS)), _FLOATS)
-
-    return _lanewise(LANES, emit, sums, words, factors)
+@operation(Lanes)
+def load(builder: ir.IRBuilder, array: Argument, index: Argument) -> ir.Value:
+    """Read sixteen values from a flat index of a contiguous float32 array."""
+    return load_vector(builder, array.as_address(), index.as_index(), FLOAT_VECTOR)
 
 
-@intrinsic
-def split_words(_: Any, words: Any) -> Any:
-    """Each lane's low word and its high word, as numbers."""
-    pair = types.UniTuple(LANES, 2)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        high, half = builder.bitcast(values[0], _INDICES), _INDICES([16] * WIDTH)
-        halves = [builder.sitofp(builder.ashr(each, half), _FLOATS) for each in (builder.shl(high, half), high)]
-        return context.make_tuple(builder, pair, halves)
-
-    return pair(words), generate
+@operation(type(None))
+def store(builder: ir.IRBuilder, array: Argument, index: Argument, values: Argument) -> None:
+    """Write sixteen values at a flat index of a contiguous float32 array."""
+    store_vector(builder, array.as_address(), index.as_index(), values.as_vector())
 
 
-def _at(array: Any, result: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
-    """An operation on the memory at a flat index of a contiguous float32 array."""
-    if array.dtype != types.float32 or array.layout != "C":
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
-        return emit(builder, address, *values[2:])
-
-    return result(array, types.intp, *kinds), generate
+@operation(int)
+def store_chosen(builder: ir.IRBuilder, array: Argument, index: Argument, values: Argument, mask: Argument) -> ir.Value:
+    """Store the chosen lanes side by side, and return how many there were. The rest of 16 places may be overwritten."""
+    address = builder.gep(array.as_address(), [index.as_index()])
+    emit = _store_compressed if HAS_AVX_512 else _store_shuffled
+    return emit(builder, address, values.as_vector(), mask.as_vector())
 
 
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    def emit(builder: Any, address: Any) -> Any:
-        return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=4)
-
-    return _at(array, LANES, emit)
-
-
-@intrinsic
-def store(_: Any, array: Any, index: Any, values: Any) -> Any:
-    def emit(builder: Any, address: Any, value: Any) -> Any:
-        builder.store(value, builder.bitcast(address, _FLOATS.as_pointer()), align=4)
-        return value
-
-    return _at(array, LANES, emit, values)
+def _store_compressed(builder: ir.IRBuilder, address: ir.Value, values: ir.Value, mask: ir.Value) -> ir.Value:
+    """Gather the chosen lanes in a register. To compress straight to memory is many times slower on AMD's Zen 4."""
+    gathered = call_llvm(builder, "llvm.x86.avx512.mask.compress.v16f32", values, values, mask)
+    store_vector(builder, address, INT64(0), gathered)
+    return builder.zext(builder.ctpop(builder.bitcast(mask, _MASK_BITS)), INT64)
 
 
-@intrinsic
-def store_chosen(_: Any, array: Any, index: Any, values: Any, mask: Any) -> Any:
-    """Store the chosen lanes side by side, and return how many there were. The rest of 16 places may be overwritten.
-
-    AVX-512 gathers them in a register: straight to memory is many times slower on AMD's Zen 4. Without it, each half is
-    shuffled into an order that a table gives for its mask.
-    """
-    half, byte = WIDTH // 2, ir.IntType(8)
-    order = ir.VectorType(byte, half)
-    orders = [order([*(i for i in range(half) if bits >> i & 1), *[0] * half][:half]) for bits in range(2**half)]
-
-    def compress(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
-        gathered = _call(builder, "llvm.x86.avx512.mask.compress.v16f32", _FLOATS, value, value, chosen)
-        builder.store(gathered, builder.bitcast(address, _FLOATS.as_pointer()), align=4)
-        return builder.zext(builder.ctpop(builder.bitcast(chosen, ir.IntType(WIDTH))), ir.IntType(64))
-
-    def shuffle(builder: Any, address: Any, value: Any, chosen: Any) -> Any:
-        table = builder.module.globals.get("lane_orders") or cgutils.global_constant(
-            builder, "lane_orders", ir.ArrayType(order, len(orders))(orders)
-        )
-        count = ir.IntType(64)(0)
-        for first in (0, half):
-            part = ir.VectorType(ir.IntType(32), half)(list(range(first, first + half)))
-            bits = builder.zext(builder.bitcast(builder.shuffle_vector(chosen, chosen, part), byte), count.type)
-            sources = builder.zext(builder.load(builder.gep(table, [count.type(0), bits])), part.type)
-            shuffled = unshuffled = builder.shuffle_vector(value, value, part)
-            for lane in map(ir.IntType(32), range(half)):
-                moved = builder.extract_element(unshuffled, builder.extract_element(sources, lane))
-                shuffled = builder.insert_element(shuffled, moved, lane)
-            builder.store(shuffled, builder.bitcast(builder.gep(address, [count]), shuffled.type.as_pointer()), align=4)
-            count = builder.add(count, builder.ctpop(bits))
-        return count
-
-    return _at(array, types.int64, compress if _HAS_AVX_512 else shuffle, values, mask)
+def _store_shuffled(builder: ir.IRBuilder, address: ir.Value, values: ir.Value, mask: ir.Value) -> ir.Value:
+    """Shuffle each half of the lanes into the order that a table gives for its half of the mask."""
+    table = _lane_orders(builder)
+    half_indices = ir.VectorType(INT32, _HALF)
+    count = INT64(0)
+    for first_lane in (0, _HALF):
+        half = half_indices(list(range(first_lane, first_lane + _HALF)))
+        mask_bits = builder.zext(builder.bitcast(builder.shuffle_vector(mask, mask, half), _BYTE), INT64)
+        order = builder.zext(builder.load(builder.gep(table, [INT64(0), mask_bits])), half_indices)
+        unshuffled = builder.shuffle_vector(values, values, half)
+        shuffled = unshuffled
+        for lane in range(_HALF):
+            source_lane = builder.extract_element(order, INT32(lane))
+            shuffled = builder.insert_element(shuffled, builder.extract_element(unshuffled, source_lane), INT32(lane))
+        store_vector(builder, address, count, shuffled)
+        count = builder.add(count, builder.ctpop(mask_bits))
+    return count
 
 
-@intrinsic
-def multiply_panel(_: Any, inputs: Any, strides: Any, count: Any, weights: Any, outputs: Any) -> Any:
-    """A block of a matrix product, summed in registers: `PANEL_ROWS` rows by `PANEL_WIDTH` units.
-
-    The rows of `inputs` and of `outputs` are `strides` apart. `weights` has a row of biases, then one for each of the
-    `count` inputs. Each sum runs in the order of the inputs, so the block's size changes no result.
-    """
-    wide = ir.VectorType(ir.FloatType(), PANEL_WIDTH)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source, panel, target = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 3, 4))
-        offsets, places = (
-            [builder.mul(stride, stride.type(row)) for row in range(PANEL_ROWS)]
-            for stride in cgutils.unpack_tuple(builder, values[1])
-        )
-        panel_rows = builder.bitcast(panel.data, wide.as_pointer())
-        sums = [cgutils.alloca_once_value(builder, builder.load(panel_rows, align=4)) for _ in offsets]
-        with cgutils.for_range(builder, values[2]) as loop:
-            row = builder.load(builder.gep(panel_rows, [builder.add(loop.index, loop.index.type(1))]), align=4)
-            for offset, total in zip(offsets, sums):
-                factor = builder.load(builder.gep(source.data, [builder.add(offset, loop.index)]))
-                terms = _copies(builder, factor, PANEL_WIDTH), row, builder.load(total)
-                builder.store(_call(builder, f"llvm.fmuladd.v{PANEL_WIDTH}f32", wide, *terms), total)
-        for place, total in zip(places, sums):
-            address = builder.bitcast(builder.gep(target.data, [place]), wide.as_pointer())
-            builder.store(builder.load(total), address, align=4)
-        return context.get_dummy_value()
-
-    return types.none(inputs, strides, types.intp, weights, outputs), generate
+def _lane_orders(builder: ir.IRBuilder) -> ir.GlobalVariable:
+    """Return the table that lists, for each mask of eight bits, its chosen lanes and then zeros."""
+    name = "lane_orders"
+    if name in builder.module.globals:
+        return builder.module.globals[name]
+    order_type = ir.VectorType(_BYTE, _HALF)
+    orders = []
+    for mask_bits in range(2**_HALF):
+        chosen = [lane for lane in range(_HALF) if mask_bits >> lane & 1]
+        orders.append(order_type(chosen + [0] * (_HALF - len(chosen))))
+    return cgutils.global_constant(builder, name, ir.ArrayType(order_type, len(orders))(orders))

@@ -16,12 +16,13 @@ BUILTIN_POLICIES = "untrained", "random", "reactive", "dwa"
 
 
 def make_builtin_policy(name: str, profile: Profile, seed: int) -> Policy:
+    """Make the built-in policy of this name for a robot. Only `untrained` and `random` depend on the seed."""
     if name == "untrained":
         return CompiledActor(Network(untrained_weights(profile, seed), profile.activation))
     if name == "random":
         return RandomPolicy(profile, seed)
     if name not in BUILTIN_POLICIES:
-        raise InputError(f"There is no baseline called {name!r}. Choose one of {', '.join(BUILTIN_POLICIES)}.")
+        raise InputError(f"There is no built-in policy called {name!r}. Choose one of {', '.join(BUILTIN_POLICIES)}.")
     from velodyne_eval.policy.dwa import DynamicWindow
     from velodyne_eval.policy.reactive import ReactivePlanner
 
@@ -29,12 +30,13 @@ def make_builtin_policy(name: str, profile: Profile, seed: int) -> Policy:
 
 
 def untrained_weights(profile: Profile, seed: int) -> Weights:
-    """Drawn as torch draws a new linear layer's: uniform within 1 / sqrt(inputs)."""
-    shapes, weights = actor_shapes(profile, own_names=True), {}
+    """Draw weights as torch draws those of a new linear layer: uniform within 1 / sqrt(inputs)."""
+    shapes = actor_shapes(profile, own_names=True)
+    weights = {}
     for number, (key, shape) in enumerate(shapes.items()):
         inputs = shapes[key.replace("bias", "weight")][1]
-        shares = uniform(seed, number, np.arange(math.prod(shape))).reshape(shape)
-        weights[key] = ((2 * shares - 1) / math.sqrt(inputs)).astype(np.float32)
+        draws = uniform(seed, number, np.arange(math.prod(shape))).reshape(shape)
+        weights[key] = ((2 * draws - 1) / math.sqrt(inputs)).astype(np.float32)
     return weights
 
 
@@ -42,7 +44,8 @@ class RandomPolicy(Policy):
     """Uniform actions, hashed from the state. The state holds the last command, so it changes at every step."""
 
     def __init__(self, profile: Profile, seed: int) -> None:
-        self.state_size, self._seed = profile.state_size, seed
+        self.state_size = profile.state_size
+        self._seed = seed
 
     def act(self, states: np.ndarray) -> np.ndarray:
         bits = np.ascontiguousarray(states, np.float32).view(np.uint32)

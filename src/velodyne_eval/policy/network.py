@@ -13,8 +13,15 @@ from velodyne_eval.task.profile import Activation
 Weights = Dict[str, np.ndarray]  # `layer_1.weight`, `layer_1.bias`, `layer_2.weight` and so on.
 
 
+class Layer(NamedTuple):
+    """One linear layer, in torch's layout."""
+
+    weight: np.ndarray  # (units, inputs)
+    bias: np.ndarray
+
+
 class Normaliser(NamedTuple):
-    """What Stable-Baselines3's VecNormalize does to a state."""
+    """What Stable-Baselines3's VecNormalize does to a state: it standardises each value, and clips it to the limit."""
 
     mean: np.ndarray
     deviation: np.ndarray
@@ -23,33 +30,38 @@ class Normaliser(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
+    """The weights of an actor, and what is done before, between and after its layers."""
+
     weights: Weights
     activation: Activation = "relu"
-    limit: float = math.inf  # The last layer's sums are clipped to this,
-    squash: bool = True  # and then pass through tanh.
+    limit: float = math.inf  # The last layer's sums are clipped to this.
+    squash: bool = True  # Whether the clipped sums then pass through tanh.
     normaliser: Normaliser | None = None
 
     @property
-    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def layers(self) -> list[Layer]:
         numbers = range(1, len(self.weights) // 2 + 1)
-        return [(self.weights[f"layer_{i}.weight"], self.weights[f"layer_{i}.bias"]) for i in numbers]
+        return [Layer(self.weights[f"layer_{i}.weight"], self.weights[f"layer_{i}.bias"]) for i in numbers]
 
     @property
     def widths(self) -> list[int]:
-        """From the state's to the action's."""
-        return [*(weight.shape[1] for weight, _ in self.layers), 2]
+        """The size of the state, of each hidden layer and of the action."""
+        return [*(layer.weight.shape[1] for layer in self.layers), 2]
 
     def inputs(self, states: np.ndarray) -> np.ndarray:
+        """Return what the first layer reads for these states."""
         if self.normaliser is None:
             return states
         mean, deviation, limit = self.normaliser
         return np.asarray(np.clip((states - mean) / deviation, -limit, limit), np.float32)
 
     def actions(self, sums: np.ndarray) -> np.ndarray:
+        """Return the normalised actions for the last layer's sums."""
         if self.limit < math.inf:
             sums = np.clip(sums, -self.limit, self.limit)
         return np.asarray(np.tanh(sums) if self.squash else sums, np.float32)
 
 
 def shape_text(widths: list[int]) -> str:
+    """Write a network's widths as in `24 > 800 > 600 > 2`."""
     return " > ".join(map(str, widths))

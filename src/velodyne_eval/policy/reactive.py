@@ -5,77 +5,108 @@ for what is ahead, and turns on the spot if there is no room anywhere.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from velodyne_eval.kernels import Array, Numbers, inline, kernel
+from velodyne_eval.kernels import Array, inline, kernel
 from velodyne_eval.policy.base import Policy
-from velodyne_eval.task.contract import to_actions
+from velodyne_eval.policy.planner_io import (
+    END_OF_BINS,
+    GOAL_BEARING,
+    GOAL_DISTANCE,
+    LEAST_NEEDED_M,
+    TURN_RATE,
+    TURNING_SHARE,
+    empty_bin_m,
+    planned_actions,
+    planner_rows,
+)
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.state import Situation, read_states
 
 _HEADINGS = 41
 _MARGIN_M = 0.12  # Kept beyond the collision distance.
 _LOOK_AHEAD_M = 0.8
 _PERSISTENCE = 0.6  # The pull of the turn in progress, against 1 for the goal's. It stops dithering between two gaps.
-_TURN_S = 0.4  # A heading error is turned away in this time,
-_BRAKING_S = 0.7  # and the room ahead is never covered in less than this.
+_TURN_S = 0.4  # The time in which a heading error is turned away.
+_LEAST_TURN_STEPS = 4  # With long steps, turning and braking are slowed until a turn takes this many.
+_BRAKING_S = 0.7  # The room ahead is never covered in less than this time.
 _SHARP_RAD = 0.9  # A turn this large is made on the spot.
+_IN_THE_WAY_COS = 0.3  # An obstacle is in the way only if the cosine of its angle from the heading is above this.
+
+
+class _Robot(NamedTuple):
+    radius_m: float  # With the margin.
+    goal_radius_m: float
+    empty_bin_m: float
+    top_speed_m_s: float
+    top_turn_rad_s: float
+    caution: float  # The factor on `_TURN_S` and `_BRAKING_S`.
 
 
 class ReactivePlanner(Policy):
+    """The built-in policy `reactive`."""
+
     def __init__(self, profile: Profile) -> None:
-        self.state_size, self._profile = profile.state_size, profile
-        azimuths = (np.arange(profile.bins) + 0.5) * profile.bin_rad + profile.begin_rad
-        self._rays = np.array([np.cos(azimuths), np.sin(azimuths)])
-        self._headings = np.linspace(-0.5, 0.5, _HEADINGS) * min(profile.field_of_view_rad, math.pi)
+        self.state_size = profile.state_size
+        self._profile = profile
+        azimuths_rad = (np.arange(profile.bins) + 0.5) * profile.bin_rad + profile.begin_rad
+        self._bin_directions = np.array([np.cos(azimuths_rad), np.sin(azimuths_rad)])
+        self._headings_rad = np.linspace(-0.5, 0.5, _HEADINGS) * min(profile.field_of_view_rad, math.pi)
+        self._robot = _Robot(
+            radius_m=max(profile.collision_distance_m, profile.robot_radius_m) + _MARGIN_M,
+            goal_radius_m=profile.goal_distance_m,
+            empty_bin_m=empty_bin_m(profile),
+            top_speed_m_s=profile.linear_range_m_s[1],
+            top_turn_rad_s=max(abs(limit) for limit in profile.angular_range_rad_s),
+            caution=max(1.0, _LEAST_TURN_STEPS * profile.step_s / _TURN_S),
+        )
 
     def act(self, states: Array) -> Array:
-        profile, seen = self._profile, read_states(self._profile, states)
-        radius_m = max(profile.collision_distance_m, profile.robot_radius_m) + _MARGIN_M
-        sizes = radius_m, profile.goal_distance_m, 0.999 * profile.max_range_m
-        top_turn, caution = max(map(abs, profile.angular_range_rad_s)), max(1.0, 4 * profile.step_s / _TURN_S)
-        limits = profile.linear_range_m_s[1], top_turn, caution
-        commands = _plan(planning_rows(profile, seen), self._rays, self._headings, sizes, limits)
-        return planned_actions(profile, commands)
-
-
-def planning_rows(profile: Profile, seen: Situation) -> Array:
-    """The bins, distance, bearing, speed and anticlockwise turn rate."""
-    commands = seen.commands * (1, profile.steering_sign)
-    return np.column_stack([seen.bins_m, seen.distance_m, seen.bearing_rad, commands])
-
-
-def planned_actions(profile: Profile, commands: Array) -> Array:
-    return to_actions(profile, commands * (1, profile.steering_sign)).astype(np.float32)
+        commands = _plan(planner_rows(self._profile, states), self._bin_directions, self._headings_rad, self._robot)
+        return planned_actions(self._profile, commands)
 
 
 @kernel
-def _plan(states: Array, rays: Array, headings: Array, sizes: Numbers, limits: Numbers) -> Array:
-    """Speeds and anticlockwise turn rates, for states in metres, radians and anticlockwise turn rates."""
-    (radius_m, goal_m, empty_m), (top_speed, top_turn, caution) = sizes, limits
-    commands = np.zeros((len(states), 2))
-    for row in range(len(states)):
-        bins_m, distance_m, bearing, turning = states[row, :-4], states[row, -4], states[row, -3], states[row, -1]
-        needed_m = min(_LOOK_AHEAD_M, max(distance_m - goal_m, 0.05))
-        chosen, least_cost = math.copysign(math.pi, turning if abs(turning) > 0.1 * top_turn else bearing), math.inf
-        for heading in headings:
-            cost = abs(heading - bearing) + _PERSISTENCE * abs(heading - turning / top_turn)
-            if cost < least_cost and _room(bins_m, rays, heading, radius_m, empty_m) >= needed_m:
-                chosen, least_cost = heading, cost
-        ahead_m = min(_room(bins_m, rays, 0.0, radius_m - _MARGIN_M / 2, empty_m), distance_m + goal_m)
-        commands[row, 0] = min(top_speed, ahead_m / (_BRAKING_S * caution)) * max(0.0, 1 - abs(chosen) / _SHARP_RAD)
-        commands[row, 1] = chosen / (_TURN_S * caution)
+def _plan(rows: Array, bin_directions: Array, headings_rad: Array, robot: _Robot) -> Array:
+    """Return a speed and an anticlockwise turn rate for each of a planner's rows."""
+    commands = np.zeros((len(rows), 2))
+    for row in range(len(rows)):
+        bins_m = rows[row, :END_OF_BINS]
+        distance_m = rows[row, GOAL_DISTANCE]
+        bearing_rad = rows[row, GOAL_BEARING]
+        turn_rad_s = rows[row, TURN_RATE]
+        needed_m = min(_LOOK_AHEAD_M, max(distance_m - robot.goal_radius_m, LEAST_NEEDED_M))
+
+        # If no heading has room, turn round: the same way as now, or else towards the goal.
+        is_turning = abs(turn_rad_s) > TURNING_SHARE * robot.top_turn_rad_s
+        chosen_rad = math.copysign(math.pi, turn_rad_s if is_turning else bearing_rad)
+        least_cost = math.inf
+        for heading in headings_rad:
+            cost = abs(heading - bearing_rad) + _PERSISTENCE * abs(heading - turn_rad_s / robot.top_turn_rad_s)
+            if cost < least_cost:
+                room_m = _room_m(bins_m, bin_directions, heading, robot.radius_m, robot.empty_bin_m)
+                if room_m >= needed_m:
+                    chosen_rad = heading
+                    least_cost = cost
+
+        ahead_m = _room_m(bins_m, bin_directions, 0.0, robot.radius_m - _MARGIN_M / 2, robot.empty_bin_m)
+        ahead_m = min(ahead_m, distance_m + robot.goal_radius_m)
+        safe_speed_m_s = min(robot.top_speed_m_s, ahead_m / (_BRAKING_S * robot.caution))
+        commands[row, 0] = safe_speed_m_s * max(0.0, 1 - abs(chosen_rad) / _SHARP_RAD)
+        commands[row, 1] = chosen_rad / (_TURN_S * robot.caution)
     return commands
 
 
 @inline
-def _room(bins_m: Array, rays: Array, heading: float, radius_m: float, empty_m: float) -> float:
-    """How far a disc around the lidar can go along a heading. It may leave what it already overlaps."""
-    cos, sin, room_m = math.cos(heading), math.sin(heading), math.inf
+def _room_m(bins_m: Array, bin_directions: Array, heading_rad: float, radius_m: float, empty_m: float) -> float:
+    """Return how far a disc around the lidar can go along a heading. It may leave what it already overlaps."""
+    cos = math.cos(heading_rad)
+    sin = math.sin(heading_rad)
+    room_m = math.inf
     for i in range(len(bins_m)):
-        along_m = bins_m[i] * (rays[0, i] * cos + rays[1, i] * sin)
-        across_m = bins_m[i] * (rays[1, i] * cos - rays[0, i] * sin)
-        if bins_m[i] < empty_m and along_m > 0.3 * bins_m[i] and abs(across_m) < radius_m:
+        along_m = bins_m[i] * (bin_directions[0, i] * cos + bin_directions[1, i] * sin)
+        across_m = bins_m[i] * (bin_directions[1, i] * cos - bin_directions[0, i] * sin)
+        if bins_m[i] < empty_m and along_m > _IN_THE_WAY_COS * bins_m[i] and abs(across_m) < radius_m:
             room_m = min(room_m, max(0.0, along_m - math.sqrt(radius_m**2 - across_m**2)))
     return room_m

@@ -4,7 +4,7 @@ from typing import Sequence
 
 import numpy as np
 
-from velodyne_eval.sim.drive import COLUMNS, CONTACT, Drive
+from velodyne_eval.sim.drive import COLUMNS, CONTACT, CONTACT_X, YAW, Drive
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, scenario_keys
 from velodyne_eval.task.movers import discs_at, tracks_of, with_tracks
@@ -13,6 +13,8 @@ from velodyne_eval.task.task import Task
 
 
 class BuiltinBackend:
+    """The `Backend` of the built-in simulator, which plays one episode in each of its slots."""
+
     def __init__(self, task: Task, seed: int, slots: int = 1) -> None:
         self.seed = seed
         self._task = task
@@ -25,12 +27,12 @@ class BuiltinBackend:
         self._tracks = np.zeros((slots, 0, 0))
 
     def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
-        starts = np.array([each.start for each in scenarios], np.float64)
+        starts = np.array([scenario.start for scenario in scenarios], np.float64)
         self._robots[slots] = 0
-        self._robots[slots, :3] = starts
+        self._robots[slots, : YAW + 1] = starts
         self._box_poses[slots] = self._task.box_poses(scenarios)
         self._noise_keys[slots] = scenario_keys(self.seed, scenarios)
-        self._tracks = with_tracks(self._tracks, slots, tracks_of([each.movers for each in scenarios]))
+        self._tracks = with_tracks(self._tracks, slots, tracks_of([scenario.movers for scenario in scenarios]))
         self._steps[slots] = 0
         return self._sense(slots, starts, self._steps[slots])
 
@@ -38,20 +40,22 @@ class BuiltinBackend:
         poses = self._drive.advance(
             self._robots, slots, commands, self._box_poses, self._drive.ticks_per_step, self._tracks
         )
-        self._steps[slots] = steps = self._steps[slots] + 1
+        steps = self._steps[slots] + 1
+        self._steps[slots] = steps
         return self._sense(slots, poses, steps)
 
     def first_contacts(self, slots: np.ndarray) -> np.ndarray:
-        contacts = self._robots[slots, CONTACT:]
-        return np.where(contacts[:, :1] > 0, contacts[:, 1:], np.nan)
+        has_touched = self._robots[slots, CONTACT] > 0
+        return np.where(has_touched[:, None], self._robots[slots, CONTACT_X:], np.nan)
 
     def bins_along(self, scenario: Scenario, poses: np.ndarray) -> np.ndarray:
-        """The bins that an episode saw at its successive poses, noise included."""
+        """Return the bins that an episode saw at its successive poses, noise included."""
         self.reset(ONLY_SLOT, [scenario])
         steps = np.arange(len(poses))
         return self._sense(np.zeros_like(steps), np.ascontiguousarray(poses, np.float64), steps).bins_m
 
     def _sense(self, slots: np.ndarray, poses: np.ndarray, steps: np.ndarray) -> Reading:
-        times_s, keys = steps * self._task.profile.step_s, scramble(self._noise_keys[slots] + steps.view("u8"))
+        times_s = steps * self._task.profile.step_s
+        keys = scramble(self._noise_keys[slots] + steps.view(np.uint64))
         discs = discs_at(self._tracks, slots, times_s) if self._tracks.size else None
         return Reading(self._lidar.bins(slots, poses, self._box_poses, keys, discs), poses, times_s)

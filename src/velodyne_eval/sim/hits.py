@@ -1,120 +1,198 @@
-"""Where rays meet one shape, sixteen azimuths at a time. Distances are horizontal until a hit is stored."""
+"""Where rays meet one shape, sixteen beams at a time. `scene` explains the words.
+
+A box or a cylinder is upright, so its rays are cast in the plane, once for all rings. Each beam crosses the outline
+over one interval of distance, and each ring lies within the heights over its span. A ray hits where the two overlap.
+
+A ray hits a triangle if it lies inside the three planes that pass through the lidar and one side each.
+
+`ray_x` and `ray_y` are the beams' directions in the lidar's frame. Distances are horizontal until a hit is stored in
+`ranges`, which only ever lowers what is there.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from velodyne_eval.kernels import Array, Numbers, inline, lanes
-from velodyne_eval.kernels.lanes import WIDTH
-from velodyne_eval.sim.scene import BLIND, ENTERS, LEAVES, OFFSET, REACH, SECANT, TANGENT
+from velodyne_eval.kernels import Array, inline, lanes
+from velodyne_eval.kernels.lanes import WIDTH, Lanes, Mask
+from velodyne_eval.sim.scene import BLIND, ENTERS, LEAVES, OFFSET, REACH, SECANT, TANGENT, Span
+from velodyne_eval.sim.view import Eye, rotate
+
+_NEARER_BY_ROUNDING = 0.9999  # Rounding can make a hit this much nearer than its shape's least distance.
+_SEAM_OVERLAP = 1e-4  # Triangles are widened by this share, so that rounding lets no ray slip between two.
+_TINY = 1e-20  # It stands in for zero as a divisor.
+
+
+class Rectangle(NamedTuple):
+    """A box's outline, as the lidar sees it."""
+
+    eye_x: float  # The lidar's place in the rectangle's frame.
+    eye_y: float
+    cos: float  # The rectangle's turn in the lidar's frame.
+    sin: float
+    half_x: float
+    half_y: float
+
+
+class _Point(NamedTuple):
+    x: float
+    y: float
+    z: float
+
+
+class _Plane(NamedTuple):
+    """The normal of a plane through the lidar and one side of a triangle. It points to the triangle's inside."""
+
+    x: float
+    y: float
+    z: float
+    inverse_z: float
 
 
 @inline
-def turn(x: Any, y: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
-    return x * cos - y * sin, x * sin + y * cos
+def box_crossing(ray_x: Lanes, ray_y: Lanes, box: Rectangle) -> tuple[Lanes, Lanes]:
+    """Return the distances at which each beam enters a rectangle and leaves it. For a miss the first is the greater.
+
+    This is the slab method: the beam is inside while it is between both pairs of opposite sides.
+    """
+    inverse_x = 1.0 / (ray_x * box.cos + ray_y * box.sin)
+    inverse_y = 1.0 / (ray_y * box.cos - ray_x * box.sin)
+    to_low_x = inverse_x * (-box.half_x - box.eye_x)
+    to_high_x = inverse_x * (box.half_x - box.eye_x)
+    to_low_y = inverse_y * (-box.half_y - box.eye_y)
+    to_high_y = inverse_y * (box.half_y - box.eye_y)
+    enters_m = lanes.greater(lanes.lesser(to_low_x, to_high_x), lanes.lesser(to_low_y, to_high_y))
+    leaves_m = lanes.lesser(lanes.greater(to_low_x, to_high_x), lanes.greater(to_low_y, to_high_y))
+    return enters_m, leaves_m
 
 
 @inline
-def box_crossing(ray_x: Any, ray_y: Any, frame: Numbers) -> tuple[Any, Any]:
-    """Where each azimuth enters a rectangle and leaves it. The lidar's place is given in the rectangle's frame."""
-    eye_x, eye_y, cos, sin, half_x, half_y = frame
-    per_x, per_y = 1.0 / (ray_x * cos + ray_y * sin), 1.0 / (ray_y * cos - ray_x * sin)
-    x0, x1 = per_x * (-half_x - eye_x), per_x * (half_x - eye_x)
-    y0, y1 = per_y * (-half_y - eye_y), per_y * (half_y - eye_y)
-    inward = lanes.greater(lanes.lesser(x0, x1), lanes.lesser(y0, y1))
-    return inward, lanes.lesser(lanes.greater(x0, x1), lanes.greater(y0, y1))
+def circle_crossing(ray_x: Lanes, ray_y: Lanes, x: float, y: float, radius_m: float) -> tuple[Lanes, Lanes]:
+    """Return the distances at which each beam enters a circle and leaves it. For a miss the first is the greater."""
+    along_m = ray_x * x + ray_y * y
+    aside_m = ray_x * y - ray_y * x
+    excess = aside_m * aside_m - radius_m * radius_m
+    half_chord_m = lanes.where(excess <= 0, lanes.sqrt(lanes.magnitude(excess)), -1.0)
+    return along_m - half_chord_m, along_m + half_chord_m
 
 
 @inline
-def circle_crossing(ray_x: Any, ray_y: Any, x: float, y: float, radius_m: float) -> tuple[Any, Any]:
-    closest, aside = ray_x * x + ray_y * y, ray_x * y - ray_y * x
-    beyond = aside * aside - radius_m * radius_m
-    half_chord = lanes.where(beyond <= 0, lanes.sqrt(lanes.magnitude(beyond)), -1.0)
-    return closest - half_chord, closest + half_chord
+def span_at(spans: Array, index: int) -> Span:
+    row = spans[index]
+    return Span(row[ENTERS], row[LEAVES], row[BLIND], row[REACH], row[SECANT], row[TANGENT], int(row[OFFSET]))
 
 
 @inline
-def span_of(spans: Array, span: Any) -> tuple[Any, ...]:
-    row = spans[span]
-    return row[ENTERS], row[LEAVES], row[BLIND], row[REACH], row[SECANT], row[TANGENT], int(row[OFFSET])
+def can_meet(spans: Array, index: int, near_m: float, far_m: float) -> bool:
+    """Return whether a span overlaps the distances from `near_m` to `far_m`."""
+    if spans[index, ENTERS] <= far_m:
+        return near_m * _NEARER_BY_ROUNDING <= min(spans[index, LEAVES], spans[index, REACH])
+    return False
 
 
 @inline
-def can_meet(spans: Array, span: Any, near: float, far: float) -> bool:
-    return bool(spans[span, ENTERS] <= far and near * 0.9999 <= min(spans[span, LEAVES], spans[span, REACH]))
-
-
-@inline
-def keep_upright(ranges: Array, beam: int, span: tuple[Any, ...], inward: Any, outward: Any) -> None:
-    """A hit is where an azimuth is within the outline and the ring within the heights."""
-    inward, outward = lanes.greater(inward, span[ENTERS]), lanes.lesser(outward, span[LEAVES])
+def store_upright_hits(ranges: Array, beam: int, span: Span, enters_m: Lanes, leaves_m: Lanes) -> None:
+    """Store one ring's hits on an upright shape, given where the beams from `beam` on cross its outline."""
+    enters_m = lanes.greater(enters_m, span.enters_m)
+    leaves_m = lanes.lesser(leaves_m, span.leaves_m)
     # As in Gazebo, a ray that starts inside a shape reports where it comes out.
-    _keep(ranges, beam, span, lanes.where(span[BLIND] <= inward, inward, outward), inward <= outward)
+    hit_m = lanes.where(span.blind_m <= enters_m, enters_m, leaves_m)
+    _store_hits(ranges, beam, span, hit_m, enters_m <= leaves_m)
 
 
 @inline
-def _keep(ranges: Array, beam: int, span: tuple[Any, ...], hit: Any, met: Any) -> None:
-    found, at = (
-        lanes.where(met & (span[BLIND] <= hit) & (hit <= span[REACH]), hit * span[SECANT], np.inf),
-        span[OFFSET] + beam,
-    )
-    lanes.store(ranges, at, lanes.lesser(found, lanes.load(ranges, at)))
+def _store_hits(ranges: Array, beam: int, span: Span, hit_m: Lanes, is_hit: Mask) -> None:
+    counts = is_hit & (span.blind_m <= hit_m) & (hit_m <= span.reach_m)
+    range_m = lanes.where(counts, hit_m * span.secant, np.inf)
+    index = span.offset + beam
+    lanes.store(ranges, index, lanes.lesser(range_m, lanes.load(ranges, index)))
 
 
 @inline
 def cast_triangle(
-    corners: Array, eye: Numbers, seen: Numbers, rings: Array, fan: Array, ranges: Array, one_row: bool
+    corners: Array,
+    eye: Eye,
+    near_m: float,
+    first_beam: float,
+    last_beam: float,
+    rings: Array,
+    fan: Array,
+    ranges: Array,
+    one_row: bool,
 ) -> None:
-    """`seen` holds its least distance, and its first and last beam."""
-    near, first, last = seen
-    ax, ay = turn(corners[0, 0] - eye[0], corners[0, 1] - eye[1], eye[2], -eye[3])
-    bx, by = turn(corners[1, 0] - eye[0], corners[1, 1] - eye[1], eye[2], -eye[3])
-    cx, cy = turn(corners[2, 0] - eye[0], corners[2, 1] - eye[1], eye[2], -eye[3])
-    az, bz, cz = corners[0, 2], corners[1, 2], corners[2, 2]
-    volume = ax * (by * cz - bz * cy) + ay * (bz * cx - bx * cz) + az * (bx * cy - by * cx)
-    sign = math.copysign(1.0, volume)
-    # The normals of the planes through the lidar and each side. A ray that hits is on the inner side of all three.
-    side_a = _normal(bx, by, bz, cx, cy, cz, sign)
-    side_b = _normal(cx, cy, cz, ax, ay, az, sign)
-    side_c = _normal(ax, ay, az, bx, by, bz, sign)
-    lean, size = side_a[2] + side_b[2] + side_c[2], np.float32(abs(volume))
+    """Store every ring's hits on a triangle that is at least `near_m` away. `rings` holds the whole rings' spans.
+
+    A ray has the direction (ray_x, ray_y, slope). Its product with a normal is a *level* part, which all rings share,
+    plus slope times the normal's z.
+    """
+    a = _seen_from(eye, corners, np.int64(0))
+    b = _seen_from(eye, corners, np.int64(1))
+    c = _seen_from(eye, corners, np.int64(2))
+    signed_volume = a.x * (b.y * c.z - b.z * c.y) + a.y * (b.z * c.x - b.x * c.z) + a.z * (b.x * c.y - b.y * c.x)
+    sign = math.copysign(1.0, signed_volume)
+    plane_a = _plane_through(b, c, sign)
+    plane_b = _plane_through(c, a, sign)
+    plane_c = _plane_through(a, b, sign)
+    # The three normals add up to the triangle's own. A hit's distance is the volume over the ray's product with that.
+    volume = np.float32(abs(signed_volume))
+    normal_z = plane_a.z + plane_b.z + plane_c.z
     steepest = abs(rings[len(rings) - 1, TANGENT])
-    for beam in range(int(first) & -WIDTH, int(last), WIDTH):
-        ray_x, ray_y = lanes.load(fan, beam), lanes.load(fan, fan.shape[1] + beam)
-        u, v = ray_x * side_a[0] + ray_y * side_a[1], ray_x * side_b[0] + ray_y * side_b[1]
-        w = ray_x * side_c[0] + ray_y * side_c[1]
-        level = u + v + w
-        most = level + abs(lean) * steepest
-        # In each azimuth the triangle covers one range of slopes. Rounding must not let a ray slip between two.
-        seam, low, high = most * 1e-4, ray_x * 0.0 - steepest, ray_x * 0.0 + steepest
-        low, high = _narrowed(low, high, u + seam, side_a[3])
-        low, high = _narrowed(low, high, v + seam, side_b[3])
-        low, high = _narrowed(low, high, w + seam, side_c[3])
-        # No ring meets it any nearer than `least`, and none that is steeper than `widest` meets it at all.
-        covered = (low <= high) & lanes.exceeds(most, 0.0)
-        least, widest = lanes.greater(size / most, near), lanes.where(covered, lanes.greater(high, 0.0 - low), -1.0)
+    for beam in range(int(first_beam) & -WIDTH, int(last_beam), WIDTH):
+        ray_x = lanes.load(fan, beam)
+        ray_y = lanes.load(fan, fan.shape[1] + beam)
+        level_a = ray_x * plane_a.x + ray_y * plane_a.y
+        level_b = ray_x * plane_b.x + ray_y * plane_b.y
+        level_c = ray_x * plane_c.x + ray_y * plane_c.y
+        level = level_a + level_b + level_c
+        largest_product = level + abs(normal_z) * steepest
+
+        # In each beam the triangle covers one interval of slopes.
+        overlap = largest_product * _SEAM_OVERLAP
+        low = lanes.full(-steepest)
+        high = lanes.full(steepest)
+        low, high = _slopes_inside(low, high, level_a + overlap, plane_a.inverse_z)
+        low, high = _slopes_inside(low, high, level_b + overlap, plane_b.inverse_z)
+        low, high = _slopes_inside(low, high, level_c + overlap, plane_c.inverse_z)
+        is_covered = (low <= high) & lanes.exceeds(largest_product, 0.0)
+
+        # No ring meets it any nearer than `nearest_m`, and none that is steeper than `widest` meets it at all.
+        nearest_m = lanes.greater(volume / largest_product, near_m)
+        widest = lanes.where(is_covered, lanes.greater(high, 0.0 - low), -1.0)
         for ring in range(len(rings)):
-            slope, open_ = rings[ring, TANGENT], abs(rings[ring, TANGENT]) <= widest
+            slope = rings[ring, TANGENT]
+            may_count = abs(slope) <= widest
             if one_row:
-                open_ = open_ & (least * rings[ring, SECANT] <= lanes.load(ranges, beam))
-            if not lanes.any_of(open_):
+                may_count = may_count & (nearest_m * rings[ring, SECANT] <= lanes.load(ranges, beam))
+            if not lanes.any_of(may_count):
                 break
-            met = open_ & (low <= slope) & (slope <= high)
-            _keep(ranges, beam, span_of(rings, ring), size / (level + slope * lean), met)
+            is_hit = may_count & (low <= slope) & (slope <= high)
+            _store_hits(ranges, beam, span_at(rings, ring), volume / (level + slope * normal_z), is_hit)
 
 
 @inline
-def _normal(ax: float, ay: float, az: float, bx: float, by: float, bz: float, sign: float) -> tuple[Any, ...]:
-    """x, y and z of the cross product, and 1 / z."""
-    x, y, z = (ay * bz - az * by) * sign, (az * bx - ax * bz) * sign, np.float32((ax * by - ay * bx) * sign)
-    return np.float32(x), np.float32(y), z, np.float32(1) / (z if abs(z) > 1e-20 else np.float32(1e-20))
+def _seen_from(eye: Eye, corners: Array, corner: int) -> _Point:
+    """Return a corner in the lidar's frame."""
+    x, y = rotate(corners[corner, 0] - eye.x, corners[corner, 1] - eye.y, eye.cos, -eye.sin)
+    return _Point(x, y, corners[corner, 2])
 
 
 @inline
-def _narrowed(low: Any, high: Any, level: Any, per_z: float) -> tuple[Any, Any]:
-    """To the slopes at which level + slope * z is not negative."""
-    limit, rises = level * -per_z, level * 0.0 <= per_z
-    return lanes.where(rises, lanes.greater(low, limit), low), lanes.where(rises, high, lanes.lesser(high, limit))
+def _plane_through(a: _Point, b: _Point, sign: float) -> _Plane:
+    x = np.float32((a.y * b.z - a.z * b.y) * sign)
+    y = np.float32((a.z * b.x - a.x * b.z) * sign)
+    z = np.float32((a.x * b.y - a.y * b.x) * sign)
+    divisor = z if abs(z) > _TINY else np.float32(_TINY)
+    return _Plane(x, y, z, np.float32(1) / divisor)
+
+
+@inline
+def _slopes_inside(low: Lanes, high: Lanes, level: Lanes, inverse_z: float) -> tuple[Lanes, Lanes]:
+    """Narrow the slopes from `low` to `high` to those at which level + slope * z is not negative."""
+    limit = level * -inverse_z
+    is_lower_limit = level * 0.0 <= inverse_z  # The same in every lane. As a mask it needs no branch.
+    low = lanes.where(is_lower_limit, lanes.greater(low, limit), low)
+    high = lanes.where(is_lower_limit, high, lanes.lesser(high, limit))
+    return low, high
