@@ -174,7 +174,7 @@ def _list_active_inputs(hidden: Array, start: int, width: int, offsets: Array, f
     if not math.isfinite(total):
         return 0, math.nan
     largest = -lanes.least(0.0 - maxima)
-    scale = max(total / _LARGEST_INPUT_TOTAL, largest / _LARGEST_INPUT_WORD, _TINY)
+    scale = max(np.float64(total) / _LARGEST_INPUT_TOTAL, np.float64(largest) / _LARGEST_INPUT_WORD, _TINY)
 
     for i in range(0, count, WIDTH):
         lanes.store(offsets, i, lanes.integer_bits(lanes.load(offsets, i), _SCREEN_ROW))
@@ -223,7 +223,14 @@ def _list_candidates(
 
 @inline
 def _add_candidates(
-    sums: Lanes, unit: int, slack: float, scale: float, unit_scales: Array, biases: Array, candidates: Array, count: int
+    sums: Lanes,
+    unit: int,
+    slack: np.float32,
+    scale: np.float32,
+    unit_scales: Array,
+    biases: Array,
+    candidates: Array,
+    count: int,
 ) -> int:
     """Append those of the 32 units from `unit` whose upper bound is positive, and return the new count."""
     bounds = (words.low_words(sums) + slack) * scale * lanes.load(unit_scales, unit) + lanes.load(biases, unit)

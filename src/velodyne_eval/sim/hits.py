@@ -46,10 +46,10 @@ class _Point(NamedTuple):
 class _Plane(NamedTuple):
     """The normal of a plane through the lidar and one side of a triangle. It points to the triangle's inside."""
 
-    x: float
-    y: float
-    z: float
-    inverse_z: float
+    x: np.float32
+    y: np.float32
+    z: np.float32
+    inverse_z: np.float32
 
 
 @inline
@@ -80,13 +80,13 @@ def circle_crossing(ray_x: Lanes, ray_y: Lanes, x: float, y: float, radius_m: fl
 
 
 @inline
-def span_at(spans: Array, index: int) -> Span:
+def span_at(spans: Array, index: int | np.uint64) -> Span:
     row = spans[index]
     return Span(row[ENTERS], row[LEAVES], row[BLIND], row[REACH], row[SECANT], row[TANGENT], int(row[OFFSET]))
 
 
 @inline
-def can_meet(spans: Array, index: int, near_m: float, far_m: float) -> bool:
+def can_meet(spans: Array, index: np.uint64, near_m: float, far_m: float) -> bool:
     """Return whether a span overlaps the distances from `near_m` to `far_m`."""
     if spans[index, ENTERS] <= far_m:
         return near_m * _NEARER_BY_ROUNDING <= min(spans[index, LEAVES], spans[index, REACH])
@@ -189,7 +189,7 @@ def _plane_through(a: _Point, b: _Point, sign: float) -> _Plane:
 
 
 @inline
-def _slopes_inside(low: Lanes, high: Lanes, level: Lanes, inverse_z: float) -> tuple[Lanes, Lanes]:
+def _slopes_inside(low: Lanes, high: Lanes, level: Lanes, inverse_z: np.float32) -> tuple[Lanes, Lanes]:
     """Narrow the slopes from `low` to `high` to those at which level + slope * z is not negative."""
     limit = level * -inverse_z
     is_lower_limit = level * 0.0 <= inverse_z  # The same in every lane. As a mask it needs no branch.

@@ -278,7 +278,7 @@ def _visit(
 
 
 @inline
-def _enqueue(queue: Array, length: int, near_m: float, entry: int, first_beam: float, last_beam: float) -> None:
+def _enqueue(queue: Array, length: int, near_m: float, entry: np.uint64, first_beam: float, last_beam: float) -> None:
     """Insert a group so that the queue stays in order, with the nearest last."""
     place = length
     while place and queue[place - 1, _QUEUED_NEAR] < near_m:
