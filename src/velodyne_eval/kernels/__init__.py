@@ -14,11 +14,10 @@ import hashlib
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Callable, Tuple, TypeVar
+from typing import Any, Callable, Tuple, TypeVar
 
 import numba
 import numpy as np
-from numba.core.dispatcher import Dispatcher
 from numba.extending import register_jitable
 
 Array = np.ndarray
@@ -44,22 +43,17 @@ inline = register_jitable(error_model="numpy", forceinline=True, no_cfunc_wrappe
 
 
 def _compile(function: Callable[..., Result], counts_references: bool) -> Callable[..., Result]:
+    njit: Any = numba.njit  # Any: numba's type hints leave out the last two options, and the cache's attributes.
     # There is no fast-math: a result must not depend on how the compiler orders a sum.
     # No kernel is passed as a C function pointer, so the wrapper for that would only take time to compile.
-    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": counts_references}
-    compiled = numba.njit(**options)(function)
+    compiled = njit(function, error_model="numpy", nogil=True, no_cfunc_wrapper=True, _nrt=counts_references)
     with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
-        _enable_cache(compiled)
+        compiled.enable_caching()
+        # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
+        constants = {name: value for name, value in function.__globals__.items() if isinstance(value, (int, float))}
+        compiled._cache._cache_file._source_stamp = (_source_digest(), constants)
+        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # A full disk only slows it.
     return compiled
-
-
-def _enable_cache(compiled: Dispatcher) -> None:
-    compiled.enable_caching()
-    # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
-    names = compiled.py_func.__globals__
-    constants = {name: value for name, value in names.items() if isinstance(value, (int, float))}
-    compiled._cache._cache_file._source_stamp = (_source_digest(), constants)
-    compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # A full disk only slows it.
 
 
 @lru_cache(maxsize=None)

@@ -4,9 +4,12 @@ An operation is written as a function that emits LLVM instructions through a `bu
 first argument, and numba runs the function once, while it compiles the call. Python itself cannot call an operation.
 """
 
+# The methods of `Mask` and `Lanes` are never run, so they have no bodies.
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
-from typing import Callable, Mapping, Protocol, Sequence, TypeVar, Union
+from typing import Callable, Mapping, Sequence, TypeVar, Union
 
 import numpy as np
 from llvmlite import ir
@@ -29,13 +32,13 @@ _BIT_VECTOR = ir.VectorType(ir.IntType(1), WIDTH)
 Number = Union[float, np.float32]
 
 
-class Mask(Protocol):
+class Mask:
     """Sixteen truth values, one for each lane. This class only serves annotations."""
 
     def __and__(self, other: Mask) -> Mask: ...
 
 
-class Lanes(Protocol):
+class Lanes:
     """Sixteen float32 values. This class only serves annotations, and lists the operators that they have."""
 
     def __add__(self, other: Lanes | Number) -> Lanes: ...

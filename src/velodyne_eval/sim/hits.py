@@ -128,9 +128,9 @@ def cast_triangle(
     A ray has the direction (ray_x, ray_y, slope). Its product with a normal is a *level* part, which all rings share,
     plus slope times the normal's z.
     """
-    a = _seen_from(eye, corners, np.int64(0))
-    b = _seen_from(eye, corners, np.int64(1))
-    c = _seen_from(eye, corners, np.int64(2))
+    a = _seen_from(eye, corners[0])
+    b = _seen_from(eye, corners[1])
+    c = _seen_from(eye, corners[2])
     signed_volume = a.x * (b.y * c.z - b.z * c.y) + a.y * (b.z * c.x - b.x * c.z) + a.z * (b.x * c.y - b.y * c.x)
     sign = math.copysign(1.0, signed_volume)
     plane_a = _plane_through(b, c, sign)
@@ -173,10 +173,10 @@ def cast_triangle(
 
 
 @inline
-def _seen_from(eye: Eye, corners: Array, corner: int) -> _Point:
+def _seen_from(eye: Eye, corner: Array) -> _Point:
     """Return a corner in the lidar's frame."""
-    x, y = rotate(corners[corner, 0] - eye.x, corners[corner, 1] - eye.y, eye.cos, -eye.sin)
-    return _Point(x, y, corners[corner, 2])
+    x, y = rotate(corner[0] - eye.x, corner[1] - eye.y, eye.cos, -eye.sin)
+    return _Point(x, y, corner[2])
 
 
 @inline
