@@ -20,64 +20,87 @@ class Step(NamedTuple):
     """A reset or a step of some slots. Every array has a row for each of them."""
 
     slots: np.ndarray
-    reading: Reading
-    states: np.ndarray
-    commands: np.ndarray
+    reading: Reading  # Undisturbed.
+    states: np.ndarray  # What the policy is told.
+    commands: np.ndarray  # Zero at a reset, as are the rewards.
     rewards: np.ndarray
     least_bin_m: np.ndarray
 
 
 class Engine:
-    """Each slot holds one episode. The arrays have a row for each slot, and describe its latest episode."""
+    """Steps a batch of episodes, each in a slot of its own.
+
+    The arrays have a row for each slot, and describe its latest episode. `seed` is that of the disturbances.
+    """
 
     def __init__(self, profile: Profile, backend: Backend, slots: int, max_steps: int, seed: int = 0) -> None:
-        self.seed, self._disturbances = seed, Disturbances(profile, slots)
-        self._profile, self._backend, self._max_steps = profile, backend, max_steps
-        self._contact_counts = profile.rule_in_force != "sensed"
+        self.seed = seed
+        self._profile = profile
+        self._backend = backend
+        self._max_steps = max_steps
+        self._disturbances = Disturbances(profile, slots)
+        self._contact_is_collision = profile.rule_in_force != "sensed"
+
         self.running = np.zeros(slots, bool)
         self.outcomes = np.full(slots, None)  # None until the episode ends.
         self.notes = np.full(slots, "", object)  # Why it is invalid or interrupted.
-        self.returns, self.steps = np.zeros(slots), np.zeros(slots, np.int64)
-        self.goals, self._distance_m = np.zeros((slots, 2)), np.zeros(slots)
+        self.returns = np.zeros(slots)
+        self.steps = np.zeros(slots, np.int64)
+        self.goals = np.zeros((slots, 2))
+        self._goal_distance_m = np.zeros(slots)
 
     def start(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Step:
-        """Begin a scenario in each of these slots. Nothing ends at a reset, unless its state is unsound."""
-        self.running[slots], self.outcomes[slots], self.notes[slots] = True, None, ""
-        self.returns[slots] = self.steps[slots] = 0
-        self.goals[slots] = [each.goal for each in scenarios]
-        reading, commands = self._backend.reset(slots, scenarios), np.zeros((len(slots), 2))
+        """Begin a scenario in each of these slots. Nothing ends at a reset, unless its state is not finite."""
+        self.running[slots] = True
+        self.outcomes[slots] = None
+        self.notes[slots] = ""
+        self.returns[slots] = 0
+        self.steps[slots] = 0
+        self.goals[slots] = [scenario.goal for scenario in scenarios]
+
+        reading = self._backend.reset(slots, scenarios)
         self._disturbances.reset(slots, scenario_keys(self.seed, scenarios))
-        states, self._distance_m[slots] = self._observe(slots, reading, commands, commands)
-        self._void_unsound(slots, states)
-        return Step(slots, reading, states, commands, np.zeros(len(slots)), reading.bins_m.min(axis=1))
+        zeros = np.zeros((len(slots), 2))
+        states, distance_m = self._observe(slots, reading, commands=zeros, actions=zeros)
+        self._goal_distance_m[slots] = distance_m
+        self._invalidate_bad_states(slots, states)
+        return Step(slots, reading, states, zeros, np.zeros(len(slots)), reading.bins_m.min(axis=1))
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
-        """Drive these running slots by normalised actions, which must be sound."""
+        """Drive these running slots for one step. The caller has checked that the actions are within [-1, 1]."""
         commands = contract.to_commands(self._profile, actions)
-        steps = self.steps[slots]
-        reading = self._backend.step(slots, self._disturbances.executed(slots, steps, commands))
-        self.steps[slots] = steps = steps + 1
+        steps_before = self.steps[slots]
+        reading = self._backend.step(slots, self._disturbances.executed(slots, steps_before, commands))
+        steps = steps_before + 1
+        self.steps[slots] = steps
+
         states, distance_m = self._observe(slots, reading, commands, actions)
-        gained_m = self._distance_m[slots] - distance_m
-        touched = self._contact_counts and self.touched(slots)
+        gained_m = self._goal_distance_m[slots] - distance_m
+        self._goal_distance_m[slots] = distance_m
+        touched = self.touched(slots) if self._contact_is_collision else False
         judged = contract.judge(self._profile, reading.bins_m, distance_m, commands, gained_m, touched)
-        self._distance_m[slots] = distance_m
         self.returns[slots] += judged.reward
-        self.end(slots[steps >= self._max_steps], Outcome.TIME_LIMIT)  # A later ending replaces an earlier one.
+
+        # Each of these endings replaces those above it.
+        self.end(slots[steps >= self._max_steps], Outcome.TIME_LIMIT)
         self.end(slots[judged.collision], Outcome.COLLISION)
         self.end(slots[judged.goal], Outcome.GOAL)
-        self._void_unsound(slots, states)
+        self._invalidate_bad_states(slots, states)
         return Step(slots, reading, states, commands, judged.reward, judged.least_bin_m)
 
     def touched(self, slots: np.ndarray) -> np.ndarray:
+        """Return whether the body has touched anything in each of these slots' episodes."""
         return np.asarray(np.isfinite(self._backend.first_contacts(slots)[:, 0]))
 
     def end(self, slots: np.ndarray, outcome: Outcome, note: str = "") -> None:
+        """End the episodes in these slots."""
         if len(slots):
-            self.running[slots], self.outcomes[slots], self.notes[slots] = False, outcome, note
+            self.running[slots] = False
+            self.outcomes[slots] = outcome
+            self.notes[slots] = note
 
-    def void(self, slots: np.ndarray, violations: Iterable[str | None]) -> None:
-        """End as invalid each of these episodes that breaks the contract."""
+    def invalidate(self, slots: np.ndarray, violations: Iterable[str | None]) -> None:
+        """End as invalid each of these episodes that has a violation of the contract."""
         for slot, violation in zip(slots, violations):
             if violation:
                 self.end(np.array([slot]), Outcome.INVALID, f"Contract violation: {violation}.")
@@ -85,13 +108,14 @@ class Engine:
     def _observe(
         self, slots: np.ndarray, reading: Reading, commands: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The policy's states, and the true distances to the goals."""
+        """Return the policy's states, which may be disturbed, and the true distances to the goals."""
         goals = self.goals.take(slots, axis=0)
-        seen = true = situation(reading, goals, commands)
+        actual = situation(reading, goals, commands)
+        perceived = actual
         if self._profile.disturbs_senses:
-            seen = situation(self._disturbances.told(slots, self.steps[slots], reading), goals, commands)
-        return make_states(self._profile, seen, actions), true.distance_m
+            perceived = situation(self._disturbances.told(slots, self.steps[slots], reading), goals, commands)
+        return make_states(self._profile, perceived, actions), actual.distance_m
 
-    def _void_unsound(self, slots: np.ndarray, states: np.ndarray) -> None:
+    def _invalidate_bad_states(self, slots: np.ndarray, states: np.ndarray) -> None:
         if not np.isfinite(states).all():
-            self.void(slots, (contract.state_violation(self._profile, state) for state in states))
+            self.invalidate(slots, (contract.state_violation(self._profile, state) for state in states))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -22,12 +22,14 @@ RETRIES = 2  # A simulator that spoils one episode three times over has more tha
 
 @dataclass(frozen=True)
 class Runner:
+    """Plays episodes with one policy on one backend."""
+
     profile: Profile
     backend: Backend
     policy: Policy
     max_steps: int
     stop: Stop
-    keep_scans: bool = False
+    keep_scans: bool = False  # Whether the traces hold the bins too.
     watch: Callable[[Scenario, np.ndarray], None] | None = None  # Sees each new trace row of a batch of one.
     seed: int = 0  # Of the disturbances.
 
@@ -38,7 +40,7 @@ class Runner:
         `Interrupted`. Finished episodes beyond that are dropped, because those that finish first are the short ones.
         With `opens_run`, a simulator that fails before the first step raises `Blocked` and yields nothing.
         """
-        ending = None
+        interruption = None
         for retries in range(RETRIES + 1):
             batch = _Batch(self, scenarios)
             try:
@@ -46,83 +48,131 @@ class Runner:
             except EpisodeSpoiled as error:
                 if retries < RETRIES:
                     continue
-                batch.end_running(Outcome.INVALID, f"Simulator fault, {RETRIES + 1} times over: {error}")
+                batch.end_unfinished(Outcome.INVALID, f"Simulator fault, {RETRIES + 1} times over: {error}")
             except Interrupted as error:
-                if opens_run and isinstance(error, SimulatorFault) and not batch.rows and not retries:
+                if opens_run and isinstance(error, SimulatorFault) and not batch.has_begun and not retries:
                     raise Blocked(str(error)) from error
-                batch.end_running(Outcome.INTERRUPTED, str(ending := error))
+                interruption = error
+                batch.end_unfinished(Outcome.INTERRUPTED, str(error))
             break
-        for episode in batch.episodes(first):
-            yield replace(episode, retries=retries) if retries else episode
+        for episode in batch.episodes(first, retries):
+            yield episode
             if episode.outcome is Outcome.INTERRUPTED:
-                raise ending or Interrupted(episode.note)
+                raise interruption or Interrupted(episode.note)
+
+
+class _NewRows(NamedTuple):
+    """What one reset or step adds to the traces: a row for each of some slots."""
+
+    slots: np.ndarray
+    steps: np.ndarray  # The place of each row in its own trace.
+    rows: np.ndarray
 
 
 class _Batch:
     """One try at some episodes, each in a slot of its own."""
 
     def __init__(self, runner: Runner, scenarios: Sequence[Scenario]) -> None:
-        self._runner, self._scenarios = runner, scenarios
+        self._runner = runner
+        self._scenarios = scenarios
         self._engine = Engine(runner.profile, runner.backend, len(scenarios), runner.max_steps, runner.seed)
-        self.rows: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # Slots, their steps, and a trace row for each.
-        self._begun = 0
         self._width = len(trace_columns(runner.profile, runner.keep_scans))
+        self._log: list[_NewRows] = []
+        self._begun = 0  # How many episodes have been reset. They begin in order.
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any reset has finished."""
+        return bool(self._begun)
 
     def drive(self) -> None:
-        engine, stop, memory = self._engine, self._runner.stop, None
+        """Play until every episode has ended."""
+        policy = self._runner.policy
+        stop = self._runner.stop
         stop.check()
-        slots, states = self._fill(np.empty(0, np.int64), np.empty((0, self._runner.profile.state_size), np.float32))
+        no_states = np.empty((0, self._runner.profile.state_size), np.float32)
+        slots, states = self._begin_waiting(np.empty(0, np.int64), no_states)
+        memory = None
         while len(slots):
-            actions, memory = self._runner.policy.act_with_memory(states, slots, memory)
+            actions, memory = policy.act_with_memory(states, slots, memory)
             if actions.shape != (len(slots), 2):
-                self.end_running(Outcome.INVALID, f"The policy gave shape {actions.shape} for {len(slots)} states.")
+                self.end_unfinished(Outcome.INVALID, f"The policy gave shape {actions.shape} for {len(slots)} states.")
                 return
             if not (np.abs(actions) <= 1).all():
-                engine.void(slots, map(contract.action_violation, actions))
+                self._engine.invalidate(slots, map(contract.action_violation, actions))
                 slots, actions = self._still_running(slots, actions)
+            states = no_states
             if len(slots):
                 stop.check()
-                slots, states = self._log(engine.step(slots, actions))
-            slots, states = self._fill(slots, states[: len(slots)])
+                step = self._engine.step(slots, actions)
+                self._add_rows(step)
+                slots, states = self._still_running(slots, step.states)
+            slots, states = self._begin_waiting(slots, states)
 
-    def _fill(self, slots: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Begin as many of the waiting episodes as the policy has room for."""
+    def end_unfinished(self, outcome: Outcome, note: str) -> None:
+        """End every episode that has no outcome yet, also those that have not begun."""
+        unfinished = np.flatnonzero([ending is None for ending in self._engine.outcomes])
+        self._engine.end(unfinished, outcome, note)
+
+    def episodes(self, first: int, retries: int) -> Iterator[PlayedEpisode]:
+        """Yield the episodes in order, numbered from `first`. All of them must have ended."""
+        engine = self._engine
+        returns = np.nan_to_num(engine.returns).tolist()
+        contacts = self._runner.backend.first_contacts(np.arange(len(self._scenarios))).tolist()
+        for slot, trace in enumerate(self._traces()):
+            yield PlayedEpisode(
+                index=first + slot,
+                scenario=self._scenarios[slot],
+                outcome=engine.outcomes[slot],
+                total_return=returns[slot],
+                trace=trace,
+                note=engine.notes[slot],
+                contact=None if math.isnan(contacts[slot][0]) else contacts[slot],
+                retries=retries,
+            )
+
+    def _traces(self) -> Iterator[np.ndarray]:
+        """Sort the rows of the log into one trace for each slot."""
+        lengths = self._engine.steps.copy()
+        lengths[: self._begun] += 1  # The row of the reset.
+        starts = np.cumsum(lengths) - lengths
+        all_rows = np.empty((lengths.sum(), self._width), np.float32)
+        for new in self._log:
+            all_rows[starts[new.slots] + new.steps] = new.rows
+        for start, length in zip(starts.tolist(), lengths.tolist()):
+            yield all_rows[start : start + length]
+
+    def _begin_waiting(self, slots: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Begin as many waiting episodes as the policy has room for. Return all running slots, and their states."""
         total = len(self._scenarios)
-        while (count := min((self._runner.policy.most_at_once or total) - len(slots), total - self._begun)) > 0:
-            first, self._begun = self._begun, self._begun + count
-            fresh = self._log(self._engine.start(np.arange(first, self._begun), self._scenarios[first : self._begun]))
-            slots, states = np.concatenate([slots, fresh[0]]), np.concatenate([states, fresh[1]])
+        most_at_once = self._runner.policy.most_at_once or total
+        while self._begun < total and len(slots) < most_at_once:
+            end = min(self._begun + most_at_once - len(slots), total)
+            reset = self._engine.start(np.arange(self._begun, end), self._scenarios[self._begun : end])
+            self._begun = end
+            self._add_rows(reset)
+            new_slots, new_states = self._still_running(reset.slots, reset.states)
+            slots = np.concatenate([slots, new_slots])
+            states = np.concatenate([states, new_states])
         return slots, states
 
-    def end_running(self, outcome: Outcome, note: str) -> None:
-        self._engine.end(np.flatnonzero([each is None for each in self._engine.outcomes]), outcome, note)
-
-    def episodes(self, first: int) -> Iterator[PlayedEpisode]:
-        engine = self._engine
-        lengths = engine.steps + (np.arange(len(engine.steps)) < self._begun) if self.rows else engine.steps
-        starts = np.cumsum(lengths) - lengths
-        traces = np.empty((lengths.sum(), self._width), np.float32)
-        for slots, steps, rows in self.rows:
-            traces[starts[slots] + steps] = rows
-        returns = np.nan_to_num(engine.returns).tolist()
-        contacts = self._runner.backend.first_contacts(np.arange(len(starts))).tolist()
-        for i, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
-            trace, contact = traces[start : start + length], None if math.isnan(contacts[i][0]) else contacts[i]
-            outcome, note = engine.outcomes[i], engine.notes[i]
-            yield PlayedEpisode(first + i, self._scenarios[i], outcome, returns[i], trace, note, contact)
-
     def _still_running(self, slots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return those of these slots whose episodes go on, and their rows of `values`."""
         rows = np.flatnonzero(self._engine.running[slots])
-        return (slots, values) if len(rows) == len(slots) else (slots[rows], values.take(rows, axis=0))
+        if len(rows) == len(slots):
+            return slots, values
+        return slots[rows], values.take(rows, axis=0)
 
-    def _log(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
-        """Add a row to each trace. Return the slots that go on, and their states."""
-        reading, rows = step.reading, np.empty((len(step.slots), self._width), np.float32)
-        rows[:, TIME], rows[:, LEAST_BIN] = reading.time_s, step.least_bin_m
-        rows[:, X:LINEAR], rows[:, LINEAR:LEAST_BIN] = reading.pose, step.commands
+    def _add_rows(self, step: Step) -> None:
+        """Add a row to the trace of each slot of a reset or a step."""
+        rows = np.empty((len(step.slots), self._width), np.float32)
+        rows[:, TIME] = step.reading.time_s
+        rows[:, X:LINEAR] = step.reading.pose
+        rows[:, LINEAR:LEAST_BIN] = step.commands
+        rows[:, LEAST_BIN] = step.least_bin_m
         if self._runner.keep_scans:
-            rows[:, SCAN_AGE], rows[:, FIRST_BIN:] = reading.scan_age_s, reading.bins_m
-        self.rows.append((step.slots, self._engine.steps[step.slots], rows))
+            rows[:, SCAN_AGE] = step.reading.scan_age_s
+            rows[:, FIRST_BIN:] = step.reading.bins_m
+        self._log.append(_NewRows(step.slots, self._engine.steps[step.slots], rows))
         if self._runner.watch:
             self._runner.watch(self._scenarios[0], rows[0])
-        return self._still_running(step.slots, step.states)

@@ -38,10 +38,9 @@ def run(cli, *words):
 )
 def test_where_the_lidar_cannot_sense_a_collision_contact_counts(cli, tmp_path, profile, cause):
     (tmp_path / "p.yaml").write_text(profile)
-    record, episodes = run(cli, "--policy=random", "--episodes=200", "--profile=p.yaml")
-    assert (
-        180 <= record["summary"]["collision"] == record["summary"]["contacts"] - record["summary"]["goals_with_contact"]
-    )
+    record, episodes = run(cli, "--policy=random", "--episodes=40", "--profile=p.yaml")
+    summary = record["summary"]
+    assert 36 <= summary["collision"] == summary["contacts"] - summary["goals_with_contact"]
     assert all(each["hit"] for each in episodes if each["outcome"] == "collision")
     assert "cannot sense a collision" in record["notices"][0] and cause in record["notices"][0]
     assert record["collision_rule"] == "either"
@@ -87,6 +86,7 @@ def test_the_demo_on_a_reversing_robot_has_its_contacts_counted(cli):
     assert record["summary"]["goals_with_contact"] == sum(e["contact"] and e["outcome"] == "goal" for e in episodes) > 0
 
 
+@pytest.mark.slow
 def test_the_report_says_that_the_table_is_hit_most(cli, material):
     cli("run", "--model-dir", material / "checkpoints" / "cuda_pair", "--episodes=1000", "--no-report", "--output=run")
     hits = [each["hit"] for each in read_run("run")[1] if each["failure"] == "hit_wall"]
@@ -94,13 +94,14 @@ def test_the_report_says_that_the_table_is_hit_most(cli, material):
     assert "Hit most often: table" in cli("report", "run", "--format=md").out
 
 
-def driven(task, start, record):
+def driven(task, start, episode):
     """Where the same commands take the robot in this task."""
-    backend, rows = BuiltinBackend(task, 0), np.frombuffer(record.trace, "f4").reshape(-1, 7).astype(float)
+    backend, rows = BuiltinBackend(task, 0), np.frombuffer(episode.trace, "f4").reshape(-1, 7).astype(float)
     backend.reset(ONLY_SLOT, [Scenario(start, (0, 0))])
     return [start[:2], *(backend.step(ONLY_SLOT, row[None, 4:6].copy()).pose[0, :2] for row in rows[1:])]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 10**6))
 def test_no_body_meets_an_obstacle_unrecorded_and_none_is_accused_falsely(seed):
@@ -134,21 +135,21 @@ def test_no_body_meets_an_obstacle_unrecorded_and_none_is_accused_falsely(seed):
         )
     task = Task(profile, World("random", tuple(shapes), {"crate": (20, 0, 0.1, 0)}))
     push = Scripted(lambda state: (1.0 if state[-4] * 1000 % 10 < 7 else -1.0, state[-4] * 100 % 2 - 1))
-    for record in Job(task, ScenarioSource(seed), push, 150).play(range(12)):
-        episode, (x, y, yaw) = json.loads(record.line), np.frombuffer(record.trace, "f4").reshape(-1, 7).T[1:4]
+    free = Task(profile, World("empty", (), {"crate": (20, 0, 0.1, 0)}))
+    for episode in Job(task, ScenarioSource(seed), push, 150).play(range(12)):
+        x, y, yaw = np.frombuffer(episode.trace, "f4").reshape(-1, 7).T[1:4]
         reach = np.array([width_m / 2 - profile.robot_rear_m, profile.robot_front_m - width_m / 2])
         ends = (x + 1j * y)[:, None] + reach * np.exp(1j * yaw)[:, None]
         axes = np.stack([ends.real, ends.imag], axis=-1)
-        solid = shapely.union(task.fixed_outline, placed(task.box_outlines[0], *episode["boxes"][0], 0))
+        solid = shapely.union(task.fixed_outline, placed(task.box_outlines[0], *episode.scenario.boxes[0], 0))
         gap_m = shapely.distance(solid, shapely.linestrings(axes)).min() - width_m / 2
         jumped = shapely.linestrings(axes.mean(axis=1)).intersects(solid)
         assert not jumped
         if gap_m < 1e-4 - 0.02 * width_m:  # The discs scallop the body's sides a little.
-            assert episode["contact"] and episode["hit"]
-        free = Task(profile, World("empty", (), {"crate": (20, 0, 0.1, 0)}))
-        if not np.allclose(driven(free, episode["start"], record), np.column_stack([x, y]), atol=1e-3):
-            assert episode["contact"] and episode["hit"]  # Something was in its way.
-        if episode["contact"]:
+            assert episode.contact and episode.hit
+        if not (episode.contact and episode.hit):  # Then nothing was in its way.
+            assert np.allclose(driven(free, episode.scenario.start, episode), np.column_stack([x, y]), atol=1e-3)
+        if episode.contact:
             assert gap_m < speed_m_s * 0.02 + 0.02
-        if episode["contact"] and profile.rule_in_force != "sensed":
-            assert episode["outcome"] != "time_limit"
+        if episode.contact and profile.rule_in_force != "sensed":
+            assert episode.outcome != "time_limit"

@@ -53,8 +53,7 @@ def around_pillar(distance_m, radius_m):
     return 2 * (math.sqrt(distance_m**2 - reach_m**2) + reach_m * math.asin(reach_m / distance_m))
 
 
-def gate(gap_m):
-    """The wall, with a gap in its middle."""
+def wall_with_gap(gap_m):
     length_m = 2 - gap_m / 2
     return [Box("wall", (3.0, side * (2 - length_m / 2), 0.5), (0.2, length_m, 1.0)) for side in (-1, 1)]
 
@@ -64,8 +63,8 @@ def gate(gap_m):
     [
         ([WALL], (-3, 4), [], 5.0),
         ([WALL], (6, 0), [], 2 * around_corner(2.9, 2.0) + 0.2),
-        (gate(0.40), (6, 0), [], 6.0),
-        (gate(0.36), (6, 0), [], 2 * around_corner(2.9, 2.0) + 0.2),
+        (wall_with_gap(0.40), (6, 0), [], 6.0),
+        (wall_with_gap(0.36), (6, 0), [], 2 * around_corner(2.9, 2.0) + 0.2),
         ([WALL], (-4, 0), [(-2, 0)], 2 * around_corner(1.75, 0.2) + 0.5),
         ([Cylinder("pillar", (3.0, 0.0, 0.5), 1.0, 1.0)], (6, 0), [], around_pillar(3.0, 1.0)),
     ],
@@ -75,18 +74,18 @@ def test_the_shortest_path_and_spl_match_geometry(shapes, goal, boxes, expected_
     task = arena(*shapes)
     scenario = parse_scenario({"start": (0, 0, 0), "goal": goal, "boxes": boxes}, task)
     detour = [[0, 0, 0, 0, 0, 0, 5], [1, 0, 6, 0, 0, 0, 5], [2, 8, 12, 0, 0, 0, 5]]  # 6 m, then 10 m.
-    record = stored(task, detour, Outcome.GOAL, scenario)
-    assert record["shortest_path_m"] == pytest.approx(expected_m - GOAL_M, rel=0.002)
-    assert record["spl"] == pytest.approx((expected_m - GOAL_M) / 16, rel=0.002)
+    line = stored(task, detour, Outcome.GOAL, scenario)
+    assert line["shortest_path_m"] == pytest.approx(expected_m - GOAL_M, rel=0.002)
+    assert line["spl"] == pytest.approx((expected_m - GOAL_M) / 16, rel=0.002)
 
 
 def test_metrics_of_a_trace_written_by_hand():
     rows = [[0, 0, 0, 0, 0, 0, 0.1], [0.1, 3, 4, 0, 1.0, 0.5, 0.5], [0.2, 3, 5, 0, 0.5, -0.5, 2.0]]
     scenario = Scenario((0, 0, 0), (6, 8), (), shortest_path_m=4.5)
-    record = stored(arena(WALL), rows, Outcome.GOAL, scenario)
+    line = stored(arena(WALL), rows, Outcome.GOAL, scenario)
     expected = {"goal_distance_m": 10, "time_to_goal_s": 0.2, "path_length_m": 6, "spl": 0.75, "min_clearance_m": 0.5}
     expected.update(near_obstacle_share=0.5, linear_change_m_s=0.75, angular_change_rad_s=0.75, failure=None)
-    assert {key: record[key] for key in expected} == expected
+    assert {key: line[key] for key in expected} == expected
     failed = stored(arena(WALL), rows, Outcome.TIME_LIMIT, scenario)
     assert (failed["spl"], failed["time_to_goal_s"]) == (0, None)
     assert not {"spl", "failure"} & stored(arena(WALL), rows, Outcome.INVALID, scenario).keys()
@@ -127,8 +126,8 @@ def test_scripted_policies_get_their_labels(rule, expected):
 @pytest.mark.parametrize("rule", [forwards, lambda state: (1.0, 0.2 * flip_turn(state)[1])], ids=["steady", "wiggling"])
 def test_pushing_at_a_kerb_below_the_lidar_is_being_stuck(rule):
     kerb = Box("kerb", (1.0, 0.0, 0.03), (0.2, 4.0, 0.06))
-    record = play(arena(kerb), rule)
-    assert (record["outcome"], record["failure"]) == ("time_limit", "stuck")
+    line = play(arena(kerb), rule)
+    assert (line["outcome"], line["failure"]) == ("time_limit", "stuck")
 
 
 def test_an_episode_too_short_to_judge_is_still_driving():
