@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any, Callable
+from typing import Any
 
 __version__ = "0.1.0"
 
 __all__ = ["evaluate", "evaluate_policy", "load_actor", "load_baseline", "load_demo"]
 
 
-def __getattr__(name: str) -> Callable[..., Any]:  # Any: each of these functions has a result of another type.
+def __getattr__(name: str) -> Any:  # Any: mypy types these functions, and catkin's `msg` and `srv`, by this.
     """Import a public function when it is first used, because every command and node imports this file."""
     if name not in __all__:
         raise AttributeError(f"module 'velodyne_eval' has no attribute {name!r}")
