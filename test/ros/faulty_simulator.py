@@ -95,9 +95,10 @@ class FaultySimulator(SimulatorServer):
         return super().place(state)
 
     def world_properties(self, request):
-        time_s, names, *rest = super().world_properties(request)
+        answer = super().world_properties(request)
         gone = {"r1": "no_robot", "cardboard_box_2": "no_box"}
-        return time_s, [name for name in names if gone.get(name) not in self.faults], *rest
+        answer.model_names = [name for name in answer.model_names if gone.get(name) not in self.faults]
+        return answer
 
     def publish_odometry(self, odometry):
         pose = odometry.pose.pose

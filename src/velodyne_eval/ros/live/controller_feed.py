@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import rospy
 from geometry_msgs.msg import PoseStamped
@@ -12,61 +10,84 @@ from sensor_msgs.msg import LaserScan
 from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.ros.transport.graph import absolute
-from velodyne_eval.ros.transport.messages import make_pose, make_transform, read_bins
+from velodyne_eval.ros.transport.messages import Scan, lidar_mount, make_pose, make_transform, read_bins
 from velodyne_eval.task.profile import Profile
 
-MAP_FRAME, SCAN_FRAME = "map", "eval_laser"
+MAP_FRAME = "map"
+SCAN_FRAME = "eval_laser"
+_BEAMS_PER_RAY = 2  # So that no ray falls between the beams and reads as empty.
+_FEWEST_RAYS = 2
+_MOST_RAYS = 1440
 
 
 class ControllerFeed:
-    """Whatever the simulator or the user's own nodes already publish is left to them."""
+    """Publishes a controller's inputs, except for those that the simulator or the user's own nodes already do."""
 
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
+        rays = min(max(profile.lidar_beams // _BEAMS_PER_RAY, _FEWEST_RAYS), _MOST_RAYS)
+        self._ray_profile = profile.changed(bins=rays)  # Its bins are the rays of the LaserScan.
         self._their_frames: set[str] = set()
-        # Two beams to a ray, so that none falls between the beams and reads as empty.
-        self._rays = profile.changed(bins=min(max(profile.lidar_beams // 2, 2), 1440))
         self.goals = _publisher(profile.goal_topic, PoseStamped)
         self._frames = _publisher("/tf", TFMessage)
-        self._scans = self._odometry = None
+        self._scans: rospy.Publisher | None = None
         if absolute(profile.controller_scan_topic) != absolute(profile.scan_topic):
             self._scans = _publisher(profile.controller_scan_topic, LaserScan)
+        self._odometry: rospy.Publisher | None = None
         if absolute(profile.controller_odom_topic) != absolute(profile.odom_topic):
             self._odometry = _publisher(profile.controller_odom_topic, Odometry)
         self._listeners = [rospy.Subscriber(topic, TFMessage, self._note_frames) for topic in ("/tf", "/tf_static")]
 
     def send_goal(self, x: float, y: float, yaw: float, odometry: Odometry) -> None:
+        """Publish a goal, with the frame and the stamp of this odometry."""
         self.goals.publish(PoseStamped(odometry.header, make_pose(x, y, yaw)))
 
-    def send_senses(self, scan: Any, odometry: Odometry) -> None:
-        profile, stamp = self._profile, max(scan.header.stamp, odometry.header.stamp)
-        world, base = odometry.header.frame_id.lstrip("/") or "odom", odometry.child_frame_id.lstrip("/") or "base_link"
-        mount = make_pose(profile.lidar_forward_m, 0, 0, profile.lidar_height_m)
-        links = (MAP_FRAME, world, make_pose(0, 0, 0)), (world, base, odometry.pose.pose), (base, SCAN_FRAME, mount)
-        ours = [link for link in links if link[1] not in (*self._their_frames, MAP_FRAME)]
-        self._frames.publish(TFMessage([make_transform(stamp, *link) for link in ours]))
+    def send_senses(self, scan: Scan, odometry: Odometry) -> None:
+        """Publish the tf, the odometry and the LaserScan of one step."""
+        self._send_frames(max(scan.header.stamp, odometry.header.stamp), odometry)
         if self._odometry:
             self._odometry.publish(odometry)
         if self._scans:
-            self._scans.publish(self._level(scan))
+            self._scans.publish(self._level_scan(scan))
 
     def close(self) -> None:
-        for connection in filter(None, (*self._listeners, self.goals, self._frames, self._scans, self._odometry)):
-            connection.unregister()
+        for topic in (*self._listeners, self.goals, self._frames, self._scans, self._odometry):
+            if topic is not None:
+                topic.unregister()
 
-    def _level(self, scan: Any) -> LaserScan:
-        rays, bins_m = self._rays, read_bins(self._rays, scan)
+    def _send_frames(self, stamp: rospy.Time, odometry: Odometry) -> None:
+        odometry_frame = odometry.header.frame_id.lstrip("/") or "odom"
+        base_frame = odometry.child_frame_id.lstrip("/") or "base_link"
+        links = [
+            make_transform(stamp, MAP_FRAME, odometry_frame, make_pose(0, 0, 0)),
+            make_transform(stamp, odometry_frame, base_frame, odometry.pose.pose),
+            make_transform(stamp, base_frame, SCAN_FRAME, lidar_mount(self._profile)),
+        ]
+        not_ours = self._their_frames | {MAP_FRAME}  # Odometry may be in the map's frame, which has no parent.
+        self._frames.publish(TFMessage([link for link in links if link.child_frame_id not in not_ours]))
+
+    def _level_scan(self, scan: Scan) -> LaserScan:
+        rays = self._ray_profile
+        ranges_m = read_bins(rays, scan)
         first_rad = rays.begin_rad + rays.bin_rad / 2
-        level = LaserScan(angle_min=first_rad, angle_max=first_rad + (rays.bins - 1) * rays.bin_rad)
-        level.header.stamp, level.header.frame_id = scan.header.stamp, SCAN_FRAME
-        level.angle_increment, level.scan_time, level.range_max = rays.bin_rad, rays.step_s, rays.max_range_m
-        level.ranges = np.where(bins_m < rays.max_range_m, bins_m, np.inf).tolist()
-        return level
+        level_scan = LaserScan(
+            angle_min=first_rad,
+            angle_max=first_rad + (rays.bins - 1) * rays.bin_rad,
+            angle_increment=rays.bin_rad,
+            scan_time=rays.step_s,
+            range_max=rays.max_range_m,
+            ranges=np.where(ranges_m < rays.max_range_m, ranges_m, np.inf).tolist(),
+        )
+        level_scan.header.stamp = scan.header.stamp
+        level_scan.header.frame_id = SCAN_FRAME
+        return level_scan
 
     def _note_frames(self, message: TFMessage) -> None:
+        """Remember which frames another node gives a parent. The set is replaced, because another thread reads it."""
         if message._connection_header["callerid"] != rospy.get_name():
-            self._their_frames = self._their_frames | {each.child_frame_id.lstrip("/") for each in message.transforms}
+            frames = {link.child_frame_id.lstrip("/") for link in message.transforms}
+            self._their_frames = self._their_frames | frames
 
 
-def _publisher(topic: str, kind: Any) -> Any:
+def _publisher(topic: str, kind: type) -> rospy.Publisher:
     return rospy.Publisher(absolute(topic), kind, queue_size=10, tcp_nodelay=True)

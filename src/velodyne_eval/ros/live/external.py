@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import statistics
 import threading
@@ -13,122 +12,171 @@ import rospy
 from geometry_msgs.msg import Twist
 from std_srvs.srv import Empty
 
-from velodyne_eval.errors import PolicyFailed
+from velodyne_eval.errors import Interrupted, PolicyFailed, SimulatorFault
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.trace import ControllerAnswers
-from velodyne_eval.ros.live.backend import LiveBackend
+from velodyne_eval.ros.live.backend import LiveBackend, Senses
 from velodyne_eval.ros.live.controller_feed import ControllerFeed
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
-from velodyne_eval.ros.transport.messages import Motion
 from velodyne_eval.task.contract import Reading, Scenario, to_actions, to_commands
 from velodyne_eval.task.task import Task
 
 _DELIVERY_WALL_S = 0.05  # For a goal to arrive before the next scan does, which goes by another socket.
-_GIVEN_UP_STEPS, _GIVEN_UP_WALL_S = 10, 0.01  # After so many silent steps at a zero command, steps hardly wait.
+_GIVEN_UP_STEPS = 10  # A controller that commanded zero, and was then silent for this many steps, has given up.
+_GIVEN_UP_WALL_S = 0.01  # A step then waits only this long for it.
 _LONGEST_HOLD_S = 0.5  # Simulated. A robot that drives on for longer without a command is under no one's control.
 _PLANNING_S = 10.0  # Simulated. When move_base finds no plan, it says nothing for 5 s.
-_RESENDING_STEPS = 10, 20, 40
-_CLIPPED = 1e-3  # A command that is changed by less is only rounded.
+_RESENDING_STEPS = (10, 20, 40)  # When the goal is sent again to a controller that has never answered.
+_LEAST_CLIPPING = 1e-3  # A command that is changed by less is only rounded.
 
 
 class ControlledBackend(LiveBackend, Policy):
-    """It is the policy too: its action is the controller's newest command."""
+    """A live backend that feeds an external controller. It is the policy too, and acts by the newest command."""
 
     def __init__(self, task: Task, sim: Connection) -> None:
         super().__init__(task, sim)
-        self._profile, self._feed, self.state_size = task.profile, ControllerFeed(task.profile), task.profile.state_size
-        self._command, self._heard_at, self._answered = (0.0, 0.0), 0.0, threading.Event()
-        self._latencies_s: list[float] = []
-        self._unanswered = self._clipped = self._silent_steps = 0
+        self.state_size = task.profile.state_size
+        self._profile = task.profile
+        self._feed = ControllerFeed(task.profile)
+        self._command = (0.0, 0.0)  # Linear and angular.
+        self._answered = threading.Event()  # Set once a command has come since this step began.
+        self._fed_at = 0.0  # By the wall clock, when the controller last got its senses,
+        self._heard_at = 0.0  # and when its last command came. Zero if none has.
+        self._reset_counts()
         topic = graph.absolute(task.profile.controller_topic)
         self._commands = rospy.Subscriber(topic, Twist, self._take_command, tcp_nodelay=True)
 
     def act(self, states: np.ndarray) -> np.ndarray:
-        given_up = self._silent_steps >= _GIVEN_UP_STEPS and not any(self._command)
-        overdue = self._silent_steps * self._profile.step_s >= _LONGEST_HOLD_S and any(self._command)
-        wait_wall_s = self.connection.stall_wall_s if overdue else self._profile.controller_wait_s
-        if self._await_command(_GIVEN_UP_WALL_S if given_up else wait_wall_s):
-            self._latencies_s.append(max(self._heard_at - self._sent_at, 0.0))
-            self._silent_steps = 0
-        elif overdue:
-            raise self._failure("stopped answering while the robot was moving")
-        else:
-            self._unanswered, self._silent_steps = self._unanswered + 1, self._silent_steps + 1
+        """Wait for the controller's command, and return it as a normalised action."""
+        self._await_this_steps_command()
         commands = np.array([self._command]) * (1, self._profile.steering_sign)
         if not np.isfinite(commands).all():
             return commands  # The episode is invalid.
         actions = to_actions(self._profile, commands)
-        self._clipped += int(np.abs(to_commands(self._profile, actions) - commands).max() > _CLIPPED)
+        if np.abs(to_commands(self._profile, actions) - commands).max() > _LEAST_CLIPPING:
+            self._clipped_steps += 1
         return actions
 
     def answers(self) -> ControllerAnswers:
+        """Return how the controller answered in this episode."""
         latency_s = round(statistics.median(self._latencies_s), 5) if self._latencies_s else None
-        return ControllerAnswers(latency_s, self._unanswered, self._clipped)
+        return ControllerAnswers(latency_s, self._unanswered_steps, self._clipped_steps)
 
     def close(self, anyones_movers: bool = False) -> None:
         super().close(anyones_movers)
         self._commands.unregister()
         self._feed.close()
 
-    def _begin(self, scenario: Scenario, motion: Motion) -> Reading:
-        """The robot rests until the controller first answers for the new goal. Only then does the episode begin."""
-        began_at, sim, (x, y) = time.monotonic(), self.connection, scenario.goal
+    def _reset_counts(self) -> None:
+        self._latencies_s: list[float] = []
+        self._unanswered_steps = 0
+        self._clipped_steps = 0
+        self._silent_steps = 0  # Unanswered in a row.
+
+    def _await_this_steps_command(self) -> None:
+        """Wait for a command for as long as the controller deserves. If none comes, the last one stands."""
+        is_moving = any(self._command)
+        overdue = is_moving and self._silent_steps * self._profile.step_s >= _LONGEST_HOLD_S
+        if overdue:
+            wait_wall_s = self.connection.stall_wall_s
+        elif not is_moving and self._silent_steps >= _GIVEN_UP_STEPS:
+            wait_wall_s = _GIVEN_UP_WALL_S
+        else:
+            wait_wall_s = self._profile.controller_wait_s
+
+        if self._await_command(wait_wall_s):
+            self._latencies_s.append(max(self._heard_at - self._fed_at, 0.0))
+            self._silent_steps = 0
+        elif overdue:
+            raise self._timed_out("stopped answering while the robot was moving")
+        else:
+            self._unanswered_steps += 1
+            self._silent_steps += 1
+
+    def _begin(self, scenario: Scenario, senses: Senses) -> Reading:
+        """Rest until the controller first answers for the new goal, and only then begin the episode."""
+        self._await_controller()
+        self._reset_controller()
+        senses = self._await_first_command(scenario)
+        self._reset_counts()
+        return super()._begin(scenario, senses)
+
+    def _advance(self, linear_m_s: float, angular_rad_s: float) -> Senses:
+        self._answered.clear()
+        senses = super()._advance(linear_m_s, angular_rad_s)
+        self._feed.send_senses(senses.scan, senses.odometry)
+        self._fed_at = time.monotonic()
+        return senses
+
+    def _await_controller(self) -> None:
+        """Rest until a controller listens to our goals, and is connected to send commands."""
+        began_at = time.monotonic()
         while not (self._feed.goals.get_num_connections() and self._commands.get_num_connections()):
             self._require_patience(began_at, f"does not listen to {self._profile.goal_topic}, or has left")
             self.step_at_rest()
             time.sleep(graph.POLL_WALL_S)
-        self._reset_controller()
-        self._command, began_at = (0.0, 0.0), time.monotonic()
-        already_there = math.dist(scenario.start[:2], scenario.goal) < self._profile.goal_distance_m
-        for step in itertools.count():
-            # One that is still starting up, as move_base is until it has had tf, may have dropped the goal.
-            if step == 0 or (not self._heard_at and step in _RESENDING_STEPS):
-                self._feed.send_goal(x, y, math.atan2(y - scenario.start[1], x - scenario.start[0]), sim.odometry[-1])
-                time.sleep(_DELIVERY_WALL_S)
-            motion = self.step_at_rest()
-            if self._await_command(graph.POLL_WALL_S if step else self._profile.controller_wait_s) or already_there:
-                break
-            if step * self._profile.step_s >= _PLANNING_S:
-                self._require_patience(began_at, "never answered this goal")
-        self._latencies_s, self._unanswered, self._clipped, self._silent_steps = [], 0, 0, 0
-        return super()._begin(scenario, motion)
-
-    def _advance(self, linear_m_s: float, angular_rad_s: float) -> Motion:
-        self._answered.clear()
-        motion = super()._advance(linear_m_s, angular_rad_s)
-        self._feed.send_senses(self._scan, self._odometry)
-        self._sent_at = time.monotonic()
-        return motion
 
     def _reset_controller(self) -> None:
-        """What it remembers of the last episode's boxes would stand in its way."""
+        """Make the controller forget the last episode's boxes, which would stand in its way."""
         name = graph.absolute(self._profile.controller_reset)
         if graph.provider(name):
             time.sleep(_DELIVERY_WALL_S)  # Scans from before the teleport may still be on their way to it.
             graph.call_once(f"The service {name}", rospy.ServiceProxy(name, Empty), self.connection.stall_wall_s)
 
+    def _await_first_command(self, scenario: Scenario) -> Senses:
+        """Send the goal, rest until the controller answers it, and return the senses of the last step."""
+        self._command = (0.0, 0.0)
+        began_at = time.monotonic()
+        already_there = math.dist(scenario.start[:2], scenario.goal) < self._profile.goal_distance_m
+        step = 0
+        while True:
+            # A controller that is still starting up, as move_base is until it has had tf, may have dropped the goal.
+            if step == 0 or (not self._heard_at and step in _RESENDING_STEPS):
+                self._send_goal(scenario)
+            senses = self.step_at_rest()
+            wait_wall_s = self._profile.controller_wait_s if step == 0 else graph.POLL_WALL_S
+            if self._await_command(wait_wall_s) or already_there:
+                return senses
+            if step * self._profile.step_s >= _PLANNING_S:
+                self._require_patience(began_at, "never answered this goal")
+            step += 1
+
+    def _send_goal(self, scenario: Scenario) -> None:
+        start_x, start_y, _ = scenario.start
+        x, y = scenario.goal
+        self._feed.send_goal(x, y, math.atan2(y - start_y, x - start_x), self.connection.odometry[-1])
+        time.sleep(_DELIVERY_WALL_S)
+
     def _await_command(self, wait_wall_s: float) -> bool:
-        """Whether one has come since this step began."""
+        """Wait at most this long, and return whether a command has come since this step began."""
         ends_at = time.monotonic() + wait_wall_s
         while not self._answered.wait(min(graph.POLL_WALL_S, wait_wall_s)):
             self.connection.stop.check()
             if not self._commands.get_num_connections():
-                raise PolicyFailed(f"The controller has left {self._profile.controller_topic}.")
+                raise self._failure(f"The controller has left {self._profile.controller_topic}.")
             if time.monotonic() >= ends_at:
                 return False
         return True
 
     def _require_patience(self, since: float, trouble: str) -> None:
+        """Raise an error that names the trouble, once the stall timeout has passed since this time."""
         if time.monotonic() - since > self.connection.stall_wall_s:
-            raise self._failure(trouble)
+            raise self._timed_out(trouble)
 
-    def _failure(self, trouble: str) -> PolicyFailed:
-        return PolicyFailed(
+    def _timed_out(self, trouble: str) -> Interrupted:
+        return self._failure(
             f"The controller on {self._profile.controller_topic} {trouble}. Check its log and its topics. "
             f"If it only needs more than {self.connection.stall_wall_s:g} s, raise stall_timeout."
         )
 
+    def _failure(self, complaint: str) -> Interrupted:
+        """Return the error for a silent controller, which is not to blame if the simulator has died meanwhile."""
+        if self.connection.simulator_is_gone():
+            return SimulatorFault("The simulator is gone. It ended while a step waited for the controller.")
+        return PolicyFailed(complaint)
+
     def _take_command(self, twist: Twist) -> None:
-        self._command, self._heard_at = (twist.linear.x, twist.angular.z), time.monotonic()
+        self._command = (twist.linear.x, twist.angular.z)
+        self._heard_at = time.monotonic()
         self._answered.set()

@@ -6,22 +6,21 @@ import logging
 import math
 import time
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import rospy
 from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry
 
 from velodyne_eval.config.plan import Plan
 from velodyne_eval.config.settings import EXTERNAL, parse_settings
 from velodyne_eval.errors import InputError, Interrupted, SimulatorFault
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.stop import Stop
-from velodyne_eval.ros.live.backend import ODOMETRY_LAG_S, odometry_at
 from velodyne_eval.ros.nodes import start
-from velodyne_eval.ros.transport.connection import Connection, stamp_s
+from velodyne_eval.ros.transport.connection import INSTANT_S, ODOMETRY_LAG_S, Connection, stamp_s
 from velodyne_eval.ros.transport.graph import POLL_WALL_S, absolute
-from velodyne_eval.ros.transport.messages import read_bins, read_odometry
+from velodyne_eval.ros.transport.messages import Scan, read_bins, read_odometry
 from velodyne_eval.task import contract
 from velodyne_eval.task.profile import Profile, load_profile
 from velodyne_eval.task.scenario_file import ScenarioSource
@@ -50,21 +49,28 @@ def main(stop: Stop) -> int:
 
 
 class Driver:
+    """Drives a robot by a policy to each goal that it is sent, and commands zero whenever it cannot."""
+
     def __init__(self, profile: Profile, policy: Policy, stale_wall_s: float, stop: Stop) -> None:
-        self._profile, self._policy, self._stop = profile, policy, stop
+        self._profile = profile
+        self._policy = policy
+        self._stop = stop
         self._robot = Connection(profile.changed(cmd_vel_topic=profile.controller_topic), stale_wall_s, stop)
-        self._asked: Any = None  # The newest goal,
-        self._goal: Any = None  # the one in hand,
-        self._finished: Any = None  # and the last that was reached or given up.
-        self._scan_s, self._news = -math.inf, ""
+        self._newest_goal: PoseStamped | None = None  # Set by the subscriber's thread.
+        self._accepted_goal: PoseStamped | None = None  # The last one for which a trip was begun.
+        self._trip: _Trip | None = None  # None once that goal is reached or given up.
+        self._last_scan_s = -math.inf
+        self._last_logged = ""
         rospy.Subscriber(absolute(profile.goal_topic), PoseStamped, self._take_goal, tcp_nodelay=True)
         rospy.on_shutdown(self._halt)
 
     def run(self) -> None:
+        """Drive until the node is stopped. However this ends, the last command is zero."""
         try:
             while not (self._stop.reason or rospy.is_shutdown()):
                 try:
-                    self._step(*self._senses())
+                    scan, odometry = self._await_senses()
+                    self._step(scan, odometry)
                 except SimulatorFault as error:
                     self._robot.forget()
                     self._stand(f"Stopped until the sensors are sound. {error}")
@@ -75,62 +81,78 @@ class Driver:
         finally:
             self._halt()
 
-    def _senses(self) -> tuple[Any, Any]:
-        """The next step's scan, and its odometry."""
-        robot, ends_at = self._robot, time.monotonic() + self._robot.stall_wall_s + self._profile.step_s
-        due_s = self._scan_s + max(self._profile.step_s - robot.scan_period_s / 2, 1e-6)
-
-        def due() -> Any:
-            """An earlier stamp than the last is from a clock that has restarted."""
-            return robot.scans and not self._scan_s <= stamp_s(robot.scans[-1]) < due_s and robot.scans[-1]
-
-        scan = robot.wait(due, ends_at - time.monotonic())
+    def _await_senses(self) -> tuple[Scan, Odometry]:
+        """Return the next step's scan and its odometry, or raise `SimulatorFault` if either is late."""
+        robot = self._robot
+        ends_at = time.monotonic() + robot.stall_wall_s + self._profile.step_s
+        due_s = self._last_scan_s + max(self._profile.step_s - robot.scan_period_s / 2, INSTANT_S)
+        scan = robot.wait(lambda: self._newest_scan_if_due(due_s), ends_at - time.monotonic())
         if scan is None:
             raise SimulatorFault(f"No new scan comes on {self._profile.scan_topic}.")
-        self._scan_s = stamp_s(scan)
-
-        def recent() -> bool:
-            return bool(robot.odometry) and stamp_s(robot.odometry[-1]) >= self._scan_s - ODOMETRY_LAG_S
-
-        if not robot.wait(recent, ends_at - time.monotonic()):
+        scan_s = stamp_s(scan)
+        self._last_scan_s = scan_s
+        if not robot.wait(lambda: robot.newest_odometry_s >= scan_s - ODOMETRY_LAG_S, ends_at - time.monotonic()):
             raise SimulatorFault(f"No odometry as new as the scan comes on {self._profile.odom_topic}.")
-        return scan, robot.wait(lambda: odometry_at(robot, self._scan_s), 0)
+        return scan, robot.odometry_at(scan_s)
 
-    def _step(self, scan: Any, odometry: Any) -> None:
-        profile = self._profile
-        if self._asked is not self._goal:
-            self._goal, self._memory, self._news = self._asked, None, ""
-            self._sent = self._action = np.zeros((1, 2))
-        if self._goal is self._finished:
+    def _newest_scan_if_due(self, due_s: float) -> Scan | None:
+        if not self._robot.scans:
+            return None
+        scan = self._robot.scans[-1]
+        clock_has_restarted = stamp_s(scan) < self._last_scan_s
+        return scan if stamp_s(scan) >= due_s or clock_has_restarted else None
+
+    def _step(self, scan: Scan, odometry: Odometry) -> None:
+        """Send the policy's next command, or end the trip."""
+        self._accept_newest_goal()
+        trip = self._trip
+        if trip is None:
             return
-        frame, goal = odometry.header.frame_id.lstrip("/"), self._goal.pose.position
-        if self._goal.header.frame_id.lstrip("/") not in ("", frame):
-            return self._finish(f"The goal is in {self._goal.header.frame_id}. Make {frame} RViz's fixed frame.")
-        reading = contract.Reading(
-            read_bins(profile, scan)[None], np.array([read_odometry(odometry).pose]), np.zeros(1)
-        )
-        seen = situation(reading, np.array([[goal.x, goal.y]]), self._sent)
-        ending = contract.judge(profile, seen.bins_m, seen.distance_m, self._sent)
+        frame = odometry.header.frame_id.lstrip("/")
+        if trip.goal.header.frame_id.lstrip("/") not in ("", frame):
+            self._end_trip(f"The goal is in {trip.goal.header.frame_id}. Make {frame} RViz's fixed frame.")
+            return
+
+        profile = self._profile
+        bins_m = read_bins(profile, scan)
+        reading = contract.Reading(bins_m[None], np.array([read_odometry(odometry).pose]), np.zeros(1))
+        goal = trip.goal.pose.position
+        seen = situation(reading, np.array([[goal.x, goal.y]]), trip.commands)
+        ending = contract.judge(profile, seen.bins_m, seen.distance_m, trip.commands)
         if ending.goal[0] or ending.collision[0]:
-            return self._finish("At the goal." if ending.goal[0] else "Stopped: an obstacle is too near.")
-        states = make_states(profile, seen, self._action)
-        self._action, self._memory = self._policy.act_with_memory(states, contract.ONLY_SLOT, self._memory)
-        if violation := contract.state_violation(profile, states[0]) or contract.action_violation(self._action[0]):
-            return self._finish(f"Stopped: {violation}.")
-        self._sent, self._news = contract.to_commands(profile, self._action), ""
-        self._robot.command(self._sent[0, 0], self._sent[0, 1] * profile.steering_sign)
+            self._end_trip("At the goal." if ending.goal[0] else "Stopped: an obstacle is too near.")
+            return
 
-    def _finish(self, news: str) -> None:
-        self._stand(news)
-        self._finished = self._goal
+        states = make_states(profile, seen, trip.actions)
+        trip.actions, trip.memory = self._policy.act_with_memory(states, contract.ONLY_SLOT, trip.memory)
+        violation = contract.state_violation(profile, states[0]) or contract.action_violation(trip.actions[0])
+        if violation:
+            self._end_trip(f"Stopped: {violation}.")
+            return
 
-    def _stand(self, news: str) -> None:
-        """Without a goal nothing is sent, so that a joystick can have the robot."""
-        if self._goal is not self._finished:
+        trip.commands = contract.to_commands(profile, trip.actions)
+        linear_m_s, angular_rad_s = trip.commands[0]
+        self._robot.command(linear_m_s, angular_rad_s * profile.steering_sign)
+        self._last_logged = ""
+
+    def _accept_newest_goal(self) -> None:
+        goal = self._newest_goal
+        if goal is not self._accepted_goal:
+            self._accepted_goal = goal
+            self._trip = _Trip(goal)
+            self._last_logged = ""
+
+    def _end_trip(self, reason: str) -> None:
+        self._stand(reason)
+        self._trip = None
+
+    def _stand(self, reason: str) -> None:
+        """Command zero, and log a new reason. Without a goal nothing is sent, so a joystick can have the robot."""
+        if self._trip is not None:
             self._robot.command(0.0, 0.0)
-        if news != self._news:
-            _log.info(printable(news))
-        self._news = news
+        if reason != self._last_logged:
+            _log.info(printable(reason))
+        self._last_logged = reason
 
     def _halt(self) -> None:
         self._stop.request("The node was shut down.")
@@ -140,4 +162,14 @@ class Driver:
             time.sleep(_FAREWELL_WALL_S)
 
     def _take_goal(self, goal: PoseStamped) -> None:
-        self._asked = goal
+        self._newest_goal = goal
+
+
+class _Trip:
+    """The drive to one goal, with what the policy's next state and call need of the last step."""
+
+    def __init__(self, goal: PoseStamped) -> None:
+        self.goal = goal
+        self.actions = np.zeros((1, 2))
+        self.commands = np.zeros((1, 2))
+        self.memory: object = None

@@ -6,22 +6,38 @@ import math
 import re
 import threading
 import time
-from typing import Any
+from typing import Callable, NamedTuple
 
 import numpy as np
 import rospy
 from gazebo_msgs.msg import ModelState
-from gazebo_msgs.srv import DeleteModel, GetWorldProperties, SetModelState, SpawnModel
+from gazebo_msgs.srv import (
+    DeleteModel,
+    DeleteModelRequest,
+    GetWorldProperties,
+    GetWorldPropertiesResponse,
+    SetModelState,
+    SpawnModel,
+    SpawnModelRequest,
+)
 from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
-from std_srvs.srv import Empty, Trigger
+from std_srvs.srv import Empty, EmptyResponse, Trigger
 from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.live_movers import PREFIX
 from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, REPEAT_PARAMETER, absolute
-from velodyne_eval.ros.transport.messages import SCAN_TYPES, ScanWriter, make_pose, make_transform, planar
+from velodyne_eval.ros.transport.messages import (
+    SCAN_TYPES,
+    Scan,
+    ScanWriter,
+    lidar_mount,
+    make_pose,
+    make_transform,
+    planar,
+)
 from velodyne_eval.sim import drive
 from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
@@ -29,23 +45,50 @@ from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.randomness import noise_keys, scramble
 from velodyne_eval.task.task import Task
 
-_COMMAND_WAIT_WALL_S, _PAUSE_WAIT_WALL_S = 1.0, 0.05
+_COMMAND_WAIT_WALL_S = 1.0  # In lockstep, how long an unpause waits for a new command.
+_PAUSE_WAIT_WALL_S = 0.05  # At a high real-time factor, how long the first scan after an unpause waits for a pause.
+_HIGH_FACTOR = 2
+_SHORTEST_SLEEP_WALL_S = 5e-4  # Between two ticks, so that callers get the lock.
+_RESTING_WHEEL_M_S = 0.05
+_RADIUS_IN_SDF = re.compile(r"<cylinder><radius>(\d+\.\d+)</radius>")
+_WORLD_FRAMES = ("", "world", "map")
+_ODOMETRY_FRAME = "odom"
+_BASE_FRAME = "base_link"
+_LIDAR_FRAME = "velodyne"
+
+
+class _Disc(NamedTuple):
+    """A mover, as the lidar sees it."""
+
+    x: float
+    y: float
+    radius_m: float
 
 
 class SimulatorServer:
-    """With a real-time factor it runs as Gazebo does. With 0 it is in lockstep: each unpause waits for a new command,
-    advances one scan and pauses again, so a run is as fast as it can be and repeats exactly."""
+    """The built-in simulator, with the topics and services by which Gazebo is driven.
+
+    With a real-time factor it runs as Gazebo does. With 0 it is in lockstep: each unpause waits for a new command,
+    advances one scan and pauses again, so a run is as fast as it can be and repeats exactly.
+
+    A service that can fail answers with whether it succeeded, and a status message.
+    """
 
     def __init__(self, task: Task, seed: int, real_time_factor: float) -> None:
-        self._task, self._seed, self._real_time_factor = task, seed, real_time_factor
-        self._drive, self._lidar = drive.Drive(task), Lidar(task)
+        self._task = task
+        self._seed = seed
+        self._real_time_factor = real_time_factor
+        self._drive = drive.Drive(task)
+        self._lidar = Lidar(task)
         self._writer = ScanWriter(task.profile, self._lidar.azimuths_rad, self._lidar.elevations_rad, CLOUD_RANGE_M)
-        self._state = threading.Condition()
+        self._state = threading.Condition()  # It guards everything below.
         self.robot = np.zeros((1, drive.COLUMNS))
         self.ticks = 0
-        self._discs: dict[str, list[float]] = {}  # x, y and radius of each mover.
-        self._command, self._command_is_new = np.zeros((1, 2)), False
-        self._running, self._just_unpaused = threading.Event(), False
+        self._discs: dict[str, _Disc] = {}
+        self._command = np.zeros((1, 2))
+        self._command_is_new = False
+        self._running = threading.Event()
+        self._just_unpaused = False
         if real_time_factor:
             self._running.set()
         self.reset_world(None)
@@ -54,15 +97,12 @@ class SimulatorServer:
         self._lidar.scan(self.robot[0, :3], self._boxes[0], 0)
 
     def advertise(self) -> None:
-        """Topics first, so that a program that waits for the services finds everything."""
+        """Offer the topics and then the services, so that a program that waits for the services finds everything."""
         profile = self._task.profile
-
-        def publisher(topic: str, kind: Any, queue_size: int = 50) -> Any:
-            return rospy.Publisher(absolute(topic), kind, queue_size=queue_size, tcp_nodelay=True)
-
-        self._clock, self._frames = publisher("/clock", Clock), publisher("/tf", TFMessage)
-        self._odometry = publisher(profile.odom_topic, Odometry)
-        self._scans = publisher(profile.scan_topic, SCAN_TYPES[profile.scan_type], queue_size=1)
+        self._clock = _publisher("/clock", Clock)
+        self._frames = _publisher("/tf", TFMessage)
+        self._odometry = _publisher(profile.odom_topic, Odometry)
+        self._scans = _publisher(profile.scan_topic, SCAN_TYPES[profile.scan_type], queue_size=1)
         rospy.Subscriber(absolute(profile.cmd_vel_topic), Twist, self.take_command, tcp_nodelay=True)
         rospy.Subscriber(absolute(profile.placement_service), ModelState, self.place)
         self._serve(IDENTITY_SERVICE, Trigger, lambda _: (True, "builtin"))
@@ -74,41 +114,37 @@ class SimulatorServer:
         self._serve(profile.unpause_service, Empty, self.unpause)
         self._serve(profile.reset_service, Empty, self.reset_world)
 
-    def _serve(self, name: str, kind: Any, handler: Any) -> None:
-        rospy.Service(absolute(name), kind, handler)
-
     def spin(self, stop: Stop) -> None:
+        """Advance at the real-time factor while unpaused, until stopped. In lockstep this only waits."""
         while not (stop.reason or rospy.is_shutdown()):
             if not self._running.wait(POLL_WALL_S):
                 continue
-            began = time.monotonic()
+            began_at = time.monotonic()
             with self._state:
                 if self._running.is_set():
                     self._advance(1)
-                if self._just_unpaused and self.ticks % self._drive.ticks_per_step == 0:
-                    # At a high factor the next scan would be out before a caller who steps by scans could pause.
-                    self._just_unpaused = False
-                    if self._real_time_factor > 2 and self._state.wait_for(self._was_paused, _PAUSE_WAIT_WALL_S):
-                        continue
+                if self._caller_pauses_after_scan():
+                    continue
             # A machine that cannot keep up runs slower. It never sprints to catch up, or shuts callers out.
-            time.sleep(max(began + self._drive.tick_s / self._real_time_factor - time.monotonic(), 5e-4))
-
-    def _was_paused(self) -> bool:
-        return self._just_unpaused or not self._running.is_set()
+            next_tick_at = began_at + self._drive.tick_s / self._real_time_factor
+            time.sleep(max(next_tick_at - time.monotonic(), _SHORTEST_SLEEP_WALL_S))
 
     def take_command(self, twist: Twist) -> None:
+        """Drive by this command from now on, unless it is not finite."""
         with self._state:
             if math.isfinite(twist.linear.x + twist.angular.z):
-                self._command, self._command_is_new = np.array([[twist.linear.x, twist.angular.z]]), True
+                self._command = np.array([[twist.linear.x, twist.angular.z]])
+                self._command_is_new = True
                 self._state.notify_all()
 
-    def pause(self, _: Any) -> Any:
+    def pause(self, _request: object) -> EmptyResponse:
         with self._state:
             self._running.clear()
             self._state.notify_all()
-        return ()
+        return EmptyResponse()
 
-    def unpause(self, _: Any) -> Any:
+    def unpause(self, _request: object) -> EmptyResponse:
+        """Let the simulator run or, in lockstep, advance it by one step."""
         with self._state:
             if self._real_time_factor:
                 self._just_unpaused = True
@@ -117,84 +153,139 @@ class SimulatorServer:
                 self._state.wait_for(lambda: self._command_is_new, _COMMAND_WAIT_WALL_S)
                 self._command_is_new = False
                 self._advance(self._drive.ticks_per_step)
-        return ()
+        return EmptyResponse()
 
-    def reset_world(self, _: Any) -> Any:
+    def reset_world(self, _request: object) -> EmptyResponse:
+        """Put the boxes where the world declares them, and the robot at the origin. The clock goes on."""
         with self._state:
             self._boxes = self._task.box_poses([Scenario((0, 0, 0), (0, 0))])
             self._command = np.zeros((1, 2))
             self._put_robot((0.0, 0.0, 0.0))
-        return ()
+        return EmptyResponse()
 
     def place(self, state: ModelState) -> tuple[bool, str]:
-        pose, boxes = planar(state.pose), self._task.box_models
-        if state.reference_frame.strip("/") not in ("", "world", "map") or not all(map(math.isfinite, pose)):
+        """Teleport the robot, a mover or a box."""
+        name = state.model_name
+        pose = planar(state.pose)
+        if state.reference_frame.strip("/") not in _WORLD_FRAMES or not all(map(math.isfinite, pose)):
             return False, "the pose must be finite and in the world's frame"
-        is_robot = state.model_name == self._task.profile.robot_model
-        repeat = int(rospy.get_param(REPEAT_PARAMETER, 0)) if is_robot else 0
+        is_robot = name == self._task.profile.robot_model
+        repeat = (
+            int(rospy.get_param(REPEAT_PARAMETER, 0)) if is_robot else 0
+        )  # Before the lock: the master may be slow.
         with self._state:
             if is_robot:
                 self._put_robot(pose, repeat)
-            elif state.model_name in self._discs:
-                self._discs[state.model_name][:2] = pose[:2]
-            elif state.model_name in boxes:
-                self._boxes[0, boxes.index(state.model_name)] = pose
-                self.robot[0, drive.ROOM] = 0
+            elif name in self._discs:
+                x, y, _ = pose
+                self._discs[name] = _Disc(x, y, self._discs[name].radius_m)
+            elif name in self._task.box_models:
+                self._boxes[0, self._task.box_models.index(name)] = pose
+                self.robot[0, drive.ROOM] = 0  # The box may now stand in what the drive knew to be free.
+            elif name in self._task.world.models:
+                return False, "it is fixed"
             else:
-                return False, "it is fixed" if state.model_name in self._task.world.models else "it does not exist"
+                return False, "it does not exist"
         return True, "placed"
 
-    def spawn(self, request: Any) -> tuple[bool, str]:
-        radius = re.search(r"<cylinder><radius>(\d+\.\d+)</radius>", request.model_xml)
+    def spawn(self, request: SpawnModelRequest) -> tuple[bool, str]:
+        """Add one of the evaluator's movers. No other model can be added."""
+        radius = _RADIUS_IN_SDF.search(request.model_xml)
         with self._state:
-            if not (radius and request.model_name.startswith(PREFIX)) or len(self._discs) >= MAX_MOVERS:
+            if radius is None or not request.model_name.startswith(PREFIX) or len(self._discs) >= MAX_MOVERS:
                 return False, f"only the evaluator's movers can be added, and at most {MAX_MOVERS}"
-            self._discs[request.model_name] = [*planar(request.initial_pose)[:2], float(radius[1])]
+            x, y, _ = planar(request.initial_pose)
+            self._discs[request.model_name] = _Disc(x, y, float(radius[1]))
         return True, "added"
 
-    def delete(self, request: Any) -> tuple[bool, str]:
+    def delete(self, request: DeleteModelRequest) -> tuple[bool, str]:
+        """Remove a mover. No other model can be removed."""
         with self._state:
-            return (True, "removed") if self._discs.pop(request.model_name, None) else (False, "it is no mover")
+            if request.model_name not in self._discs:
+                return False, "it is no mover"
+            del self._discs[request.model_name]
+        return True, "removed"
 
-    def world_properties(self, _: Any) -> Any:
-        names = list(dict.fromkeys([*self._task.world.models, self._task.profile.robot_model, *self._discs]))
-        return self._now().to_sec(), names, False, True, ""
+    def world_properties(self, _request: object) -> GetWorldPropertiesResponse:
+        """Return the simulated time and the name of every model."""
+        names = [*self._task.world.models, self._task.profile.robot_model, *self._discs]
+        distinct_names = list(dict.fromkeys(names))  # The world may declare the robot too.
+        return GetWorldPropertiesResponse(sim_time=self._now().to_sec(), model_names=distinct_names, success=True)
 
     def publish_odometry(self, odometry: Odometry) -> None:
         self._odometry.publish(odometry)
 
-    def publish_scan(self, scan: Any) -> None:
+    def publish_scan(self, scan: Scan) -> None:
         self._scans.publish(scan)
 
-    def _put_robot(self, pose: tuple[float, float, float], repeat: int = 0) -> None:
-        """As in Gazebo, wheels that are turning go on turning. A robot at rest keeps nothing of its past."""
-        if np.abs(self.robot[0, [drive.LEFT, drive.RIGHT]]).max() < 0.05:
-            self.robot[:] = 0
-        self.robot[0, [drive.X, drive.Y, drive.YAW, drive.SPEED, drive.YAW_RATE, drive.ROOM]] = *pose, 0, 0, 0
-        self._noise_key, self._scans_since_placed = noise_keys(self._seed, np.array([pose]), np.array([repeat])), 0
+    def _serve(self, name: str, kind: type, handler: Callable[[rospy.Message], object]) -> None:
+        rospy.Service(absolute(name), kind, handler)
 
-    def _now(self) -> Any:
-        return rospy.Time(nsecs=self.ticks * round(self._drive.tick_s * 1e9))
+    def _caller_pauses_after_scan(self) -> bool:
+        """After the first scan since an unpause, give the caller a moment to pause, and return whether it did.
+
+        At a high factor the next scan would otherwise be out before a caller who steps by scans could pause.
+        """
+        if not (self._just_unpaused and self._scan_is_due()):
+            return False
+        self._just_unpaused = False
+        return self._real_time_factor > _HIGH_FACTOR and self._state.wait_for(self._was_paused, _PAUSE_WAIT_WALL_S)
+
+    def _was_paused(self) -> bool:
+        """Whether a pause has come, even if an unpause has already followed it."""
+        return self._just_unpaused or not self._running.is_set()
+
+    def _scan_is_due(self) -> bool:
+        return self.ticks % self._drive.ticks_per_step == 0
+
+    def _put_robot(self, pose: tuple[float, float, float], repeat: int = 0) -> None:
+        """Teleport the robot. As in Gazebo, wheels that are turning go on; one at rest keeps nothing of its past."""
+        robot = self.robot[0]
+        if np.abs(robot[[drive.LEFT, drive.RIGHT]]).max() < _RESTING_WHEEL_M_S:
+            robot[:] = 0
+        robot[[drive.X, drive.Y, drive.YAW]] = pose
+        robot[[drive.SPEED, drive.YAW_RATE, drive.ROOM]] = 0
+        self._noise_key = noise_keys(self._seed, np.array([pose]), np.array([repeat]))
+        self._scans_since_placed = 0
+
+    def _now(self) -> rospy.Time:
+        tick_ns = round(self._drive.tick_s * 1e9)
+        return rospy.Time(nsecs=self.ticks * tick_ns)
 
     def _advance(self, ticks: int) -> None:
+        """Drive for this many ticks, and publish the clock, odometry, tf and, if one is due, a scan."""
         (pose,) = self._drive.advance(self.robot, ONLY_SLOT, self._command, self._boxes, ticks)
         self.ticks += ticks
-        now, (x, y, yaw) = self._now(), pose.tolist()
+        now = self._now()
         self._clock.publish(Clock(now))
-        odometry = Odometry(child_frame_id="base_link")
-        odometry.header.stamp, odometry.header.frame_id, odometry.pose.pose = now, "odom", make_pose(x, y, yaw)
-        twist = odometry.twist.twist
-        twist.linear.x, twist.angular.z = self.robot[0, [drive.SPEED, drive.YAW_RATE]].tolist()
+        odometry = self._make_odometry(pose, now)
         self.publish_odometry(odometry)
         if self._frames.get_num_connections():
-            profile = self._task.profile
-            mount = make_pose(profile.lidar_forward_m, 0, 0, profile.lidar_height_m)
-            links = ("odom", "base_link", odometry.pose.pose), ("base_link", "velodyne", mount)
-            self._frames.publish(TFMessage([make_transform(now, *link) for link in links]))
-        if self.ticks % self._drive.ticks_per_step == 0:
+            base = make_transform(now, _ODOMETRY_FRAME, _BASE_FRAME, odometry.pose.pose)
+            lidar = make_transform(now, _BASE_FRAME, _LIDAR_FRAME, lidar_mount(self._task.profile))
+            self._frames.publish(TFMessage([base, lidar]))
+        if self._scan_is_due():
             self._scans_since_placed += 1
-            key = int(scramble(self._noise_key, self._scans_since_placed)[0])
-            discs = np.reshape(list(self._discs.values()), (-1, 3))
-            scan = self._writer.write(self._lidar.scan(pose, self._boxes[0], key, discs))
-            scan.header.stamp, scan.header.frame_id = now, "velodyne"
-            self.publish_scan(scan)
+            self.publish_scan(self._make_scan(pose, now))
+
+    def _make_odometry(self, pose: np.ndarray, now: rospy.Time) -> Odometry:
+        x, y, yaw = pose.tolist()
+        odometry = Odometry(child_frame_id=_BASE_FRAME)
+        odometry.header.stamp = now
+        odometry.header.frame_id = _ODOMETRY_FRAME
+        odometry.pose.pose = make_pose(x, y, yaw)
+        odometry.twist.twist.linear.x = self.robot.item(0, drive.SPEED)
+        odometry.twist.twist.angular.z = self.robot.item(0, drive.YAW_RATE)
+        return odometry
+
+    def _make_scan(self, pose: np.ndarray, now: rospy.Time) -> Scan:
+        noise_key = int(scramble(self._noise_key, self._scans_since_placed)[0])
+        discs = np.reshape(list(self._discs.values()), (-1, len(_Disc._fields)))
+        scan = self._writer.write(self._lidar.scan(pose, self._boxes[0], noise_key, discs))
+        scan.header.stamp = now
+        scan.header.frame_id = _LIDAR_FRAME
+        return scan
+
+
+def _publisher(topic: str, kind: type, queue_size: int = 50) -> rospy.Publisher:
+    return rospy.Publisher(absolute(topic), kind, queue_size=queue_size, tcp_nodelay=True)

@@ -9,8 +9,8 @@ import socket
 import threading
 import time
 from concurrent.futures import Future, wait
-from functools import lru_cache
-from typing import Any, Callable, Literal
+from functools import lru_cache, partial
+from typing import Any, Callable, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import rosgraph
@@ -25,6 +25,8 @@ ABORT_SERVICE = "/eval/abort"
 POLL_WALL_S = 0.05
 _ASK_WALL_S = 5.0
 
+Answer = TypeVar("Answer")
+
 
 class LateAnswer(SimulatorFault):
     """A call was not answered in time. Unlike a call that failed, it may have a living node at its other end."""
@@ -34,16 +36,15 @@ class Caller:
     """Makes calls on a thread of its own, which is left behind if one of them never returns."""
 
     def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[Any] | None = None
+        self._idle_thread: _CallThread | None = None
 
-    def call(self, what: str, function: Callable[[], Any], timeout_wall_s: float, stop: Stop | None = None) -> Any:
-        """Raises `SimulatorFault`, naming `what`, if the call fails or is late."""
-        calls = self._calls or queue.SimpleQueue()
-        if self._calls is None:
-            threading.Thread(target=self._serve, args=(calls,), daemon=True).start()
-        self._calls = None
-        answer: Future[Any] = Future()
-        calls.put((function, answer))
+    def call(
+        self, what: str, function: Callable[[], Answer], timeout_wall_s: float, stop: Stop | None = None
+    ) -> Answer:
+        """Return what the function returns. Raise `SimulatorFault`, naming `what`, if it fails or is late."""
+        thread = self._idle_thread or _CallThread()
+        self._idle_thread = None
+        answer = thread.submit(function)
         ends_at = time.monotonic() + timeout_wall_s
         try:
             while not wait([answer], POLL_WALL_S).done:
@@ -52,28 +53,50 @@ class Caller:
                 if time.monotonic() > ends_at:
                     raise LateAnswer(f"{what} did not answer within {timeout_wall_s:.3g} s.")
         except BaseException:
-            calls.put(None)
+            thread.end()
             raise
-        self._calls = calls
-        if answer.exception():
-            raise SimulatorFault(f"{what} failed: {answer.exception()}.") from answer.exception()
+        self._idle_thread = thread
+        error = answer.exception()
+        if error:
+            raise SimulatorFault(f"{what} failed: {error}.") from error
         return answer.result()
 
     def close(self) -> None:
-        if self._calls:
-            self._calls.put(None)
-            self._calls = None
-
-    @staticmethod
-    def _serve(calls: queue.SimpleQueue[Any]) -> None:
-        for function, answer in iter(calls.get, None):
-            try:
-                answer.set_result(function())
-            except Exception as error:
-                answer.set_exception(error)
+        if self._idle_thread:
+            self._idle_thread.end()
+            self._idle_thread = None
 
 
-def call_once(what: str, function: Callable[[], Any], timeout_wall_s: float = _ASK_WALL_S) -> Any:
+class _CallThread:
+    """A daemon thread that makes one call after another. An executor's thread would keep the process from ending."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, function: Callable[[], Answer]) -> Future[Answer]:
+        answer: Future[Answer] = Future()
+        self._calls.put(partial(_fill_in, answer, function))
+        return answer
+
+    def end(self) -> None:
+        """Let the thread end once its present call returns, if that ever does."""
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        for call in iter(self._calls.get, None):
+            call()
+
+
+def _fill_in(answer: Future[Answer], function: Callable[[], Answer]) -> None:
+    try:
+        answer.set_result(function())
+    except Exception as error:
+        answer.set_exception(error)
+
+
+def call_once(what: str, function: Callable[[], Answer], timeout_wall_s: float = _ASK_WALL_S) -> Answer:
+    """Make one call that is bounded by the wall clock, as `Caller.call` does."""
     caller = Caller()
     try:
         return caller.call(what, function, timeout_wall_s)
@@ -81,10 +104,10 @@ def call_once(what: str, function: Callable[[], Any], timeout_wall_s: float = _A
         caller.close()
 
 
-def ask_master(method: str, *arguments: Any) -> Any:
-    """The master's answer, or None if it does not know the name. This works before `init_node`."""
+def ask_master(method: str, *arguments: object) -> Any:  # Any: each XML-RPC method has its own type of answer.
+    """Call a method of the ROS master, and return None if it does not know the name. This works before `init_node`."""
 
-    def ask() -> Any:
+    def ask() -> object:
         try:
             return getattr(rosgraph.Master("/velodyne_eval"), method)(*arguments)
         except rosgraph.MasterError:
@@ -101,9 +124,10 @@ def master_is_up() -> bool:
 
 
 def _listens(uri: str | None) -> bool:
-    """The master goes on listing what was killed, so a name proves nothing. What is frozen still listens.
+    """Whether a process accepts connections at this address.
 
-    A host that cannot be found or reached from here says nothing about its node, which may well be running.
+    The master goes on listing what was killed, so a name proves nothing. What is frozen still listens. A host
+    that cannot be found or reached from here says nothing about its node, which may well be running.
     """
     if not uri:
         return False
@@ -128,40 +152,66 @@ def _warn_once_of(host: str, cause: str) -> None:
     )
 
 
+class _NodesByName(NamedTuple):
+    """The nodes that the master lists under each topic or service, whether or not they still run."""
+
+    publishers: dict[str, list[str]]
+    services: dict[str, list[str]]
+
+
+def _listed_nodes() -> _NodesByName:
+    topics_published, _, services = ask_master("getSystemState")
+    return _NodesByName(dict(topics_published), dict(services))
+
+
 def node_is_up(name: str) -> bool:
+    """Whether the node of this name is running, and not only listed by the master."""
     return _listens(ask_master("lookupNode", name))
 
 
 def provider(service: str) -> str | None:
-    """The running node that serves this service."""
-    nodes = dict(ask_master("getSystemState")[2]).get(absolute(service), [])
+    """Return the running node that serves this service, if there is one."""
+    nodes = _listed_nodes().services.get(absolute(service), [])
     return next(filter(node_is_up, nodes), None)
 
 
 def publishers(topic: str) -> list[str]:
-    return list(filter(node_is_up, dict(ask_master("getSystemState")[0]).get(absolute(topic), [])))
+    """Return the running nodes that publish this topic."""
+    nodes = _listed_nodes().publishers.get(absolute(topic), [])
+    return [node for node in nodes if node_is_up(node)]
 
 
 def topic_type(topic: str) -> str | None:
-    return dict(ask_master("getPublishedTopics", "")).get(absolute(topic))
+    """Return the type of a published topic, such as `nav_msgs/Odometry`."""
+    type_by_topic = dict(ask_master("getPublishedTopics", ""))
+    return type_by_topic.get(absolute(topic))
 
 
 def absolute(name: str) -> str:
+    """Return a topic's or a service's name with a leading slash, which no node's namespace changes."""
     return "/" + name.lstrip("/")
 
 
 def services_of(names: RosNames) -> list[str]:
+    """Return the services that a simulator must have."""
     return [absolute(value) for key, value in names if key.endswith("_service")]
 
 
 def simulator_node(names: RosNames) -> str | None:
-    """A running node that has any of the simulator's names. Gazebo counts even while it is still loading."""
-    found = [*map(provider, services_of(names)), *publishers(names.scan_topic), *publishers(names.odom_topic)]
-    return next(filter(None, found), "/gazebo" if node_is_up("/gazebo") else None)
+    """Return a running node that has any of the simulator's names. Gazebo counts even while it is still loading."""
+    for service in services_of(names):
+        node = provider(service)
+        if node:
+            return node
+    for topic in (names.scan_topic, names.odom_topic):
+        nodes = publishers(topic)
+        if nodes:
+            return nodes[0]
+    return "/gazebo" if node_is_up("/gazebo") else None
 
 
 def identify(names: RosNames) -> Literal["builtin", "gazebo"]:
-    """`builtin` if the node that moves the world says so, and otherwise `gazebo`."""
+    """Return `builtin` if the node that moves the world says that it is, and otherwise `gazebo`."""
     node = provider(IDENTITY_SERVICE)
     return "builtin" if node and node == provider(names.unpause_service) else "gazebo"
 

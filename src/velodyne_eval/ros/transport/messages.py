@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Union
 
 import numpy as np
+import rospy
 from geometry_msgs.msg import Pose, TransformStamped
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan, PointCloud2, PointField
@@ -16,52 +17,84 @@ from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.task import contract
 from velodyne_eval.task.profile import Profile
 
+Scan = Union[PointCloud2, LaserScan]
 SCAN_TYPES = {"PointCloud2": PointCloud2, "LaserScan": LaserScan}
 _FLOATS = {PointField.FLOAT32: "f4", PointField.FLOAT64: "f8"}
 _VELODYNE_POINT = np.dtype(
     [(name, "<f4") for name in ("x", "y", "z", "intensity")] + [("ring", "<u2"), ("time", "<f4")]
 )
+_FIELD_TYPES = {"f": PointField.FLOAT32, "u": PointField.UINT16}  # By numpy's kind, for the fields of that point.
+_SHORTEST_QUATERNION = 0.5  # A rotation has length 1. One that is far from it was never filled in.
+_LONGEST_QUATERNION = 2.0
 
 
 @dataclass(frozen=True)
 class Motion:
-    pose: tuple[float, float, float]
-    tilt_rad: float
+    """What an odometry message says of the robot."""
+
+    pose: tuple[float, float, float]  # x, y and yaw.
+    tilt_rad: float  # From upright.
     speed_m_s: float
     yaw_rate_rad_s: float
 
 
 def read_odometry(message: Odometry) -> Motion:
-    position, q, twist = message.pose.pose.position, message.pose.pose.orientation, message.twist.twist
-    values = (position.x, position.y, q.w, q.x, q.y, q.z, twist.linear.x, twist.linear.y, twist.angular.z)
-    if not all(map(math.isfinite, values)) or not 0.5 < math.hypot(q.w, q.x, q.y, q.z) < 2:
+    """Return the robot's motion, or raise `SimulatorFault` if the message cannot be believed."""
+    pose = message.pose.pose
+    twist = message.twist.twist
+    q = pose.orientation
+    values = (pose.position.x, pose.position.y, q.w, q.x, q.y, q.z, twist.linear.x, twist.linear.y, twist.angular.z)
+    is_rotation = _SHORTEST_QUATERNION < math.hypot(q.w, q.x, q.y, q.z) < _LONGEST_QUATERNION
+    if not (all(map(math.isfinite, values)) and is_rotation):
         raise SimulatorFault("Odometry has a NaN or infinite value, or no valid orientation.")
-    tilt_rad = 2 * math.atan2(math.hypot(q.x, q.y), math.hypot(q.w, q.z))
-    return Motion(planar(message.pose.pose), tilt_rad, math.hypot(twist.linear.x, twist.linear.y), twist.angular.z)
+    return Motion(
+        pose=planar(pose),
+        tilt_rad=2 * math.atan2(math.hypot(q.x, q.y), math.hypot(q.w, q.z)),
+        speed_m_s=math.hypot(twist.linear.x, twist.linear.y),
+        yaw_rate_rad_s=twist.angular.z,
+    )
 
 
 def planar(pose: Pose) -> tuple[float, float, float]:
+    """Return a pose's x, y and yaw. An orientation that was left at zero has a yaw of 0."""
     q = pose.orientation
-    yaw = Quaternion(q.w, q.x, q.y, q.z).normalize.to_euler()[2] if any((q.w, q.x, q.y, q.z)) else 0.0
+    yaw = 0.0
+    if any((q.w, q.x, q.y, q.z)):
+        _, _, yaw = Quaternion(q.w, q.x, q.y, q.z).normalize.to_euler()
     return pose.position.x, pose.position.y, yaw
 
 
 def make_pose(x: float, y: float, yaw: float, z: float = 0.0) -> Pose:
+    """Return the message for an upright pose."""
     pose = Pose()
-    pose.position.x, pose.position.y, pose.position.z = x, y, z
-    pose.orientation.w, pose.orientation.z = math.cos(yaw / 2), math.sin(yaw / 2)
+    pose.position.x = x
+    pose.position.y = y
+    pose.position.z = z
+    pose.orientation.w = math.cos(yaw / 2)
+    pose.orientation.z = math.sin(yaw / 2)
     return pose
 
 
-def make_transform(stamp: Any, parent: str, child: str, pose: Pose) -> TransformStamped:
-    frame = TransformStamped(child_frame_id=child)
-    frame.header.stamp, frame.header.frame_id = stamp, parent
-    frame.transform.translation, frame.transform.rotation = pose.position, pose.orientation
-    return frame
+def lidar_mount(profile: Profile) -> Pose:
+    """Return the lidar's pose in the frame of the robot's base."""
+    return make_pose(profile.lidar_forward_m, 0, 0, profile.lidar_height_m)
 
 
-def read_bins(profile: Profile, scan: Any) -> np.ndarray:
-    """Misses are left out of a cloud, so an empty one is a clear view. One that is all NaN is a broken sensor."""
+def make_transform(stamp: rospy.Time, parent: str, child: str, pose: Pose) -> TransformStamped:
+    """Return the tf link that puts the frame `child` at this pose in the frame `parent`."""
+    link = TransformStamped(child_frame_id=child)
+    link.header.stamp = stamp
+    link.header.frame_id = parent
+    link.transform.translation = pose.position
+    link.transform.rotation = pose.orientation
+    return link
+
+
+def read_bins(profile: Profile, scan: Scan) -> np.ndarray:
+    """Return the range in each of the profile's bins, or raise `SimulatorFault` if the scan is malformed.
+
+    Misses are left out of a cloud, so an empty one is a clear view. One that is all NaN is a broken sensor.
+    """
     if profile.scan_type == "LaserScan":
         return _laser_bins(profile, scan)
     points = read_points(scan)
@@ -71,7 +104,7 @@ def read_bins(profile: Profile, scan: Any) -> np.ndarray:
 
 
 def read_points(cloud: PointCloud2) -> np.ndarray:
-    """x, y and z of every point, found by name whatever the order, padding and byte order."""
+    """Return x, y and z of every point of a cloud, found by name whatever the order, padding and byte order."""
     if cloud.width * cloud.height == 0 and not cloud.data:
         return np.empty((0, 3))
     fields = {field.name: field for field in cloud.fields}
@@ -105,26 +138,53 @@ class ScanWriter:
     """Makes the messages of Gazebo's lidars from ranges by ring and azimuth."""
 
     def __init__(self, profile: Profile, azimuths_rad: np.ndarray, elevations_rad: np.ndarray, range_m: float) -> None:
-        self._profile, self._azimuths_rad, self._range_m = profile, azimuths_rad, range_m
+        self._profile = profile
+        self._azimuths_rad = azimuths_rad
+        self._range_m = range_m
         azimuth, elevation = np.meshgrid(azimuths_rad, elevations_rad, indexing="ij")
         flat = np.cos(elevation)
         self._directions = np.array([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]).reshape(3, -1)
         self._rings = np.tile(np.arange(len(elevations_rad)), len(azimuths_rad))
-        kinds = {"f": PointField.FLOAT32, "u": PointField.UINT16}
-        layout: Any = _VELODYNE_POINT.fields
-        self._fields = [PointField(name, offset, kinds[kind.kind], 1) for name, (kind, offset) in layout.items()]
+        self._fields = _point_fields()
 
-    def write(self, ranges: np.ndarray) -> Any:
+    def write(self, ranges: np.ndarray) -> Scan:
+        """Return the profile's type of message for these ranges, which have a row for each ring."""
         if self._profile.scan_type == "LaserScan":
-            first, last = self._azimuths_rad[[0, -1]]
-            scan = LaserScan(angle_min=first, angle_max=last, angle_increment=self._azimuths_rad[1] - first)
-            scan.range_max, scan.scan_time, scan.ranges = self._range_m, self._profile.step_s, ranges[0].tolist()
-            return scan
-        ranges = ranges.T.ravel()
+            return self._laser_scan(ranges[0])
+        return self._cloud(ranges.T.ravel())
+
+    def _laser_scan(self, ranges: np.ndarray) -> LaserScan:
+        return LaserScan(
+            angle_min=self._azimuths_rad[0],
+            angle_max=self._azimuths_rad[-1],
+            angle_increment=self._azimuths_rad[1] - self._azimuths_rad[0],
+            range_max=self._range_m,
+            scan_time=self._profile.step_s,
+            ranges=ranges.tolist(),
+        )
+
+    def _cloud(self, ranges: np.ndarray) -> PointCloud2:
         hits = np.flatnonzero(np.isfinite(ranges))
         points = np.zeros(len(hits), _VELODYNE_POINT)
         points["x"], points["y"], points["z"] = self._directions.take(hits, axis=1) * ranges[hits]
         points["ring"] = self._rings[hits]
-        cloud = PointCloud2(height=1, width=len(hits), fields=self._fields, is_dense=True, data=points.tobytes())
-        cloud.point_step, cloud.row_step = points.itemsize, points.nbytes
-        return cloud
+        return PointCloud2(
+            height=1,
+            width=len(hits),
+            fields=self._fields,
+            point_step=points.itemsize,
+            row_step=points.nbytes,
+            is_dense=True,
+            data=points.tobytes(),
+        )
+
+
+def _point_fields() -> list[PointField]:
+    """Describe the layout of a Velodyne point, whose fields follow each other without padding."""
+    fields = []
+    offset = 0
+    for name in _VELODYNE_POINT.names or ():
+        dtype = _VELODYNE_POINT[name]
+        fields.append(PointField(name, offset, _FIELD_TYPES[dtype.kind], 1))
+        offset += dtype.itemsize
+    return fields
