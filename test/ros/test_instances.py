@@ -71,7 +71,7 @@ def test_a_confirmation_resumes_and_says_what_it_is(rig, launch):
 
     assert rig.cli("--policy=random", "--episodes=80", "--max-steps=70", output="poor").wait() == 0
     paired = rig.run(*COMMAND, "confirm", "fast", "poor", "--episodes=16", launch, "--workers=2")
-    assert paired.wait() == 0 and "reactive baseline, not a trained actor is better there" in paired.text, paired.text
+    assert paired.wait() == 0 and "reactive policy, not a trained actor is better there" in paired.text, paired.text
 
 
 def test_a_ranking_and_a_study_use_the_same_pool(rig, launch):

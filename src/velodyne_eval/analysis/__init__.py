@@ -1,1 +1,1 @@
-"""What the numbers are: rates, intervals, tests and comparisons."""
+"""Numbers and decisions: rates, intervals, tests, verdicts and winners. Nothing here writes a file."""

@@ -1,12 +1,12 @@
-"""The numbers of a summary and of a report. Only scored episodes are in a rate or a mean."""
+"""The numbers of a run's summary and of its report. Only scored episodes are in a rate or a mean."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from velodyne_eval.analysis.statistics import bootstrap_interval, rate_interval
 from velodyne_eval.rollout.failures import Failure
@@ -17,10 +17,15 @@ from velodyne_eval.store.tally import Tally
 from velodyne_eval.task.contract import SCORED, Outcome
 
 _WITH_INTERVAL = ("return", "steps", "spl")
-_MOST_BANDS, _WORST = 8, 6  # As many as one figure shows well.
+# As many as one figure shows well.
+_MOST_BANDS = 8
+_MOST_WORST = 6
+_BAND_WIDTHS_M = [factor * 10**power for power in range(6) for factor in (1, 2, 5)]
 
 
 class Rate(BaseModel):
+    """A count among some episodes, with its 95% interval. Among no episodes, there is neither rate nor interval."""
+
     count: int
     of: int
     rate: Optional[float]
@@ -28,11 +33,15 @@ class Rate(BaseModel):
 
 
 class Band(Rate):
+    """The success of the episodes whose goal lay within these distances."""
+
     from_m: int
     to_m: int
 
 
 class Spread(BaseModel):
+    """A metric over the scored episodes that have it. If none has, it is missing: every value is None."""
+
     episodes: int
     mean: Optional[float] = None
     sd: Optional[float] = None
@@ -41,66 +50,147 @@ class Spread(BaseModel):
 
 
 class Hit(BaseModel):
+    """How often the robot met one of the world's models."""
+
     model: str
     collisions: int
     other_contacts: int
 
+    @property
+    def episodes(self) -> int:
+        return self.collisions + self.other_contacts
+
+
+class Counts(BaseModel):
+    """How many episodes had each outcome, and how many of other kinds there were."""
+
+    goal: int
+    collision: int
+    time_limit: int
+    invalid: int
+    interrupted: int
+    scored: int
+    planned: int
+    scenarios: int  # How many different ones were scored.
+    contacts: int
+    goals_with_contact: int
+    contact_unknown: int
+
+    @property
+    def failed(self) -> int:
+        """How many scored episodes missed the goal."""
+        return self.scored - self.goal
+
+
+class WorstEpisode(BaseModel):
+    """A failed episode that a report singles out."""
+
+    episode: int
+    outcome: str
+    failure: Optional[str]
+    steps: int
+    total_return: float = Field(serialization_alias="return")
+
+
+class FailureCause(NamedTuple):
+    """How many of a run's failures have one label, and what share of them that is."""
+
+    label: str | None  # None for the failures that have no label.
+    failures: int
+    share: float
+
 
 class Measures(BaseModel):
-    counts: Dict[str, int]
-    rates: Dict[str, Rate]
+    """All the numbers of a run's report. Dumped by alias, they are the keys that `report.json` adds to `run.json`."""
+
+    counts: Counts
+    rates: Dict[str, Rate]  # By outcome.
     metrics: Dict[str, Spread]
-    failures: Dict[str, int]
-    hits: List[Hit]
-    success_by_distance: List[Band]
-    worst_episodes: List[Dict[str, Any]]
+    failures: Dict[str, int]  # By label.
+    hits: List[Hit]  # The model that was hit most often comes first.
+    success_by_distance: List[Band]  # Empty if the run lacks its goal distances.
+    worst_episodes: List[WorstEpisode]
+
+    @property
+    def causes(self) -> list[FailureCause]:
+        """The causes of the run's failures, the most frequent first."""
+        failed = self.counts.failed
+        by_label: list[tuple[str | None, int]] = [*self.failures.items()]
+        by_label.append((None, failed - sum(self.failures.values())))
+        causes = [FailureCause(label, count, count / failed) for label, count in by_label if count]
+        return sorted(causes, key=lambda cause: -cause.failures)
 
 
 def summarise(tally: Tally, units: np.ndarray | None = None) -> Summary:
-    """`units` gives each planned episode the number of its scenario, if there are repeats."""
-    units = np.arange(len(tally.lengths)) if units is None else np.delete(units[: tally.finished], tally.invalid)
-    success = rate(tally.counts["goal"], units)
+    """Make the summary that `run.json` stores.
+
+    `units` gives each planned episode the number of its scenario, if there are repeats.
+    """
+    if units is None:
+        units = np.arange(tally.finished)
+    scored_units = np.delete(units[: tally.finished], tally.invalid)
+    success = rate(tally.counts["goal"], scored_units)
     summary = Summary.model_validate({"episodes": tally.finished, "scored": success.of, **tally.counts})
-    summary.scenarios = int(np.count_nonzero(np.bincount(units)))
-    summary.contacts, summary.goals_with_contact = sum(tally.contacts.values()), tally.contacts["goal"]
+    summary.scenarios = int(np.count_nonzero(np.bincount(scored_units)))
+    summary.contacts = sum(tally.contacts.values())
+    summary.goals_with_contact = tally.contacts["goal"]
     if summary.scored:
-        summary.success_rate, summary.success_interval = success.rate, success.interval
-        summary.mean_return, summary.std_return = float(np.mean(tally.returns)), float(np.std(tally.returns))
-        summary.mean_length, summary.std_length = float(np.mean(tally.lengths)), float(np.std(tally.lengths))
+        summary.success_rate = success.rate
+        summary.success_interval = success.interval
+        summary.mean_return = float(np.mean(tally.returns))
+        summary.std_return = float(np.std(tally.returns))
+        summary.mean_length = float(np.mean(tally.lengths))
+        summary.std_length = float(np.std(tally.lengths))
     return summary
 
 
 def measure(run: Run, bootstrap: bool = True) -> Measures:
-    units, touched = run.units[run.scored], run.contacts == 1
-    counts = {"scored": len(units), "planned": run.record.bounds.episodes, "scenarios": len(np.unique(units))}
-    counts.update(contacts=int(touched.sum()), goals_with_contact=int((touched & run.reached).sum()))
-    counts["contact_unknown"] = int(np.isnan(run.contacts[run.scored]).sum())
+    """Compute the numbers of a run's report. Without `bootstrap`, which takes seconds, means have no interval."""
+    units = run.units[run.scored]
     labels = run.failures[run.scored & ~run.reached]
-    shown = [key for key in NUMBERS if key not in METRICS or METRICS[key].title]
-    if np.isfinite(run.latencies_s).any():
-        shown.append("latency_s")
     return Measures(
-        counts={**run.counts, **counts},
+        counts=_counts(run),
         rates={outcome.value: rate(run.counts[outcome.value], units) for outcome in SCORED},
-        metrics={
-            key: _spread(run.numbers[key][run.scored], units, bootstrap and key in _WITH_INTERVAL) for key in shown
-        },
+        metrics=_metrics(run, bootstrap),
         failures={failure.value: int((labels == failure.value).sum()) for failure in Failure},
         hits=_hits(run),
-        success_by_distance=_by_distance(run),
-        worst_episodes=[_describe(run, index) for index in _worst(run)],
+        success_by_distance=_success_by_distance(run),
+        worst_episodes=[_worst_episode(run, index) for index in _worst_indices(run)],
     )
 
 
 def rate(count: int, units: np.ndarray) -> Rate:
-    """So many of some episodes, each given by the number of its scenario."""
+    """Return the rate of `count` among some episodes. `units` has the number of each one's scenario."""
     if not len(units):
         return Rate(count=count, of=0, rate=None, interval=None)
     return Rate(count=count, of=len(units), rate=count / len(units), interval=rate_interval(count, units))
 
 
 def success_of(run: Run) -> Rate:
+    """Return the rate of goals among a run's scored episodes."""
     return rate(run.counts["goal"], run.units[run.scored])
+
+
+def _counts(run: Run) -> Counts:
+    units = run.units[run.scored]
+    touched = run.contacts == 1
+    return Counts(
+        **run.counts,
+        scored=len(units),
+        planned=run.record.bounds.episodes,
+        scenarios=len(np.unique(units)),
+        contacts=int(touched.sum()),
+        goals_with_contact=int((touched & run.reached).sum()),
+        contact_unknown=int(np.isnan(run.contacts[run.scored]).sum()),
+    )
+
+
+def _metrics(run: Run, bootstrap: bool) -> dict[str, Spread]:
+    keys = [key for key in NUMBERS if key not in METRICS or METRICS[key].title]
+    if np.isfinite(run.latencies_s).any():
+        keys.append("latency_s")
+    units = run.units[run.scored]
+    return {key: _spread(run.column(key)[run.scored], units, bootstrap and key in _WITH_INTERVAL) for key in keys}
 
 
 def _spread(column: np.ndarray, units: np.ndarray, with_interval: bool) -> Spread:
@@ -108,14 +198,16 @@ def _spread(column: np.ndarray, units: np.ndarray, with_interval: bool) -> Sprea
     values = column[known]
     if not len(values):
         return Spread(episodes=0)
-    interval = bootstrap_interval(values, units[known]) if with_interval else None
     return Spread(
-        episodes=len(values), mean=values.mean(), sd=values.std(), median=np.median(values), interval=interval
+        episodes=len(values),
+        mean=values.mean(),
+        sd=values.std(),
+        median=np.median(values),
+        interval=bootstrap_interval(values, units[known]) if with_interval else None,
     )
 
 
 def _hits(run: Run) -> list[Hit]:
-    """The models that were hit, the most often first."""
     named = run.hits != ""
     collisions = Counter(run.hits[named & (run.outcomes == Outcome.COLLISION.value)])
     return [
@@ -124,27 +216,43 @@ def _hits(run: Run) -> list[Hit]:
     ]
 
 
-def _by_distance(run: Run) -> list[Band]:
-    distances_m, reached = run.metrics["goal_distance_m"][run.scored], run.reached[run.scored]
-    widths_m = (factor * 10**power for power in range(6) for factor in (1, 2, 5))
-    width_m = next(width for width in widths_m if not (distances_m >= width * _MOST_BANDS).any())
-    found, units = [], run.units[run.scored]
-    for band in np.unique(distances_m // width_m).astype(int).tolist():
-        inside = distances_m // width_m == band
+def _success_by_distance(run: Run) -> list[Band]:
+    all_distances_m = run.metrics["goal_distance_m"]
+    counted = run.scored & np.isfinite(all_distances_m)
+    distances_m = all_distances_m[counted]
+    reached = run.reached[counted]
+    units = run.units[counted]
+    width_m = next(width_m for width_m in _BAND_WIDTHS_M if (distances_m < width_m * _MOST_BANDS).all())
+    band_numbers = (distances_m // width_m).astype(int)
+    bands = []
+    for number in np.unique(band_numbers).tolist():
+        inside = band_numbers == number
         success = rate(int(reached[inside].sum()), units[inside])
-        found.append(Band(from_m=band * width_m, to_m=(band + 1) * width_m, **vars(success)))
-    return found
+        bands.append(Band(from_m=number * width_m, to_m=(number + 1) * width_m, **success.model_dump()))
+    return bands
 
 
-def _worst(run: Run) -> list[int]:
-    """The failure of lowest return under each label, then the next lowest under each, so that no kind hides another."""
-    failed, returns = np.flatnonzero(run.scored & ~run.reached), run.returns
-    failed = failed[np.argsort(returns[failed], kind="stable")]
+def _worst_indices(run: Run) -> list[int]:
+    """The failure of lowest return under each label, then the next lowest under each, so that no kind hides another.
+
+    Those that are chosen come in order of return.
+    """
+    failed = np.flatnonzero(run.scored & ~run.reached)
+    failed = failed[np.argsort(run.returns[failed], kind="stable")]
     labels = run.failures[failed]
-    turns = [(turn, returns[i], i) for label in set(labels) for turn, i in enumerate(failed[labels == label][:_WORST])]
-    return sorted((int(i) for _, _, i in sorted(turns)[:_WORST]), key=returns.__getitem__)
+    place_under_label = {}
+    for label in set(labels):
+        for place, index in enumerate(failed[labels == label][:_MOST_WORST].tolist()):
+            place_under_label[index] = place
+    in_turn = sorted(place_under_label, key=lambda index: (place_under_label[index], run.returns[index], index))
+    return sorted(in_turn[:_MOST_WORST], key=lambda index: run.returns[index])
 
 
-def _describe(run: Run, index: int) -> dict[str, Any]:
-    totals = {"steps": int(run.steps[index]), "return": float(run.returns[index])}
-    return {"episode": index, "outcome": run.outcomes[index], "failure": run.failures[index] or None, **totals}
+def _worst_episode(run: Run, index: int) -> WorstEpisode:
+    return WorstEpisode(
+        episode=index,
+        outcome=run.outcomes[index],
+        failure=run.failures[index] or None,
+        steps=int(run.steps[index]),
+        total_return=float(run.returns[index]),
+    )

@@ -9,7 +9,7 @@ from typing import Sequence
 
 from velodyne_eval.analysis.comparison import corrected, pair_up
 from velodyne_eval.analysis.measures import Rate, success_of
-from velodyne_eval.analysis.unfinished import UnfinishedRun, open_run
+from velodyne_eval.analysis.unfinished import UnfinishedRun, cause_of, open_run
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
@@ -145,15 +145,20 @@ def _standings(ordered: Sequence[Candidate]) -> list[Standing]:
 
 def _obstacle(candidates: Sequence[Candidate], test: Candidate | None, has_leader: bool) -> UnfinishedRun | None:
     """Find the run that kept the ranking from naming a winner."""
-    # An invalid candidate only drops out of the standings, so it is in the way only if no other has a score.
-    suspects = [candidate for candidate in candidates if candidate.status in (Status.INCOMPLETE, Status.BLOCKED)]
-    if not has_leader:
-        suspects += [candidate for candidate in candidates if candidate.status == Status.INVALID]
     if test:
-        suspects = [test]
-    for suspect in suspects:
-        if suspect.folder and not suspect.run:
-            run = open_run(suspect.folder)
-            if isinstance(run, UnfinishedRun):
-                return run
+        return _unfinished_run(test)
+    for candidate in candidates:
+        if candidate.status in (Status.INCOMPLETE, Status.BLOCKED) and candidate.folder and candidate.record:
+            return UnfinishedRun(candidate.folder, cause_of(candidate.record), candidate.record)
+    # Invalid episodes only take a candidate out of the standings, so they are in the way only if no other has a score.
+    invalid = [candidate for candidate in candidates if candidate.status == Status.INVALID]
+    if invalid and not has_leader:
+        return _unfinished_run(invalid[0])
     return None
+
+
+def _unfinished_run(candidate: Candidate) -> UnfinishedRun | None:
+    if candidate.folder is None:
+        return None
+    run = open_run(candidate.folder)
+    return run if isinstance(run, UnfinishedRun) else None

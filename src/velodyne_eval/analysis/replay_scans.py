@@ -16,8 +16,13 @@ _backend = lru_cache(maxsize=8)(BuiltinBackend)  # In a large world, making one 
 
 
 def bins_seen(run: Run, index: int) -> np.ndarray:
-    """A live run stored its bins. For the built-in simulator in process they are made again, as are disturbances."""
-    trace, scenario, seed = run.trace(index), run.scenario(index), run.record.seed
+    """Return the bins that the policy saw at each step of an episode, with their disturbances.
+
+    A live run stored its bins. For the built-in simulator in process they are made again, as are the disturbances.
+    """
+    trace = run.trace(index)
+    scenario = run.scenario(index)
+    seed = run.record.seed
     bins_m = trace[:, FIRST_BIN:]
     if not bins_m.size:
         bins_m = _backend(run.task, seed).bins_along(scenario, trace[:, X:LINEAR])

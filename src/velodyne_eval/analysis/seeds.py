@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import product
 from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
@@ -16,97 +17,131 @@ from velodyne_eval.analysis.statistics import ALPHA, Z, effective_count, wilson_
 
 ENOUGH_SEEDS = 5
 _DRAWS = 2000
+_TIE_DECIMALS = 9  # Drawn scores are rounded to this, so that rounding errors break no tie.
 
 
 class Estimate(NamedTuple):
+    """A value and its 95% interval."""
+
     value: float
     interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Goals:
-    """One method in one world under one condition."""
+    """Which episodes each training seed of one method won, in one world under one condition."""
 
     reached: np.ndarray  # (training seed, episode)
     units: np.ndarray  # For each episode, a number that only repeats of its scenario share.
 
     @property
     def rates(self) -> np.ndarray:
+        """Each training seed's success."""
         return np.asarray(self.reached.mean(axis=1))
 
     def deviations(self, units: np.ndarray) -> np.ndarray:
-        """(scenario, training seed): how far each scenario moves each rate."""
+        """Return how far each scenario moves each rate, as (scenario, training seed)."""
         return np.column_stack([np.bincount(units, row - row.mean()) for row in self.reached]) / len(units)
 
 
-def _student(seeds: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(seeds - 1, 1 - ALPHA / 2))
-
-
 def mean_success(goals: Goals) -> Estimate:
-    """Student's interval over the seeds and Wilson's over the scenarios, with their distances added as squares.
+    """Estimate a method's success as the mean over its training seeds.
 
+    The interval is Student's over the seeds and Wilson's over the scenarios, with their distances added as squares.
     Each also holds the noise of single episodes, so the sum errs on the wide side. For one seed it is Wilson's.
     """
-    rates, scenarios = goals.rates, effective_count(goals.units)
-    seeds, mean = len(rates), float(rates.mean())
+    rates = goals.rates
+    seeds = len(rates)
+    mean = float(rates.mean())
+    scenarios = effective_count(goals.units)
     variance = float(np.square(goals.deviations(goals.units).mean(axis=1)).sum())
     trials = np.clip(mean * (1 - mean) / variance, scenarios, seeds * scenarios) if variance else scenarios
-    low, high = wilson_interval(mean * trials, trials)
+    wilson_low, wilson_high = wilson_interval(mean * trials, trials)
     over_seeds = _student(seeds) * rates.std(ddof=1) / math.sqrt(seeds) if seeds > 1 else 0.0
-    ends = mean - math.hypot(mean - low, over_seeds), mean + math.hypot(high - mean, over_seeds)
-    return Estimate(mean, (max(ends[0], 0.0), min(ends[1], 1.0)))
+    low = mean - math.hypot(mean - wilson_low, over_seeds)
+    high = mean + math.hypot(wilson_high - mean, over_seeds)
+    return Estimate(mean, (max(low, 0.0), min(high, 1.0)))
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Of (..., seed, task): the mean without the lowest and the highest quarter."""
+    """Return the mean of (..., seed, task) scores without their lowest and their highest quarter."""
     ordered = np.sort(scores.reshape(*scores.shape[:-2], -1))
-    cut = ordered.shape[-1] // 4
-    return np.asarray(ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1))
+    count = ordered.shape[-1]
+    quarter = count // 4
+    return np.asarray(ordered[..., quarter : count - quarter].mean(axis=-1))
 
 
 def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Of (..., seed, task): how often a seed of ours beats one of theirs on a task. A tie is half."""
-    wins = [np.sign(ours[..., [seed], :] - theirs).mean(axis=(-2, -1)) for seed in range(ours.shape[-2])]
-    return np.asarray((1 + np.mean(wins, axis=0)) / 2)
+    """Return how often a seed of ours beats one of theirs on a task, from (..., seed, task) scores. A tie is half."""
+    leads = [np.sign(ours[..., [seed], :] - theirs).mean(axis=(-2, -1)) for seed in range(ours.shape[-2])]
+    return np.asarray((1 + np.mean(leads, axis=0)) / 2)
 
 
 def aggregate(
     statistic: Callable[..., np.ndarray], methods: Sequence[Sequence[Goals]], worlds: Sequence[str]
 ) -> Estimate:
-    """A statistic of each method's (seed, task) scores. `worlds` names each task's, whose scenarios they all share."""
+    """Estimate a statistic that takes the (seed, task) scores of each method, of which there are one or two.
+
+    A task is a world under a condition. `worlds` names each task's world; the tasks of a world share its scenarios.
+    """
     rng = np.random.default_rng(0)
     scores = [np.column_stack([task.rates for task in tasks]) for tasks in methods]
     value = float(statistic(*scores))
-    variance = Z**2 * statistic(*_with_other_scenarios(methods, worlds, scores, rng)).var()
-    for i, own in enumerate(scores):
-        seeds = len(own)
-        if seeds > 1:  # A seed is one policy in every task, so it is drawn whole.
-            drawn = [np.broadcast_to(each, (_DRAWS, *each.shape)) for each in scores]
-            drawn[i] = own[rng.integers(seeds, size=(_DRAWS, seeds))]
-            variance += _student(seeds) ** 2 * statistic(*drawn).var() * seeds / (seeds - 1)
-    low, high = max(value - math.sqrt(variance), 0.0), min(value + math.sqrt(variance), 1.0)
-    # Where every seed wins, or every episode, resampling shows no spread at all.
-    scenarios = sum(effective_count(task.units) for task in dict(zip(worlds, methods[0])).values())
-    trials = sum(map(len, scores)) if len(scores) > 1 else scenarios
-    if len(scores) == 1 or trials > 2:
-        least = wilson_interval(value * trials, trials)
-        low, high = min(low, least[0]), max(high, least[1])
+    squared_half_width = Z**2 * statistic(*_with_other_scenarios(methods, worlds, scores, rng)).var()
+    for method, method_scores in enumerate(scores):
+        seeds = len(method_scores)
+        if seeds > 1:
+            variance = statistic(*_with_other_seeds(scores, method, rng)).var()
+            squared_half_width += _student(seeds) ** 2 * variance * seeds / (seeds - 1)
+    low = max(value - math.sqrt(squared_half_width), 0.0)
+    high = min(value + math.sqrt(squared_half_width), 1.0)
+    # Where every seed wins, or every episode, resampling shows no spread at all. So Wilson's interval is the least.
+    trials = _independent_trials(methods, worlds)
+    if len(methods) == 1 or trials > 2:
+        wilson_low, wilson_high = wilson_interval(value * trials, trials)
+        low = min(low, wilson_low)
+        high = max(high, wilson_high)
     return Estimate(value, (low, high))
 
 
+def _student(seeds: int) -> float:
+    """Student's factor for a 95% interval."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(seeds - 1, 1 - ALPHA / 2))
+
+
+def _independent_trials(methods: Sequence[Sequence[Goals]], worlds: Sequence[str]) -> float:
+    """For one method, its scenarios in all the worlds. For two, their seeds."""
+    if len(methods) > 1:
+        return sum(len(tasks[0].reached) for tasks in methods)
+    one_task_by_world = dict(zip(worlds, methods[0]))
+    return sum(effective_count(task.units) for task in one_task_by_world.values())
+
+
+def _with_other_seeds(scores: Sequence[np.ndarray], method: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each method's scores, with one's seeds resampled. A seed is one policy in every task, so it is drawn whole."""
+    drawn = [np.broadcast_to(method_scores, (_DRAWS, *method_scores.shape)) for method_scores in scores]
+    seeds = len(scores[method])
+    drawn[method] = scores[method][rng.integers(seeds, size=(_DRAWS, seeds))]
+    return drawn
+
+
 def _with_other_scenarios(
-    methods: Sequence[Sequence[Goals]], worlds: Sequence[str], scores: list[np.ndarray], rng: np.random.Generator
+    methods: Sequence[Sequence[Goals]], worlds: Sequence[str], scores: Sequence[np.ndarray], rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Each method's scores as other scenarios might give them, by the normal approximation to the bootstrap."""
-    drawn = [np.repeat(each[None], _DRAWS, axis=0) for each in scores]
+    drawn = [np.repeat(method_scores[None], _DRAWS, axis=0) for method_scores in scores]
     for world in dict.fromkeys(worlds):
-        cells = [(i, task) for i in range(len(methods)) for task, name in enumerate(worlds) if name == world]
-        units = methods[0][cells[0][1]].units
-        factor = np.linalg.qr(np.hstack([methods[i][task].deviations(units) for i, task in cells]), mode="r")
-        errors = iter((rng.standard_normal((_DRAWS, len(factor))) @ factor).T)
-        for i, task in cells:
-            drawn[i][..., task] += np.column_stack([next(errors) for _ in scores[i]])
-    return [each.round(9).clip(0, 1) for each in drawn]
+        tasks = [task for task, name in enumerate(worlds) if name == world]
+        cells = list(product(range(len(methods)), tasks))
+        units = methods[0][tasks[0]].units
+        deviations = np.hstack([methods[method][task].deviations(units) for method, task in cells])
+        factor = np.linalg.qr(deviations, mode="r")
+        errors = rng.standard_normal((_DRAWS, len(factor))) @ factor  # A column for each seed of each cell.
+        first = 0
+        for method, task in cells:
+            seeds = len(scores[method])
+            drawn[method][..., task] += errors[:, first : first + seeds]
+            first += seeds
+    return [method_scores.round(_TIE_DECIMALS).clip(0, 1) for method_scores in drawn]

@@ -4,21 +4,37 @@ from __future__ import annotations
 
 import math
 from statistics import NormalDist
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
-Z = 1.959963984540054  # Within so many standard deviations lie 95% of a normal distribution.
+Z = 1.959963984540054  # Within this many standard deviations lie 95% of a normal distribution.
 ALPHA = 0.05
 POWER = 0.8
 _BOOTSTRAP_SEED = 0
+_RESAMPLES = 2000
+_MANY_SCENARIOS = 10_000  # Above this, half as many resamples are drawn.
+_VALUES_AT_ONCE = 200_000  # This bounds the bootstrap's memory.
+
+
+class PairedMoments(NamedTuple):
+    """The scenarios' differences in success between two runs, in three numbers."""
+
+    difference: float  # Their mean.
+    mean_square: float
+    trials: float  # How many independent trials the scenarios are worth.
 
 
 def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
-    """The same as scipy.stats.binomtest's, which every run would wait over a second to import."""
+    """Return Wilson's 95% score interval of a rate.
+
+    It equals that of scipy.stats.binomtest, which every run would wait over a second to import.
+    """
     centre = (successes + Z * Z / 2) / (trials + Z * Z)
-    half = Z * math.sqrt(successes * (trials - successes) / trials + Z * Z / 4) / (trials + Z * Z)
-    return centre - half if successes else 0.0, centre + half if successes < trials else 1.0
+    half_width = Z * math.sqrt(successes * (trials - successes) / trials + Z * Z / 4) / (trials + Z * Z)
+    low = centre - half_width if successes else 0.0
+    high = centre + half_width if successes < trials else 1.0
+    return low, high
 
 
 def effective_count(units: np.ndarray) -> float:
@@ -30,36 +46,40 @@ def effective_count(units: np.ndarray) -> float:
 
 
 def rate_interval(count: int, units: np.ndarray) -> tuple[float, float]:
-    """Wilson's interval for so many of these episodes, with the scenario as the unit."""
+    """Return Wilson's interval for `count` among some episodes. `units` has the number of each one's scenario."""
     trials = effective_count(units)
-    return wilson_interval(trials if count == len(units) else count * (trials / len(units)), trials)
+    successes = trials if count == len(units) else count * (trials / len(units))
+    return wilson_interval(successes, trials)
 
 
 def bootstrap_interval(values: np.ndarray, units: np.ndarray | None = None) -> tuple[float, float] | None:
-    """The seeded percentile interval of the mean, drawing whole scenarios; None for fewer than two.
+    """Return the seeded percentile interval of the mean, drawing whole scenarios; None for fewer than two.
 
-    It is scipy.stats.bootstrap's, whose import would take longer than a thousand episodes.
+    The method is that of scipy.stats.bootstrap, whose import would take longer than a thousand episodes.
     """
-    counts = np.ones(len(values)) if units is None else np.bincount(units)
-    sums = values if units is None else np.bincount(units, values)[counts > 0]
-    counts, size = counts[counts > 0], len(sums)
-    if size < 2:
+    if units is None:
+        units = np.arange(len(values))
+    all_counts = np.bincount(units)
+    counts = all_counts[all_counts > 0]
+    sums = np.bincount(units, values)[all_counts > 0]
+    scenarios = len(sums)
+    if scenarios < 2:
         return None
-    rng, resamples, batch = (
-        np.random.default_rng(_BOOTSTRAP_SEED),
-        2000 if size <= 10_000 else 1000,
-        1 + 200_000 // size,
-    )
+    has_repeats = scenarios < len(values)
+    rng = np.random.default_rng(_BOOTSTRAP_SEED)
+    resamples = _RESAMPLES if scenarios <= _MANY_SCENARIOS else _RESAMPLES // 2
+    batch = 1 + _VALUES_AT_ONCE // scenarios
     means = []
     for done in range(0, resamples, batch):
-        drawn = rng.integers(0, size, (min(batch, resamples - done), size))
-        means.append(sums[drawn].sum(axis=1) / (counts[drawn].sum(axis=1) if size < len(values) else size))
+        drawn = rng.integers(0, scenarios, (min(batch, resamples - done), scenarios))
+        episodes = counts[drawn].sum(axis=1) if has_repeats else scenarios
+        means.append(sums[drawn].sum(axis=1) / episodes)
     low, high = np.quantile(np.concatenate(means), [ALPHA / 2, 1 - ALPHA / 2])
     return float(low), float(high)
 
 
 def paired_p(gains: np.ndarray) -> float:
-    """The exact two-sided sign-flip test, from how many more goals one side reached in each scenario.
+    """Return the p of the exact two-sided sign-flip test, from how many more goals one side had in each scenario.
 
     Without repeats every gain is -1, 0 or 1, and this is McNemar's exact test.
     """
@@ -69,44 +89,52 @@ def paired_p(gains: np.ndarray) -> float:
     lesser = int(min(gains[gains > 0].sum(), -gains[gains < 0].sum()))
     chances = np.ones(1)  # Of each sum of the gains that go to one side, up to the lesser side's.
     for size, count in zip(sizes.tolist(), counts.tolist()):
-        spread = np.zeros(lesser + 1)
-        spread[::size] = binom.pmf(np.arange(lesser // size + 1), count, 0.5)
-        chances = np.convolve(chances, spread)[: lesser + 1]
+        chances_of_size = np.zeros(lesser + 1)
+        chances_of_size[::size] = binom.pmf(np.arange(lesser // size + 1), count, 0.5)
+        chances = np.convolve(chances, chances_of_size)[: lesser + 1]
     return min(1.0, 2 * float(chances.sum()))
 
 
-def paired_moments(gains: np.ndarray, repeats: np.ndarray) -> tuple[float, float, float]:
-    """The mean and the mean square of the scenarios' differences in success, and what the scenarios are worth."""
-    trials = float(repeats.sum()) ** 2 / float(np.square(repeats).sum())
-    return float(gains.sum() / repeats.sum()), float(np.square(gains).sum() / np.square(repeats).sum()), trials
+def paired_moments(gains: np.ndarray, repeats: np.ndarray) -> PairedMoments:
+    """Sum up how many more goals one side had in each scenario. `repeats` has each scenario's count of episodes."""
+    episodes = float(repeats.sum())
+    squared_repeats = float(np.square(repeats).sum())
+    return PairedMoments(
+        difference=float(gains.sum()) / episodes,
+        mean_square=float(np.square(gains).sum()) / squared_repeats,
+        trials=episodes**2 / squared_repeats,
+    )
 
 
 def paired_interval(difference: float, mean_square: float, trials: float) -> tuple[float, float]:
-    """Bonett and Price's interval for a difference in success: Wald's, after one win and one loss are added."""
-    centre, mean_square = difference * trials / (trials + 2), (mean_square * trials + 2) / (trials + 2)
-    half = Z * math.sqrt(max(mean_square - centre**2, 0) / (trials + 2))
-    return max(centre - half, -1.0), min(centre + half, 1.0)
+    """Return Bonett and Price's interval of a difference in success: Wald's, after one win and one loss are added."""
+    centre = difference * trials / (trials + 2)
+    adjusted_square = (mean_square * trials + 2) / (trials + 2)
+    half_width = Z * math.sqrt(max(adjusted_square - centre**2, 0) / (trials + 2))
+    return max(centre - half_width, -1.0), min(centre + half_width, 1.0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjustment: the chance of any false verdict among all the tests stays within `ALPHA`."""
+    """Adjust p values by Holm's method, so that the chance of any false verdict stays within `ALPHA`."""
     order = np.argsort(p_values, kind="stable")
+    tests_left = np.arange(len(order), 0, -1)
     adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * tests_left)
     return list(np.minimum(adjusted, 1.0).tolist())
 
 
 def pairs_to_tell(difference: float, mean_square: float, tests: int = 1) -> int | None:
-    """About how many scenarios would show the observed difference, were it the true one. None if there is none.
+    """Return about how many scenarios would show the observed difference, were it the true one. None if it is zero.
 
     This is the normal approximation's sample size at `POWER`, with a continuity correction for the exact test,
     rounded up to two figures.
     """
-    difference, disagreement = abs(difference), max(mean_square, difference**2)
-    if not difference:
+    size = abs(difference)
+    if not size:
         return None
+    disagreement = max(mean_square, size**2)
     spread = NormalDist().inv_cdf(1 - ALPHA / tests / 2) * math.sqrt(disagreement)
-    spread += NormalDist().inv_cdf(POWER) * math.sqrt(disagreement - difference**2)
-    needed = ((spread + math.sqrt(spread**2 + 4 * difference)) / (2 * difference)) ** 2
-    unit = 10 ** max(int(math.log10(needed)) - 1, 0)
-    return int(math.ceil(needed / unit) * unit)
+    spread += NormalDist().inv_cdf(POWER) * math.sqrt(disagreement - size**2)
+    needed = ((spread + math.sqrt(spread**2 + 4 * size)) / (2 * size)) ** 2
+    second_figure = 10 ** max(int(math.log10(needed)) - 1, 0)
+    return int(math.ceil(needed / second_figure) * second_figure)

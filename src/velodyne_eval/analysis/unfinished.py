@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -66,11 +65,12 @@ def open_run(folder: Path) -> Run | UnfinishedRun:
         return run
     first_invalid = _first_invalid(run)
     # Resuming keeps an invalid episode, so it is the cause even of a run that was also cut short.
-    cause = Cause.INVALID_EPISODES if first_invalid else _cause_of(run.record)
+    cause = Cause.INVALID_EPISODES if first_invalid else cause_of(run.record)
     return UnfinishedRun(folder, cause, run.record, first_invalid)
 
 
-def _cause_of(record: RunRecord) -> Cause:
+def cause_of(record: RunRecord) -> Cause:
+    """Return what cut a run short."""
     if record.status is Status.REJECTED:
         return Cause.REJECTED
     for beginning, cause in _CAUSES_BY_REASON.items():
@@ -84,4 +84,4 @@ def _first_invalid(run: Run) -> InvalidEpisode | None:
     if not len(invalid):
         return None
     episode = int(invalid[0])
-    return InvalidEpisode(episode, json.loads(run.line(episode)).get("note", ""))
+    return InvalidEpisode(episode, run.episode(episode).note)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from velodyne_eval.cli.common import print_json
+from velodyne_eval.errors import ExitCode
 from velodyne_eval.report.replay import replay
 from velodyne_eval.report.wording import SIMULATOR_LABELS
 from velodyne_eval.text import printable
@@ -16,10 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    made = replay(arguments.run, arguments.episode, arguments.output)
+    animation = replay(arguments.run, arguments.episode, arguments.output)
     if arguments.json:
-        print_json(made)
+        print_json(animation._asdict())
     else:
-        source = f"{made['outcome']}; simulator: {SIMULATOR_LABELS[made['simulator']]}"
-        print(printable(f"Episode {made['episode']} ({source}), {made['frames']} frames: {made['output']}"))
-    return 0
+        source = f"{animation.outcome}; simulator: {SIMULATOR_LABELS[animation.simulator]}"
+        print(printable(f"Episode {animation.episode} ({source}), {animation.frames} frames: {animation.output}"))
+    return ExitCode.OK

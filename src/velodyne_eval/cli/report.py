@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Sequence
 
 from velodyne_eval.cli.common import add_episode_flag, show
-from velodyne_eval.errors import InputError
-from velodyne_eval.report.exports import FORMATS, export
-from velodyne_eval.report.run_report import run_report, write_episode_table
+from velodyne_eval.errors import ExitCode, InputError
+from velodyne_eval.report.episode_table import write_episode_table
+from velodyne_eval.report.exports import FIGURE_FORMATS, FORMATS, export
+from velodyne_eval.report.run_report import run_report
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.reader import Run
 
@@ -25,17 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     source, formats = _run_and_formats(arguments.run, arguments.format)
     run = Run(source)
-    document = run_report(run, with_figures=bool({"html", "png", "pdf"} & set(formats)), asked=arguments.episode)
+    with_figures = any(kind == "html" or kind in FIGURE_FORMATS for kind in formats)
+    document = run_report(run, with_figures, asked=arguments.episode)
     folder = (arguments.output or source).absolute()
     export(document, folder, Path(REPORT).stem, formats)
     if "csv" in formats:
         write_episode_table(run, folder / "episodes.csv")
     show(document, arguments, folder)
-    return 0
+    return ExitCode.OK
 
 
 def _run_and_formats(run: Path | None, words: list[str]) -> tuple[Path, Sequence[str]]:
-    """In `--format tex RUN`, the flag has taken the folder too."""
+    """Tell the run folder from the formats. In `--format tex RUN`, the flag has taken the folder too."""
     if run is None:
         if len(words) < 2:
             raise InputError("report needs RUN, a run folder.")

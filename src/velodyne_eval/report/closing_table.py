@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from velodyne_eval.report.wording import (
+    OTHER_PROFILE,
     SIMULATOR_LABELS,
     contact_text,
     gate_line,
@@ -16,32 +17,41 @@ from velodyne_eval.store.record import RunRecord, Summary
 from velodyne_eval.task.profile import REFERENCE
 from velodyne_eval.text import printable
 
+_NAME_WIDTH = 12
+_RULE = "-" * 78
+_DIGEST_LETTERS = 12
+
 
 def closing_table(record: RunRecord, folder: Path) -> str:
+    """Return the table that ends a run in the terminal: its status, its score and where it came from."""
     rows = [("Status", f"{record.status.upper()} (exit code {record.exit_code:d})")]
-    rows += [("" if i else "Reason", line) for i, line in enumerate(record.reason.splitlines())]
+    for number, line in enumerate(record.reason.splitlines()):
+        rows.append(("Reason" if number == 0 else "", line))
     rows += _score_rows(record.summary, record.bounds.episodes) if record.summary else [("Score", "none")]
     rows += provenance_rows(record)
     rows += [("Gate", gate_line(gate)) for gate in record.gates]
     rows += [("Note", notice) for notice in record.notices]
     rows.append(("Run folder", str(folder)))
-    rule = "-" * 78
-    return "\n".join([rule, *(f"{name:<12}{printable(value)}" for name, value in rows), rule])
+    lines = [f"{name:<{_NAME_WIDTH}}{printable(value)}" for name, value in rows]
+    return "\n".join([_RULE, *lines, _RULE])
 
 
 def provenance_rows(record: RunRecord) -> list[tuple[str, str]]:
-    checkpoint, bounds, device = record.checkpoint, record.bounds, record.device
+    """Return named lines that say what drove, on which simulator and in which task."""
     rows = [("Simulator", SIMULATOR_LABELS[record.simulator]), ("Policy", policy_label(record))]
+    device = record.device
+    checkpoint = record.checkpoint
     if checkpoint:
         critic = f"{checkpoint.critic}, so actor-only" if checkpoint.actor_only else checkpoint.critic
-        file = f"{checkpoint.name}, SHA-256 {checkpoint.sha256[:12]}"
+        file = f"{checkpoint.name}, SHA-256 {checkpoint.sha256[:_DIGEST_LETTERS]}"
         rows.append(("Checkpoint", f"{file}, critic {critic}" if checkpoint.is_state_dict else file))
         rows.append(("Network", network_text(record)))
         if checkpoint.saved_device not in (None, device):
             device += f" (saved on {checkpoint.saved_device})"
     overrides = record.profile.overrides()
     changed = ", ".join(f"{key}: {overrides[key]}" for key in record.profile.differences(REFERENCE))
-    profile = f"NOT the reference profile ({changed})" if changed else "reference profile"
+    profile = f"{OTHER_PROFILE} ({changed})" if changed else "reference profile"
+    bounds = record.bounds
     limits = f"{bounds.episodes:,} episodes of at most {bounds.max_steps} steps"
     return [
         *rows,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Mapping, NamedTuple, Sequence, Union
+from typing import Literal, Mapping, NamedTuple, Sequence, Union
 from urllib.parse import quote
 
 import numpy as np
@@ -14,19 +14,27 @@ from velodyne_eval.text import printable
 
 Tone = Literal["good", "bad", "plain"]
 MISSING = "n/a"
-_HALF_PAGE_COLUMNS, _HALF_PAGE_LETTERS = 6, 48
+_HALF_PAGE_COLUMNS = 6
+_HALF_PAGE_LETTERS = 48
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The page has its own `ink` for dark mode.
-SERIES = "blue", "vermilion", "green", "purple", "orange", "sky", "ink"
-COLOURS = dict(zip(SERIES, ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3b4252")))
+COLOURS = {
+    "blue": "#0072b2",
+    "vermilion": "#d55e00",
+    "green": "#009e73",
+    "purple": "#cc79a7",
+    "orange": "#e69f00",
+    "sky": "#56b4e9",
+    "ink": "#3b4252",
+}
 
 
 def series_colour(number: int) -> str:
     """Return the colour of the series with this number. The colours repeat when they run out."""
-    return SERIES[number % len(SERIES)]
+    return list(COLOURS)[number % len(COLOURS)]
 
 
 class Number(NamedTuple):
-    """A spreadsheet gets the value, and a reader the text."""
+    """A number in a table. A spreadsheet gets its value, and a reader its text."""
 
     value: float | None
     text: str
@@ -34,49 +42,57 @@ class Number(NamedTuple):
 
 
 class Link(NamedTuple):
-    """Only a page follows it."""
+    """Text that leads elsewhere on a page, and is plain text in every other format."""
 
     text: str
     address: str
 
 
 class Links(NamedTuple):
-    """Several in one cell. `text` says the same without them."""
+    """Several links in one cell. `text` is the whole cell, for formats that have no links."""
 
     text: str
     links: Sequence[Link]
-    rest: str = ""
+    rest: str = ""  # What follows the last link.
 
 
 Cell = Union[str, Number, Link, Links]
 
 
-def page_link(text: str, page: Path, home: Path, fragment: str = "") -> Cell:
-    """From a page in the folder `home` to another, if that exists. It is relative, so it survives a move of both."""
+def page_link(text: str, page: Path, home: Path) -> Cell:
+    """Link from a page in the folder `home` to another page, or return the bare text if that page does not exist.
+
+    The link is relative, so it survives a move of both.
+    """
     if not page.is_file():
         return text
-    return Link(text, f"./{quote(os.fsencode(os.path.relpath(page, home)))}{fragment}")
+    return Link(text, f"./{quote(os.fsencode(os.path.relpath(page, home)))}")
 
 
 def episode_link(episode: int) -> Link:
-    """To the page's own player."""
+    """Link to an episode in the page's own player."""
     return Link(str(episode), f"#episode={episode}")
 
 
 def number(value: float | None, style: str = ",") -> Number:
+    """Return the cell of a number in this format, or of a missing one."""
     return Number(value, MISSING if value is None else format(value, style))
 
 
 def interval_cells(interval: Sequence[float] | None, style: str) -> list[Number]:
+    """Return a cell for each end of an interval, which may be missing."""
     return [number(end, style) for end in interval or (None, None)]
 
 
 def text_of(cell: Cell) -> str:
+    """Return what a reader sees in a cell, without control characters."""
     return printable(cell if isinstance(cell, str) else cell.text)
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table with a title. The first cell of a row names it."""
+
     title: str
     columns: Sequence[str]  # Empty for a list of names and values.
     rows: Sequence[Sequence[Cell]]
@@ -85,6 +101,9 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers, which are aligned to the right."""
+        if not self.rows:
+            return [False] * len(self.columns)
         return [any(isinstance(cell, Number) for cell in column) for column in zip(*self.rows)]
 
     @property
@@ -117,9 +136,11 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True)
 class Panel:
+    """One map or chart of a picture."""
+
     title: str
     marks: Sequence[Mark]
-    limits: Sequence[float]  # The least x and y, then the greatest.
+    limits: Limits
     x_label: str = "x (m)"
     y_label: str = "y (m)"
     of_rates: bool = False  # Otherwise it is a map.
@@ -128,7 +149,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class Picture:
-    """The page draws it as SVG, and matplotlib for print."""
+    """A figure of one or more panels. A page draws it as SVG, and matplotlib draws it for print."""
 
     name: str  # Its files' stem.
     caption: str
@@ -137,15 +158,17 @@ class Picture:
 
 @dataclass(frozen=True)
 class Player:
-    """Only a page shows it."""
+    """The episode player, which only a page shows."""
 
     note: str  # Which episodes it holds.
     others: str  # How to see any other, with N for its number.
-    data: Mapping[str, Any]  # As templates/player.js reads it.
+    data: Mapping[str, object]  # As templates/player.js reads it.
 
 
 @dataclass(frozen=True)
 class Section:
+    """A part of a document under its own heading."""
+
     title: str
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
@@ -154,6 +177,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
+    """A result as it is shown, from which every format is made."""
+
     title: str
     # The simulator and the status. A page keeps it in view, and each exported table and figure has it too.
     stamp: str
@@ -161,7 +186,7 @@ class Document:
     tone: Tone = "plain"
     notices: Sequence[str] = ()
     sections: Sequence[Section] = ()
-    data: Mapping[str, object] = field(default_factory=dict)  # The same, for programs.
+    data: Mapping[str, object] = field(default_factory=dict)  # What the JSON export holds.
     # Pages that its own leads to, by their stems. They are written beside it, so that its folder can move alone.
     pages: Mapping[str, Document] = field(default_factory=dict)
 

@@ -13,17 +13,24 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, Any, Iterable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Callable, Iterable, Iterator, Sequence
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.report import svg
 from velodyne_eval.report.document import COLOURS, Cell, Document, Link, Links, Number, text_of
 from velodyne_eval.text import printable
 
+if TYPE_CHECKING:
+    import jinja2
+
 TEXT_FORMATS = "html", "md", "tex", "csv", "json"
-FORMATS = *TEXT_FORMATS, "png", "pdf"
+FIGURE_FORMATS = "png", "pdf"
+FORMATS = *TEXT_FORMATS, *FIGURE_FORMATS
 FIGURES = "figures"
 _TEMPLATES = Path(__file__).parent / "templates"
+_TERMINAL_WIDTH = 10_000  # So that only a column's own limit wraps it.
+_MOST_COLUMN_LETTERS = 70
+_FORMULA_STARTS = "=", "+", "-", "@"
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
@@ -36,22 +43,15 @@ _LATEX = {
 def export(document: Document, folder: Path, stem: str, formats: Iterable[str] = FORMATS) -> None:
     """Write `stem.html` and so on, and the figures under figures/."""
     for kind in formats:
-        if kind in ("png", "pdf"):
-            from velodyne_eval.report.printed import image
-
-            stamp = f"{document.title}. {document.stamp}"
-            files = {Path(FIGURES, f"{each.name}.{kind}"): image(each, stamp, kind) for each in document.pictures}
-        else:
-            documents = {**(document.pages if kind == "html" else {}), stem: document}
-            files = {Path(f"{name}.{kind}"): _text(each, kind).encode() for name, each in documents.items()}
-        for name, data in files.items():
+        files = _figure_files(document, kind) if kind in FIGURE_FORMATS else _text_files(document, stem, kind)
+        for name, content in files.items():
             with replacing(folder / name) as file:
-                file.write(data)
+                file.write(content)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only when it is whole."""
+    """Open a file that takes the place of `path` only when it is whole. Raises `InputError` if it cannot be written."""
     draft = path.with_name(f".{os.getpid()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,18 +66,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def terminal_text(document: Document) -> str:
+    """Return the document's tables as plain text, with its headline and notices last, where the eye is."""
     from rich import box
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text
 
     out = io.StringIO()
-    console = Console(file=out, width=10_000, color_system=None)
+    console = Console(file=out, width=_TERMINAL_WIDTH, color_system=None)
     for table in document.tables:
         grid = Grid(box=box.ASCII2, show_header=bool(table.columns), show_edge=False, pad_edge=False)
-        for i, numeric in enumerate(table.numeric):
-            heading = Text(printable(table.columns[i]) if table.columns else "")
-            grid.add_column(heading, justify="right" if numeric else "left", max_width=70, overflow="fold")
+        for column, numeric in enumerate(table.numeric):
+            heading = Text(printable(table.columns[column]) if table.columns else "")
+            grid.add_column(
+                heading, justify="right" if numeric else "left", max_width=_MOST_COLUMN_LETTERS, overflow="fold"
+            )
         for row in table.rows:
             grid.add_row(*(Text(text_of(cell)) for cell in row))
         console.print(Text(f"\n{table.title}"), grid)
@@ -86,35 +89,58 @@ def terminal_text(document: Document) -> str:
     return "\n".join(printable(line).rstrip() for line in lines)
 
 
-def csv_cell(cell: Cell) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+def csv_cell(cell: Cell) -> str | float | None:
+    """Return a cell's value for CSV. Text that starts like a formula gets a quote, or a spreadsheet would run it."""
     if isinstance(cell, Number):
         return cell.value
     text = cell if isinstance(cell, str) else cell.text
-    return f"'{printable(text)}" if text.lstrip().startswith(("=", "+", "-", "@")) else printable(text)
+    return f"'{printable(text)}" if text.lstrip().startswith(_FORMULA_STARTS) else printable(text)
 
 
 def latex(cell: Cell) -> str:
+    """Escape a cell for LaTeX."""
     if isinstance(cell, Number):
         return cell.text.replace("%", r"\%").replace("-", "$-$")
-    return re.sub("-(?=-)|(?<=-)-", r"\\mbox{-}", "".join(_LATEX.get(mark) or _typeset(mark) for mark in text_of(cell)))
+    escaped = "".join(_LATEX.get(mark) or _typeset(mark) for mark in text_of(cell))
+    return re.sub("-(?=-)|(?<=-)-", r"\\mbox{-}", escaped)  # Neighbouring hyphens would be joined into a dash.
 
 
 def markdown(cell: Cell) -> str:
+    """Escape a cell for Markdown."""
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text_of(cell))
+
+
+def _figure_files(document: Document, kind: str) -> dict[Path, bytes]:
+    from velodyne_eval.report.printed import image
+
+    stamp = f"{document.title}. {document.stamp}"
+    return {Path(FIGURES, f"{picture.name}.{kind}"): image(picture, stamp, kind) for picture in document.pictures}
+
+
+def _text_files(document: Document, stem: str, kind: str) -> dict[Path, bytes]:
+    documents = dict(document.pages) if kind == "html" else {}
+    documents[stem] = document
+    return {Path(f"{name}.{kind}"): _text(page, kind).encode() for name, page in documents.items()}
 
 
 def _typeset(mark: str) -> str:
     """pdflatex stops at a character that it has no glyph for, so all but common accented letters go by number."""
     parts = unicodedata.normalize("NFD", mark)
-    if mark.isascii() or mark == "ß" or (mark <= "ÿ" and len(parts) == 2 and parts[0].isalpha()):
+    is_accented_letter = mark <= "ÿ" and len(parts) == 2 and parts[0].isalpha()
+    if mark.isascii() or mark == "ß" or is_accented_letter:
         return mark
     return f"(U+{ord(mark):04X})"
 
 
-def _html(value: Any) -> Any:
-    """jinja escapes it next, unless it is markup that a macro has made."""
-    return text_of(value) if isinstance(value, (str, Number, Link, Links)) and not hasattr(value, "__html__") else value
+def _html(value: object) -> object:
+    """Turn a cell into its text, which jinja escapes next. Markup that a macro has made passes as it is."""
+    if isinstance(value, (str, Number, Link, Links)) and not hasattr(value, "__html__"):
+        return text_of(value)
+    return value
+
+
+def _css_text(text: str) -> str:
+    return "".join(f"\\{ord(mark):06x}" for mark in printable(text))
 
 
 def _text(document: Document, kind: str) -> str:
@@ -122,15 +148,15 @@ def _text(document: Document, kind: str) -> str:
         return json.dumps(document.data, indent=2, allow_nan=False) + "\n"
     if kind == "csv":
         return _csv(document)
-    return str(_template(kind).render(document=document))
+    return _template(kind).render(document=document)
 
 
 @lru_cache(maxsize=None)
-def _template(kind: str) -> Any:
+def _template(kind: str) -> jinja2.Template:
     import jinja2
 
     # Every value passes through the format's escape, so a template cannot forget it.
-    escapes = {"html": _html, "md": markdown, "tex": latex}
+    escapes: dict[str, Callable[[Cell], object]] = {"html": _html, "md": markdown, "tex": latex}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=kind == "html",
@@ -144,7 +170,7 @@ def _template(kind: str) -> Any:
     # A page may run the player's script and no other.
     script = (_TEMPLATES / "player.js").read_text(encoding="utf-8")
     environment.globals.update(script=script, script_digest=b64encode(sha256(script.encode()).digest()).decode())
-    environment.filters["css_text"] = lambda text: "".join(f"\\{ord(mark):06x}" for mark in printable(text))
+    environment.filters["css_text"] = _css_text
     environment.filters["text"] = text_of
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template(f"document.{kind}")
@@ -152,14 +178,16 @@ def _template(kind: str) -> Any:
 
 def _csv(document: Document) -> str:
     """One value a line, so that tables of different shapes share a file and any line can stand alone."""
+    # Scripts find the headline under its released name.
     lines: list[Sequence[Cell]] = [("Verdict", "", "", line) for line in (document.title, *document.headline)]
     lines += [("Notes", "", "", notice) for notice in document.notices]
     for table in document.tables:
-        for row in table.rows:
-            names = table.columns[1:] or [""]
-            lines += [(table.title, text_of(row[0]), name, cell) for name, cell in zip(names, row[1:])]
+        columns = table.columns[1:] or [""]
+        for row_name, *cells in table.rows:
+            lines += [(table.title, text_of(row_name), column, cell) for column, cell in zip(columns, cells)]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(("table", "row", "column", "value", "source"))
-    writer.writerows(map(csv_cell, (*line, document.stamp)) for line in lines)
+    for line in lines:
+        writer.writerow([csv_cell(cell) for cell in (*line, document.stamp)])
     return out.getvalue()

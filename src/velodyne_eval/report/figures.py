@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.analysis.measures import Band, Measures, Rate
+from velodyne_eval.analysis.measures import Band, Measures, Rate, WorstEpisode
 from velodyne_eval.analysis.ranking import Candidate
 from velodyne_eval.policy.loader import ACTOR_SUFFIX
 from velodyne_eval.report.document import Limits, Mark, Panel, Picture
@@ -16,9 +16,14 @@ from velodyne_eval.rollout.trace import X, Y
 from velodyne_eval.store.reader import Run
 
 OUTCOME_COLOURS = {"goal": "green", "collision": "vermilion", "time_limit": "blue"}
-_MOST_PATHS, _MOST_NAMES, _CELLS = 120, 12, 28  # More would only blot the figure.
+# More of these would only blot the figure.
+_MOST_PATHS = 120
+_MOST_NAMES = 12
+_SQUARES_ACROSS = 28
+
 _MOST_NAME_LETTERS = 10
 _SHADES = 0.25, 0.5, 0.75, 1.0
+_UNIT_SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
 class RatePoint(NamedTuple):
@@ -30,7 +35,7 @@ class RatePoint(NamedTuple):
 
 
 def run_pictures(run: Run, measured: Measures) -> dict[str, Picture]:
-    """By name. A figure with nothing to show is left out."""
+    """Return a run's figures by their names. A figure with nothing to show is left out."""
     pictures = [_rates(measured), _trajectories(run)]
     if measured.worst_episodes:
         pictures += [_endings(run), _worst(run, measured.worst_episodes)]
@@ -116,48 +121,59 @@ def _distance_panel(bands: Sequence[Band]) -> Panel:
 def _trajectories(run: Run) -> Picture:
     panels = []
     for outcome, colour in OUTCOME_COLOURS.items():
-        shown, total = np.flatnonzero(run.outcomes == outcome)[:_MOST_PATHS], run.counts[outcome]
-        paths = Mark("line", thinned(run.task, [run.trace(i)[:, [X, Y]] for i in shown]), colour, 0.55, 0.6)
+        shown = np.flatnonzero(run.outcomes == outcome)[:_MOST_PATHS]
+        total = run.counts[outcome]
         count = f"{total:,}" if len(shown) == total else f"first {len(shown):,} of {total:,}"
-        ends = Mark("points", [run.last_rows(shown)[:, [X, Y]]], colour, size=1.2)
-        panels.append(map_panel(f"{OUTCOME_TITLES[outcome]}: {count}", run.task, [paths, ends]))
+        paths = thinned(run.task, [run.trace(index)[:, [X, Y]] for index in shown])
+        marks = [
+            Mark("line", paths, colour, opacity=0.55, size=0.6),
+            Mark("points", [run.last_rows(shown)[:, [X, Y]]], colour, size=1.2),
+        ]
+        panels.append(map_panel(f"{OUTCOME_TITLES[outcome]}: {count}", run.task, marks))
     caption = "Trajectories by outcome; a dot marks each end. The boxes move between episodes and are not drawn."
     return Picture("trajectories", caption, panels)
 
 
 def _endings(run: Run) -> Picture:
-    panels, bounds = [], np.reshape(run.task.map_bounds, (2, 2))
+    panels = []
     for outcome in ("collision", "time_limit"):
         ends = run.last_rows(np.flatnonzero(run.outcomes == outcome))[:, [X, Y]]
-        if not len(ends):
-            continue
-        side_m = np.ptp(np.vstack([bounds, ends]), axis=0).max() / _CELLS
-        cells, counts = np.unique(ends // side_m, axis=0, return_counts=True)
-        squares = (cells[:, None] + np.array([(0, 0), (1, 0), (1, 1), (0, 1)])) * side_m
-        tops = np.unique(np.ceil(counts.max() ** np.array([0, 1 / 3, 2 / 3, 1]))).astype(int)
-        marks = []
-        for least, most, shade in zip((1, *(tops + 1)), tops, _SHADES[-len(tops) :]):
-            label, inside = (
-                f"{least:,} to {most:,}" if least < most else f"{most:,}",
-                (least <= counts) & (counts <= most),
-            )
-            marks.append(Mark("area", list(squares[inside]), OUTCOME_COLOURS[outcome], shade, label=label))
-        panels.append(map_panel(f"{OUTCOME_TITLES[outcome]}: {len(ends):,}", run.task, marks))
+        if len(ends):
+            marks = _density_marks(ends, np.reshape(run.task.map_bounds, (2, 2)), OUTCOME_COLOURS[outcome])
+            panels.append(map_panel(f"{OUTCOME_TITLES[outcome]}: {len(ends):,}", run.task, marks))
     return Picture("collisions", "Where the failed episodes ended: all of them, counted by square.", panels)
 
 
-def _worst(run: Run, worst: Sequence[Mapping[str, Any]]) -> Picture:
+def _density_marks(points: np.ndarray, map_corners: np.ndarray, colour: str) -> list[Mark]:
+    """Shade each square of a grid by how many points it holds, on a logarithmic scale."""
+    side_m = np.ptp(np.vstack([map_corners, points]), axis=0).max() / _SQUARES_ACROSS
+    cells, counts = np.unique(points // side_m, axis=0, return_counts=True)
+    squares = (cells[:, None] + _UNIT_SQUARE) * side_m
+    powers = np.arange(len(_SHADES)) / (len(_SHADES) - 1)
+    tops = np.unique(np.ceil(counts.max() ** powers)).astype(int)  # The greatest count of each shade.
+    marks = []
+    least = 1
+    for most, shade in zip(tops, _SHADES[-len(tops) :]):
+        label = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+        inside = (least <= counts) & (counts <= most)
+        marks.append(Mark("area", list(squares[inside]), colour, shade, label=label))
+        least = most + 1
+    return marks
+
+
+def _worst(run: Run, worst_episodes: Sequence[WorstEpisode]) -> Picture:
     panels = []
-    for each in worst:
-        path, colour = run.trace(each["episode"])[:, [X, Y]], OUTCOME_COLOURS[each["outcome"]]
-        marks = scenario_marks(run.task, run.scenario(each["episode"]))
-        marks += [
+    for worst in worst_episodes:
+        path = run.trace(worst.episode)[:, [X, Y]]
+        colour = OUTCOME_COLOURS[worst.outcome]
+        marks = [
+            *scenario_marks(run.task, run.scenario(worst.episode)),
             Mark("line", thinned(run.task, [path]), colour, size=1.4),
             Mark("points", [path[-1:]], colour, size=2.5),
         ]
-        title = f"Episode {each['episode']}: {FAILURE_TITLES.get(each['failure'], 'failed').lower()}"
-        panels.append(map_panel(title, run.task, marks))
+        cause = FAILURE_TITLES.get(worst.failure or "", "failed")
+        panels.append(map_panel(f"Episode {worst.episode}: {cause.lower()}", run.task, marks))
     caption = "The worst episodes: a square at the start, a green disc at the goal, and a dot at the end."
-    if run.scenario(worst[0]["episode"]).movers:
+    if run.scenario(worst_episodes[0].episode).movers:
         caption += " Movers go along the dotted lines."
     return Picture("worst_episodes", caption, panels)

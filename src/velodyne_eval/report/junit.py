@@ -1,8 +1,9 @@
-"""A run's verdict as JUnit XML: one test case for the run itself, and one for each gate."""
+"""A run's result as JUnit XML: one test case for the run itself, and one for each gate."""
+
+from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
 
@@ -17,16 +18,25 @@ _FINISHED = "run is complete"
 
 
 def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
-    """A missed gate is a failure. A run that did not complete is an error, as is a gate that could not be judged."""
+    """Write the JUnit file of a run that has ended.
+
+    A missed gate is a failure. A run that did not complete is an error, as is a gate that could not be judged.
+    """
     suite = TestSuite(f"velodyne_eval.{record.simulator or 'no_simulator'}")
-    facts = {"simulator": SIMULATOR_LABELS[record.simulator], "policy": policy_label(record)}
-    for name, value in {**facts, "status": record.status.value, "command": record.command}.items():
+    properties = {
+        "simulator": SIMULATOR_LABELS[record.simulator],
+        "policy": policy_label(record),
+        "status": record.status.value,
+        "command": record.command,
+    }
+    for name, value in properties.items():
         suite.add_property(name, printable(value))
     for notice in record.notices:
         suite.add_property("notice", printable(notice))
     detail = f"{record.status.value}. {record.reason}".strip()
-    run = _add_case(suite, _FINISHED, None if record.status is Status.COMPLETE else Error, detail)
-    run.time, run.system_out = record.timing.wall_s or 0.0, closing_table(record, folder)
+    run_case = _add_case(suite, _FINISHED, None if record.status is Status.COMPLETE else Error, detail)
+    run_case.time = record.timing.wall_s or 0.0
+    run_case.system_out = closing_table(record, folder)
     missed = Failure if record.exit_code == ExitCode.THRESHOLD_MISSED else Error
     for gate in record.gates:
         _add_case(suite, gate.name, None if gate.passed else missed, gate.detail)
@@ -34,15 +44,16 @@ def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
 
 
 def write_unfinished(path: Path, reason: str) -> None:
-    """Stands in until the verdict is known, so that a killed run cannot leave an earlier run's pass behind."""
+    """Write an error that stands in until the run ends, so that a killed run cannot leave an earlier pass behind."""
     suite = TestSuite("velodyne_eval")
     _add_case(suite, _FINISHED, Error, reason)
     _write(path, suite)
 
 
-def _add_case(suite: TestSuite, name: str, problem: Any, detail: str) -> TestCase:
+def _add_case(suite: TestSuite, name: str, problem: type[Error | Failure] | None, detail: str) -> TestCase:
     case = TestCase(name, suite.name)
-    case.result, case.system_out = [problem(printable(detail))] if problem else [], printable(detail)
+    case.result = [problem(printable(detail))] if problem else []
+    case.system_out = printable(detail)
     suite.add_testcase(case)
     return case
 
@@ -52,6 +63,6 @@ def _write(path: Path, suite: TestSuite) -> None:
     root.add_testsuite(suite)
     root.update_statistics()
     with suppress(OSError):
-        path.unlink()  # Even on a full disk, the old verdict goes.
+        path.unlink()  # Even on a full disk, the old result goes.
     with replacing(path) as file:
         file.write(b'<?xml version="1.0" encoding="utf-8"?>\n' + root.tostring() + b"\n")

@@ -114,7 +114,8 @@ def _unfinished_headline(result: StudyResult) -> list[str]:
     for keys in cells_by_cause.values():
         cells = listing([_cell_name(key) for key in keys], _MOST_CELLS_NAMED)
         first_run = unfinished[keys[0]]
-        lines += f"{cells}: {cause_text(first_run)} {_remedy(first_run)}".splitlines()
+        lines += f"{cells}: {cause_text(first_run)}".splitlines()
+        lines.append(_remedy(first_run))
     return lines
 
 

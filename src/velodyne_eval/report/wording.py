@@ -11,7 +11,8 @@ from velodyne_eval.store.record import Gate, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Sensor
 
-TOO_CLOSE, OTHER_PROFILE = "too close to call", "NOT the reference profile"
+TOO_CLOSE = "too close to call"
+OTHER_PROFILE = "NOT the reference profile"
 OUTCOME_TITLES = {outcome.value: outcome.value.replace("_", " ").capitalize() for outcome in Outcome}
 _POLICIES = {
     "demo": "the bundled DEMO actor, not a policy of yours",
@@ -44,18 +45,19 @@ INTERVAL_NOTE = "95% low to high is where the true value plausibly lies."
 
 
 def policy_label(record: RunRecord) -> str:
-    """What drove, in full."""
+    """Say in full what drove: the run's label, if it has one, and the policy's source."""
     return f"{record.label}: {policy_source(record)}" if record.label else policy_source(record)
 
 
 def policy_source(record: RunRecord) -> str:
+    """Give the policy's file, or say what else it is."""
     if record.policy in ("checkpoint", "code"):
         return record.checkpoint.path if record.checkpoint else "no checkpoint was admitted"
-    return _POLICIES.get(record.policy, f"the {record.policy} baseline, not a trained actor")
+    return _POLICIES.get(record.policy, f"the built-in {record.policy} policy, not a trained actor")
 
 
 def policy_name(record: RunRecord) -> str:
-    """Nearly every actor has the same name, so without a label the start of its hash goes with it."""
+    """Name the policy briefly. Nearly every actor file has the same name, so the start of its hash goes with it."""
     if record.label:
         return f"{record.label} (the bundled DEMO actor)" if record.policy == "demo" else record.label
     if record.policy in ("checkpoint", "code") and record.checkpoint:
@@ -64,25 +66,29 @@ def policy_name(record: RunRecord) -> str:
 
 
 def network_text(record: RunRecord) -> str:
-    return (record.checkpoint.description or assumed_network(record.profile)) if record.checkpoint else ""
+    """Describe the policy's network. Empty if it has no file."""
+    if record.checkpoint is None:
+        return ""
+    return record.checkpoint.description or assumed_network(record.profile)
 
 
 def differences_text(ours: RunRecord, theirs: RunRecord) -> str:
-    """How two comparable runs differ; empty if they do not."""
-    found = policy_differences(ours, theirs)
-    text = "; ".join(f"{key} ({one} and {other})" for key, (one, other) in found.items())
-    if found.keys() & _SENSED_BY and ours.collision_rule != "contact":
+    """Say how two comparable runs differ. Empty if they do not."""
+    differences = policy_differences(ours, theirs)
+    text = "; ".join(f"{key} ({one} and {other})" for key, (one, other) in differences.items())
+    if differences.keys() & _SENSED_BY and ours.collision_rule != "contact":
         text += ". Each run's own lidar senses its collisions; `collision_rule: contact` judges both alike"
     return text
 
 
 def setting_stamp(record: RunRecord) -> str:
-    """The simulator, and whatever sets the task apart from the reference."""
+    """Name the simulator, the world, and whatever sets the task apart from the reference."""
     parts = f"Simulator: {SIMULATOR_LABELS[record.simulator]}", f"world {record.world.name}", *departures(record)
     return "; ".join(parts)
 
 
 def departures(record: RunRecord) -> list[str]:
+    """List what sets a run's task apart from the reference."""
     parts = []
     if record.world.unmodelled and record.simulator == "builtin":
         parts.append("only partly modelled")
@@ -94,6 +100,7 @@ def departures(record: RunRecord) -> list[str]:
 
 
 def run_stamp(record: RunRecord, scored: int) -> str:
+    """Give a run's setting, its status and how many of its episodes are scored."""
     planned = record.bounds.episodes
     if record.status is Status.COMPLETE:
         return f"{setting_stamp(record)}; complete, {planned:,} {'episodes' if planned > 1 else 'episode'}"
@@ -101,38 +108,49 @@ def run_stamp(record: RunRecord, scored: int) -> str:
 
 
 def rate_text(rate: Rate) -> str:
+    """Write a rate of some episodes, with its count and its interval."""
     low, high = rate.interval or (0, 1)
     return f"{rate.count:,} of {rate.of:,} = {rate.rate:.1%} (95% interval {low:.1%} to {high:.1%})"
 
 
 def repeats_text(episodes: int, scenarios: int) -> str:
+    """Warn that the episodes are repeats of fewer scenarios."""
     count = "one scenario" if scenarios == 1 else f"{scenarios:,} scenarios"
     return f"The {episodes:,} episodes are repeats of {count}. Intervals and tests count scenarios, not episodes."
 
 
 def contact_text(contacts: int, goals: int) -> str:
+    """Say in how many episodes, and in how many goals, the body touched something."""
     return f"the body touched something in {contacts:,} of the episodes; {goals:,} of the goals had a contact"
 
 
 def gate_line(gate: Gate) -> str:
-    verdict = "met" if gate.passed else "MISSED" if gate.judged else "NOT JUDGED"
-    return f"{gate.name} {verdict}: {gate.detail}"
+    """Say whether a gate was met, and why."""
+    if gate.passed:
+        return f"{gate.name} met: {gate.detail}"
+    if gate.judged:
+        return f"{gate.name} MISSED: {gate.detail}"
+    return f"{gate.name} NOT JUDGED: {gate.detail}"
 
 
 def p_text(p: float) -> str:
+    """Write a p value, which is 0 only where it was too small for a float."""
     return f"{p:.2g}" if p else "below 1e-300"
 
 
 def pair_verdict(pair: Pair) -> str:
-    if pair.scenarios == 1 < pair.episodes:
+    """Say which run of a pair is better, or that they are too close to call."""
+    if pair.repeats_one_scenario:
         return f"One scenario allows no verdict on {pair.first} and {pair.second}"
     if pair.better:
-        return f"{pair.better} is better than {pair.second if pair.better == pair.first else pair.first}"
+        worse = pair.second if pair.better == pair.first else pair.first
+        return f"{pair.better} is better than {worse}"
     return f"{pair.first} and {pair.second} are {'' if pair.difference else 'level, '}{TOO_CLOSE}"
 
 
 def pair_evidence(pair: Pair) -> str:
-    low, high = (100 * end for end in pair.interval)
-    size = f"{100 * pair.difference:+.1f} points of success (95% interval {low:+.1f} to {high:+.1f})"
+    """Give a pair's difference in success, with its interval and its p."""
+    low, high = pair.interval
+    size = f"{100 * pair.difference:+.1f} points of success (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
     p = f"p = {p_text(pair.adjusted_p)}" if pair.adjusted_p else f"p {p_text(0)}"
     return f"{size}, Holm-adjusted {p}" if pair.tests > 1 else f"{size}, {p}"

@@ -78,7 +78,11 @@ function stageLimits() {
   if (whole) points.push([x0, y0], [x1, y1]);
   const border = whole ? 0.3 : 3;
   const extreme = (pick, axis) => points.map((point) => point[axis]).reduce((a, b) => pick(a, b));
-  return [...[0, 1].map((i) => extreme(Math.min, i) - border), ...[0, 1].map((i) => extreme(Math.max, i) + border)];
+  const left = extreme(Math.min, 0) - border;
+  const bottom = extreme(Math.min, 1) - border;
+  const right = extreme(Math.max, 0) + border;
+  const top = extreme(Math.max, 1) + border;
+  return [left, bottom, right, top];
 }
 
 function drawStage() {
@@ -113,7 +117,9 @@ function drawRobot(group, track) {
   const driven = trackLine(group, track, {});
   const robot = draw(group, "g", { class: `robot ${side.colour}` });
   const fan = draw(robot, "path", { class: "filled", opacity: 0.2, transform: `translate(${side.lidar_forward_m})` });
-  const [front, rear, half] = [side.robot_front_m, -side.robot_rear_m, side.robot_width_m / 2];
+  const front = side.robot_front_m;
+  const rear = -side.robot_rear_m;
+  const half = side.robot_width_m / 2;
   draw(robot, "rect", { class: "filled", x: rear, y: -half, width: front - rear, height: 2 * half, rx: half / 2 });
   draw(robot, "path", { fill: "white", d: area([[rear / 2, -half / 2, front * 0.9, 0, rear / 2, half / 2]]) });
   const wedge = (range, bin) => {
@@ -134,10 +140,18 @@ function chartFrame(svg, [low, high], width) {
   return frame(svg, [0, low - margin, width, high + margin]);
 }
 
+// The range that holds every side's own.
+function widestRange(key) {
+  const ends = data.sides.flatMap((side) => side[key]);
+  return [Math.min(...ends), Math.max(...ends)];
+}
+
 function drawCharts() {
-  const widest = (key) => [0, 1].map((end) => (end ? Math.max : Math.min)(...data.sides.map((side) => side[key][end])));
-  const [linear, angular] = ["linear_range_m_s", "angular_range_rad_s"].map(widest);
-  const ranges = { linear, angular, clearance: [0, CLEARANCE_M] };
+  const ranges = {
+    linear: widestRange("linear_range_m_s"),
+    angular: widestRange("angular_range_rad_s"),
+    clearance: [0, CLEARANCE_M],
+  };
   for (const svg of document.querySelectorAll("[data-column]")) {
     const column = svg.dataset.column;
     const [low, high] = ranges[column];
@@ -170,17 +184,19 @@ function drawReadout() {
     paragraph.append(title, values);
     moving.push(() => {
       const row = track.at(step);
-      const [x, y, yaw, linear, angular, clearance] = COLUMNS.slice(1).map((name) => row[name].toFixed(2));
+      const text = (column) => row[column].toFixed(2);
       values.textContent =
-        `Step ${track.rows.indexOf(row)} of ${track.rows.length - 1}, ${row.time.toFixed(1)} s. At ${x}, ${y} m, ` +
-        `heading ${yaw} rad. Command ${linear} m/s, ${angular} rad/s. Clearance ${clearance} m.`;
+        `Step ${track.rows.indexOf(row)} of ${track.rows.length - 1}, ${row.time.toFixed(1)} s. ` +
+        `At ${text("x")}, ${text("y")} m, heading ${text("yaw")} rad. ` +
+        `Command ${text("linear")} m/s, ${text("angular")} rad/s. Clearance ${text("clearance")} m.`;
     });
   }
 }
 
 function drawOverview(episodes) {
   const [x0, y0, x1, y1] = data.bounds;
-  const [width, height] = [(x1 - x0) / 3, (y1 - y0) / 3];
+  const width = (x1 - x0) / 3;
+  const height = (y1 - y0) / 3;
   const group = frame(byId("overview"), data.bounds);
   drawWorld(group);
   const size = Math.max(width, height) / 20;
@@ -224,7 +240,8 @@ function toggle() {
   if (timer) return pause();
   if (step === shown.last) goTo(0);
   const stepMs = (1000 * Math.max(...shown.tracks.map((track) => track.at(shown.last).time))) / shown.last;
-  let [position, thenMs] = [step, performance.now()];
+  let position = step;
+  let thenMs = performance.now();
   byId("toggle").textContent = "Pause";
   timer = setInterval(() => {
     position += ((performance.now() - thenMs) * byId("speed").value) / stepMs;
@@ -258,13 +275,14 @@ function matches(track) {
 }
 
 function filter() {
-  const found = data.episodes.filter((episode) => episode.tracks.some(matches));
-  const title = ({ number, tracks }) => `${number}: ${tracks.map((each) => each.failure || each.outcome).join(" / ")}`;
-  byId("episode").replaceChildren(...found.map((episode) => new Option(title(episode), episode.number)));
-  byId("view").hidden = !found.length;
-  drawOverview(found);
-  if (found.length) {
-    openEpisode(found.find((episode) => episode.tracks.some((track) => track.failure)) || found[0]);
+  const matching = data.episodes.filter((episode) => episode.tracks.some(matches));
+  const endings = (tracks) => tracks.map((track) => track.failure || track.outcome).join(" / ");
+  const title = (episode) => `${episode.number}: ${endings(episode.tracks)}`;
+  byId("episode").replaceChildren(...matching.map((episode) => new Option(title(episode), episode.number)));
+  byId("view").hidden = !matching.length;
+  drawOverview(matching);
+  if (matching.length) {
+    openEpisode(matching.find((episode) => episode.tracks.some((track) => track.failure)) || matching[0]);
   } else {
     pause();
     byId("status").textContent = "No episode in this page matches.";
