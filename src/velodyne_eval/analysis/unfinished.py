@@ -55,6 +55,11 @@ class UnfinishedRun:
     record: RunRecord | None = None  # None if it was not played.
     first_invalid: InvalidEpisode | None = None
 
+    @property
+    def was_only_stopped(self) -> bool:
+        """Whether nothing is wrong with it, so that resuming is all that it needs."""
+        return self.cause in (Cause.NOT_PLAYED, Cause.INTERRUPTED)
+
 
 def open_run(folder: Path) -> Run | UnfinishedRun:
     """Return the run in `folder` if it is complete, and otherwise why it is not."""

@@ -7,7 +7,6 @@ from typing import Sequence
 
 from velodyne_eval.analysis.confirmation import ConfirmationDesign, ConfirmationResult, Cost
 from velodyne_eval.analysis.seeds import Estimate
-from velodyne_eval.analysis.unfinished import Cause
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.report.document import Cell, Document, Link, Section, Table, episode_link, number, page_link
 from velodyne_eval.report.maps import Side, disagreements_picture
@@ -56,7 +55,7 @@ def confirmation_report(result: ConfirmationResult, folder: Path) -> Document:
 def _unfinished_report(result: ConfirmationResult, folder: Path) -> Document:
     status = result.status.value.upper()
     run = result.unfinished
-    if run is None or run.cause in (Cause.NOT_PLAYED, Cause.INTERRUPTED):
+    if run is None or run.was_only_stopped:
         headline = [f"{status}: there is no estimate. {RESUMES}", *result.reason.splitlines()]
     else:
         remedy = remedy_text(run, "the same command", "confirm a new run")

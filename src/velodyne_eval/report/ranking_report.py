@@ -51,8 +51,8 @@ def _headline(result: RankingResult) -> list[str]:
 
 def _unfinished_headline(result: RankingResult) -> list[str]:
     lines = [f"{result.status.value.upper()}: no winner is named.", *result.reason.splitlines()]
-    if result.unfinished:
-        remedy = remedy_text(result.unfinished, "`rank --resume`", "rank again into a new folder")
+    if result.unfinished and not result.unfinished.was_only_stopped:
+        remedy = remedy_text(result.unfinished, "a resumed or new ranking", "rank again into a new folder")
         lines.append(f"{invalid_text(result.unfinished)} {remedy}".strip())
     if result.leader:
         lines.append(f"Leading so far, and not tested: {result.leader.path}")

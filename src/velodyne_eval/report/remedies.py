@@ -27,7 +27,7 @@ def remedy_text(run: UnfinishedRun, again: str, after_mending: str) -> str:
     `again` names the command that goes on with the job, such as "the same command". `after_mending` says what to
     do with a mended policy, which not every job can take in the old one's place.
     """
-    if run.cause in (Cause.NOT_PLAYED, Cause.INTERRUPTED):
+    if run.was_only_stopped:
         return f"{again.capitalize()} resumes."
     if run.cause is Cause.DEADLINE:
         return (
@@ -42,4 +42,4 @@ def remedy_text(run: UnfinishedRun, again: str, after_mending: str) -> str:
         if run.record and run.record.through == "ros":
             remedy += f" If the simulator spoiled them, delete {run.folder}, and {again} plays it afresh."
         return remedy
-    return f"Once that is mended, {again} resumes."
+    return f"Once that is mended, {again} can finish."

@@ -105,11 +105,11 @@ def _unfinished_headline(result: StudyResult) -> list[str]:
     """The count of unfinished cells, then for each cause its cells and its remedy."""
     unfinished = result.unfinished
     opening = f"INCOMPLETE: {len(unfinished):,} of {len(result.cells):,} cells did not finish, and have no figure."
+    if all(run.was_only_stopped for run in unfinished.values()):
+        return [f"{opening} {RESUMES}", *result.reason.splitlines()]
     cells_by_cause: dict[Cause, list[CellKey]] = defaultdict(list)
     for key, run in unfinished.items():
         cells_by_cause[run.cause].append(key)
-    if cells_by_cause.keys() <= {Cause.NOT_PLAYED, Cause.INTERRUPTED}:
-        return [f"{opening} {RESUMES}", *result.reason.splitlines()]
     lines = [opening, *result.reason.splitlines()]
     for keys in cells_by_cause.values():
         cells = listing([_cell_name(key) for key in keys], _MOST_CELLS_NAMED)
