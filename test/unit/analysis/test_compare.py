@@ -35,16 +35,26 @@ def test_the_better_run_is_named_with_the_episodes_that_differ(cli, run):
     (pair,) = pairs(cli, "weak", "strong")
     assert (pair["better"], pair["only_first"], pair["only_second"]) == ("strong", [19], list(range(10)))
     assert pair["difference"] == -9 / 20 and pair["p"] == pytest.approx(2 * 12 / 2**11)
-    assert pair["interval"][0] < pair["difference"] < pair["interval"][1] < 0
+    assert pair["interval"] == pytest.approx([-0.6810, -0.1371], abs=1e-4)
     assert pair["return_interval"][0] < pair["return_difference"] < 0
-    assert "strong is better than weak" in cli("compare", "weak", "strong", "--output", "out").out
+    assert "strong is better than weak" in cli("compare", "weak", "strong").out
+
+
+@pytest.mark.slow
+def test_its_folder_has_every_export_and_each_runs_page(cli, run, tmp_path):
+    run("weak", stalls_in(0))
+    run("strong")
+    assert cli("compare", "weak", "strong", "--output", "out").code == 0
+    exports = {f"comparison.{kind}" for kind in ("html", "md", "tex", "csv", "json")}
+    figures = {"figures", "disagreements.png", "disagreements.pdf"}
+    assert {path.name for path in (tmp_path / "out").rglob("*")} == {*exports, *figures, "run_1.html", "run_2.html"}
 
 
 def test_a_small_difference_is_too_close_to_call(cli, run):
     run("a")
     run("b", stalls_in(3, 4))
     (pair,) = pairs(cli, "a", "b")
-    assert pair["better"] is None and pair["episodes_to_tell"] > 20
+    assert (pair["better"], pair["episodes_to_tell"]) == (None, 96)
     said = cli("compare", "a", "b").out
     assert "too close to call" in said and f"about {pair['episodes_to_tell']} episodes would tell" in said
 
@@ -110,6 +120,7 @@ def test_two_simulators_agree_or_differ_but_neither_is_better(cli, run):
     run("b", stalls_in(*range(8)), labelled="gazebo")
     (pair,) = pairs(cli, "a", "b", "--across-simulators")
     assert pair["better"] is None and pair["same_outcome"]["count"] == 12
+    assert "Their success differs" in pair["verdict"] and "policies differ" not in pair["verdict"]
     assert "a on built-in simulator (not Gazebo) and b on Gazebo agree on the outcome of 12 of 20" in pair["verdict"]
 
 
@@ -121,6 +132,7 @@ def test_an_invalid_episode_counts_against_neither(cli, run):
     assert "b is INVALID" in cli("compare", "a", "b").out
 
 
+@pytest.mark.slow
 def test_a_good_public_actor_beats_a_part_trained_one(cli, material, tmp_path):
     for name in ("cuda_pair", "middling"):
         make_run(tmp_path / name, model_dir=material / "checkpoints" / name, episodes=200)

@@ -37,8 +37,10 @@ def test_a_cells_interval_covers_the_truth(count, level, seed_sd, scenario_sd):
     assert covered >= 0.9 and np.ptp(ends, axis=1).mean() < 1.6 / count**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [3, 5, 10])
-def test_the_aggregates_intervals_cover_the_truth(count):
+def test_the_aggregates_intervals_cover_the_truth(count, monkeypatch):
+    monkeypatch.setattr(seeds, "_DRAWS", 200)  # They only estimate a variance, so fewer add noise but no bias.
     rng, worlds, covered = np.random.default_rng(count), list("abc"), []
     normal = ndtri((np.arange(1000) + 0.5) / 1000)  # Evenly by probability, so that the truth has no noise.
     skills = 0.6 * normal[:, None, None] + np.reshape([1.3, 1], (2, 1, 1, 1))
@@ -108,6 +110,7 @@ def test_a_precision_is_priced_and_every_stratum_is_drawn_from():
     assert strata.sample_for(layers, 0.001, False) is None
 
 
+@pytest.mark.slow
 def test_on_the_recorded_gazebo_episodes_the_replays_cut_the_variance(material, task):
     chances, results = [], []
     for name in ("cuda_pair", "legacy_format", "middling"):

@@ -16,26 +16,26 @@ from made_runs import forwards, make_run, save_demo, straight_runs
 from PIL import Image
 from support import read_run
 
+from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.cli.main import main
-from velodyne_eval.report import exports
-from velodyne_eval.report.printed import figure_of
-from velodyne_eval.report.replay import bins_seen
+from velodyne_eval.report import exports, printed
 from velodyne_eval.report.run_report import run_report
 from velodyne_eval.rollout.trace import LEAST_BIN
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.writer import RunWriter
 
 NAME = "=<b>a_b 5%$x^$ & é中|"
+BUILT_IN = "built-in simulator (not Gazebo)"
 TEXTS = ("report.html", "report.md", "report.tex", "report.csv", "report.json")
 
 
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
-    """A run with goals, collisions and time-outs, under an awkward name, with every export."""
+    """A run with goals, collisions and time-outs, under an awkward name, with every export but the figures."""
     folder = tmp_path_factory.mktemp("report")
     actor = save_demo(folder / f"{NAME}_actor.pth", jolt=1.0)
     make_run(folder / "run", load_path=actor, episodes=60, max_steps=70)
-    assert main(["report", str(folder / "run")]) == 0
+    assert main(["report", str(folder / "run"), "--format", *exports.TEXT_FORMATS]) == 0
     return folder / "run"
 
 
@@ -73,7 +73,7 @@ def test_the_numbers_are_those_of_the_episodes(reported):
 
 def test_the_page_needs_no_other_file(reported):
     page = html.parse(str(reported / "report.html"))
-    assert len(page.xpath("//figure//svg")) >= 3
+    assert [len(panels) for panels in page.xpath("//div[@class='panels']")] == [3, 2, 6, 2]
     assert all(link.startswith(("data:", "#")) for link in page.xpath("//@src | //@href"))
     header, _ = read_run(reported)
     assert header["checkpoint"]["sha256"] in page.getroot().text_content()
@@ -81,22 +81,22 @@ def test_the_page_needs_no_other_file(reported):
 
 def test_the_command_on_the_page_repeats_the_run(reported, cli, tmp_path):
     (command,) = html.parse(str(reported / "report.html")).xpath("//td[.='Repeat with']/following-sibling::td/text()")
-    assert cli(*shlex.split(command)[1:], "--output", tmp_path / "again").code == 0
+    assert cli(*shlex.split(command)[1:], "--output", tmp_path / "again", "--no-report").code == 0
     assert read_run(tmp_path / "again")[1] == read_run(reported)[1]
 
 
 @pytest.mark.parametrize(
     "words",
     [
-        "RUN --format tex html",
-        "--format tex html RUN",
-        "--format tex RUN --format html",
-        "--format=tex RUN --format=html",
+        "RUN --format tex md",
+        "--format tex md RUN",
+        "--format tex RUN --format md",
+        "--format=tex RUN --format=md",
     ],
 )
 def test_several_formats_may_follow_one_flag(reported, cli, words):
     assert cli("report", *(reported if word == "RUN" else word for word in words.split()), "--output=out").code == 0
-    assert sorted(path.name for path in Path("out").iterdir()) == ["report.html", "report.tex"]
+    assert sorted(path.name for path in Path("out").iterdir()) == ["report.md", "report.tex"]
 
 
 def test_the_map_of_endings_counts_time_limits_too(reported):
@@ -106,6 +106,7 @@ def test_the_map_of_endings_counts_time_limits_too(reported):
     assert [panel.title for panel in picture.panels] == expected
 
 
+@pytest.mark.slow
 def test_the_player_is_bounded_however_long_the_episodes_are(cli):
     Path("p.yaml").write_text("bins: 360")
     assert cli("run", "--policy=random", "--profile=p.yaml", "--episodes=120", "--output=run").code == 0
@@ -132,6 +133,7 @@ def test_no_text_becomes_a_formula(text):
     assert not cell.lstrip().startswith(("=", "+", "-", "@")) and cell.isprintable()
 
 
+@pytest.mark.slow
 def test_the_latex_compiles(reported, tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")
@@ -140,17 +142,32 @@ def test_the_latex_compiles(reported, tmp_path):
     assert done.returncode == 0, done.stdout[-1500:]
 
 
-def test_every_table_and_figure_says_built_in(reported):
-    label = "built-in simulator (not Gazebo)"
-    document = run_report(Run(reported))
+def test_every_table_says_built_in(reported):
+    document = run_report(Run(reported), with_figures=False)
     for name in ("report.md", "report.tex"):
-        assert (reported / name).read_text("utf-8").count(label) > len(document.tables)
-    assert all(label in row["source"] for row in csv_rows(reported / "report.csv"))
+        assert (reported / name).read_text("utf-8").count(BUILT_IN) > len(document.tables)
+    assert all(BUILT_IN in row["source"] for row in csv_rows(reported / "report.csv"))
     assert {row["simulator"] for row in csv_rows(reported / "episodes.csv")} == {"builtin"}
-    for picture in document.pictures:
-        assert label in figure_of(picture, document.stamp).texts[0].get_text().replace("\n", " ")
-        assert (reported / "figures" / f"{picture.name}.pdf").read_bytes().startswith(b"%PDF")
-        assert Image.open(reported / "figures" / f"{picture.name}.png").width > 1000
+
+
+@pytest.mark.slow
+def test_by_default_every_file_is_written_and_every_figure_says_built_in(cli, tmp_path, monkeypatch):
+    stamps = []
+
+    def watched(picture, stamp, original=printed.figure_of):
+        figure = original(picture, stamp)
+        stamps.append(figure.texts[0].get_text().replace("\n", " "))
+        return figure
+
+    monkeypatch.setattr(printed, "figure_of", watched)
+    make_run(tmp_path / "run", forwards, scenarios=straight_runs(tmp_path / "s.json", 1, 1), max_steps=15)
+    assert cli("report", "run", "--output=out").code == 0
+    assert {path.name for path in Path("out").iterdir()} == {*TEXTS, "episodes.csv", "figures"}
+    assert [BUILT_IN in stamp for stamp in stamps] == [True] * 8
+    for name, width in {"rates": 1800, "trajectories": 1800, "collisions": 1200, "worst_episodes": 1200}.items():
+        assert Path(f"out/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        with Image.open(f"out/figures/{name}.png") as picture:
+            assert picture.width == width
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -183,6 +200,7 @@ def test_a_rejected_run_has_a_page_without_a_score(cli, tmp_path):
     assert "REJECTED" in text and "There is no score" in text and "Success" not in text
 
 
+@pytest.mark.slow
 def test_replay_animates_every_step(cli, tmp_path):
     make_run(tmp_path / "run", forwards, scenarios=straight_runs(tmp_path / "s.json", 2, 0))
     result = cli("replay", "run", "--episode", 1, "--output", "one.gif", "--json")

@@ -11,8 +11,8 @@ from made_runs import save_demo
 from support import CASES, read_run
 
 from velodyne_eval.analysis import statistics
+from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.errors import InputError
-from velodyne_eval.report.replay import bins_seen
 from velodyne_eval.rollout.trace import LEAST_BIN
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.scenario_file import load_scenarios
