@@ -15,7 +15,8 @@ KINDS = pytest.mark.parametrize("make", [NavigationEnv, lambda **task: Navigatio
 
 
 def test_a_list_of_seeds_gives_each_environment_the_episodes_and_noise_of_its_own():
-    seeds, envs = [7, 3, 7], NavigationVectorEnv(3, autoreset_mode="Disabled")
+    seeds = [7, 3, 7]
+    envs = NavigationVectorEnv(3, autoreset_mode="Disabled")
     singles = [NavigationEnv() for _ in seeds]
     for given in (seeds, [None] * 3, [None, 11, None]):
         assert np.array_equal(envs.reset(seed=given)[0], [env.reset(seed=s)[0] for env, s in zip(singles, given)])
@@ -27,7 +28,8 @@ def test_a_list_of_seeds_gives_each_environment_the_episodes_and_noise_of_its_ow
 
 @KINDS
 def test_a_seed_decides_np_random(make):
-    made, reset = make(seed=4), make()
+    made = make(seed=4)
+    reset = make()
     made.reset()
     reset.reset(seed=4)
     assert made.np_random.random() == reset.np_random.random() == np.random.default_rng(4).random()
@@ -63,10 +65,14 @@ def test_stable_baselines_logs_and_evaluates_true_episodes():
 
     model = sb3.PPO("MlpPolicy", SB3VecEnv(2, max_steps=1, seed=0), n_steps=4, batch_size=8, n_epochs=1).learn(8)
     assert [(sorted(episode), episode["l"]) for episode in model.ep_info_buffer] == [(["l", "r", "t"], 1)] * 8
-    policy, env = load_baseline("reactive"), NavigationEnv(seed=0)
-    state, total, ended = env.reset()[0], 0.0, False
+    policy = load_baseline("reactive")
+    env = NavigationEnv(seed=0)
+    state = env.reset()[0]
+    total = 0.0
+    ended = False
     while not ended:
         state, reward, *endings, _ = env.step(policy.predict(state)[0])
-        total, ended = total + reward, any(endings)
+        total += reward
+        ended = any(endings)
     normalised = VecNormalize(SB3VecEnv(1, seed=0), norm_obs=False)
     assert evaluate_policy(policy, normalised, n_eval_episodes=1)[0] == pytest.approx(total)

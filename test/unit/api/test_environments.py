@@ -18,17 +18,21 @@ from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.sampling import sample_scenarios
 
 ENV_ID = "velodyne_eval:VelodyneNav-v0"
-AHEAD, STILL = [1.0, 0.0], [-1.0, 0.0]
+AHEAD = [1.0, 0.0]
+STILL = [-1.0, 0.0]
 TO_GOAL = {"start": [0, -1, 1.5708], "goal": [0, 0]}
 TO_WALL = {"start": [1.5, 4.2, 1.5708], "goal": [0, 0]}
 
 
 def play(env, policy, **reset):
-    (state, _), total, steps = env.reset(**reset), 0.0, 0
+    state, _ = env.reset(**reset)
+    total = 0.0
+    steps = 0
     while True:
         state, reward, terminated, truncated, info = env.step(policy(state))
         assert state in env.observation_space
-        total, steps = total + reward, steps + 1
+        total += reward
+        steps += 1
         if terminated or truncated:
             assert (info["true_return"], info["true_length"]) == (pytest.approx(total), steps)
             return terminated, truncated, info
@@ -71,7 +75,8 @@ def test_the_episodes_are_those_that_run_plays(cli, tmp_path):
     cli("run", "--policy=reactive", "--seed=5", "--episodes=12", "--max-steps=60", "--no-report", "--output=run")
     expected = [(each["outcome"], each["steps"], each["return"]) for each in read_run(tmp_path / "run")[1]]
     assert {"goal", "time_limit"} <= {outcome for outcome, _, _ in expected}
-    env, policy = gymnasium.make(ENV_ID, max_steps=60), load_baseline("reactive")
+    env = gymnasium.make(ENV_ID, max_steps=60)
+    policy = load_baseline("reactive")
     infos = [play(env, lambda state: policy.predict(state)[0], seed=None if i else 5)[2] for i in range(12)]
     assert [(info["outcome"], info["true_length"], info["true_return"]) for info in infos] == expected
     assert {info["simulator"] for info in infos} == {"builtin"}
@@ -137,6 +142,8 @@ def test_an_action_that_breaks_the_contract_is_refused(action, cause):
         (lambda: NavigationEnv(render_mode="ansi"), "rgb_array"),
         (lambda: NavigationEnv(max_steps=501), "at most 500"),
         (lambda: NavigationEnv(max_steps=0), "max_steps"),
+        (lambda: NavigationEnv(max_episode_steps=0), "max_episode_steps is 0"),
+        (lambda: NavigationEnv().reset(options={"scenario": [0, 0]}), "scenario is a list"),
         (lambda: NavigationEnv().reset(seed=-1), "seed is -1"),
         (lambda: NavigationEnv().reset(options={"senario": TO_GOAL}), "senario"),
         (lambda: NavigationEnv().reset(options={"scenario": {"start": [5.4, 0, 0], "goal": [0, 0]}}), "obstacle"),
@@ -239,7 +246,8 @@ def test_human_mode_says_when_there_is_no_window():
     from matplotlib import pyplot
 
     pyplot.switch_backend("agg")
-    figures, env = pyplot.get_fignums(), NavigationEnv(render_mode="human")
+    figures = pyplot.get_fignums()
+    env = NavigationEnv(render_mode="human")
     with pytest.warns(UserWarning, match="opens no window"):
         env.reset(seed=0)
     assert env.render() is None

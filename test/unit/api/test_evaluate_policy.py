@@ -17,10 +17,14 @@ MODES = ["NextStep", "SameStep", "Disabled"]
 class Countdown(gymnasium.Env):
     """Every episode has the same length, and every step the same reward. The observation is the step count."""
 
-    observation_space, action_space = gymnasium.spaces.Box(0, 100, (1,)), gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Box(0, 100, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
 
     def __init__(self, length, reward=2.0):
-        self.length, self.reward, self.renders, self.metadata = length, reward, 0, {"render_modes": []}
+        self.length = length
+        self.reward = reward
+        self.renders = 0
+        self.metadata = {"render_modes": []}
 
     def reset(self, *, seed=None, options=None):
         self.steps = 0
@@ -138,7 +142,8 @@ def test_a_monitor_that_never_records_is_an_error_not_an_endless_loop(monkeypatc
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_callback_sees_every_part_after_every_step_and_only_counted_endings(mode):
-    seen, model = [], Recorder()
+    seen = []
+    model = Recorder()
     envs = vector([lambda: Countdown(1), lambda: Countdown(3)], mode)
     episodes(model, envs, 4, warn=False, callback=lambda names, _: seen.append(dict(names)))
     assert [each["i"] for each in seen] == [0, 1] * len(model.calls)

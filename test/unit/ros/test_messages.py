@@ -22,7 +22,8 @@ def cloud(points, names="xyz", kind="<f4", gap=0, rows=1, row_gap=0):
         data[name] = np.reshape(points, (-1, 3))[:, "xyz".index(name)]
     message = sensor_msgs.PointCloud2(height=rows, width=len(points) // rows, is_bigendian=kind[0] == ">")
     message.fields = [sensor_msgs.PointField(n, data.dtype.fields[n][1], 7 + (kind[2] == "8"), 1) for n in names]
-    message.point_step, message.row_step = data.itemsize, data.nbytes // rows + row_gap
+    message.point_step = data.itemsize
+    message.row_step = data.nbytes // rows + row_gap
     message.data = b"".join(row.tobytes() + b"\xff" * row_gap for row in np.split(data, rows))
     return message
 
