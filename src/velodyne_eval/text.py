@@ -2,27 +2,35 @@
 
 import difflib
 import re
-from typing import Any, Iterable
+from typing import Iterable
+
+_LONGEST_NAME = 120
+_NUMBER_WIDTH = 32
 
 
 def printable(text: str) -> str:
-    """A file name must not be able to move the cursor or forge a line of the table."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    """Escape the unprintable characters, so that a file's name cannot move the cursor or forge a line of a table."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """Return a sentence that offers the nearest known word, or else all of them."""
     names = list(known)
-    near = [name for name in names if name.startswith(word.lower() + "_")]
-    near = near or difflib.get_close_matches(word.lower(), names, n=1)
-    return f"Did you mean {' or '.join(near)}?" if near else f"Known: {', '.join(names)}."
+    near = [name for name in names if name.startswith(word.lower() + "_")]  # Most likely, only the unit is missing.
+    if not near:
+        near = difflib.get_close_matches(word.lower(), names, n=1)
+    if near:
+        return f"Did you mean {' or '.join(near)}?"
+    return f"Known: {', '.join(names)}."
 
 
-def listing(names: Iterable[Any], most: int) -> str:
-    shown = [str(name)[:120] for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+def listing(names: Iterable[object], most: int) -> str:
+    """Join the first `most` names with commas, and say how many more there are."""
+    texts = [str(name)[:_LONGEST_NAME] for name in names]
+    shown = ", ".join(texts[:most])
+    return f"{shown} and {len(texts) - most} more" if len(texts) > most else shown
 
 
 def natural_order(path: object) -> str:
-    """A key that puts epoch_9 before epoch_10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(32), str(path))
+    """Return a key for sorting that puts epoch_9 before epoch_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(_NUMBER_WIDTH), str(path))

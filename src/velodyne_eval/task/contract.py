@@ -1,15 +1,15 @@
-"""The rules: bins, state, command, reward and endings. Arrays hold one row per episode."""
+"""The rules: bins, commands, reward and endings. Arrays hold one row per episode."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Protocol, Sequence
+from typing import Protocol, Sequence, TypedDict
 
 import numpy as np
 
-from velodyne_eval.task.movers import Mover
-from velodyne_eval.task.profile import Profile, Robot, Rules, Sensor
+from velodyne_eval.task.movers import Mover, MoverEntry
+from velodyne_eval.task.profile import Action, Profile, Rules, Sensor
 from velodyne_eval.task.randomness import noise_keys
 
 EDGE_MARGIN_RAD = 0.03  # The reference project widens its two outer bins by this.
@@ -33,8 +33,19 @@ class Outcome(str, Enum):
 SCORED = (Outcome.GOAL, Outcome.COLLISION, Outcome.TIME_LIMIT)
 
 
+class ScenarioEntry(TypedDict, total=False):
+    """A scenario as a scenario file and a run's episodes have it. `movers` is left out if there are none."""
+
+    start: tuple[float, float, float]
+    goal: tuple[float, float]
+    boxes: tuple[tuple[float, float], ...]
+    movers: list[MoverEntry]
+
+
 @dataclass(frozen=True)
 class Scenario:
+    """Where one episode puts the robot (x, y and yaw), the goal, the boxes and the movers."""
+
     start: tuple[float, float, float]
     goal: tuple[float, float]
     boxes: tuple[tuple[float, float], ...] = ()
@@ -43,22 +54,28 @@ class Scenario:
     movers: tuple[Mover, ...] = ()
 
     @property
-    def identity(self) -> tuple[Any, ...]:
-        """Stored runs hold a digest of this, so it has no place for movers if there are none."""
-        places = self.start, self.goal, self.boxes
-        return (*places, tuple(map(tuple, self.movers))) if self.movers else places
+    def identity(self) -> tuple[object, ...]:
+        """What repeats of one scenario have in common.
 
-    def entry(self) -> dict[str, Any]:
-        """As a scenario file and a run's episodes have it."""
-        entry: dict[str, Any] = {"start": self.start, "goal": self.goal, "boxes": self.boxes}
+        Stored runs hold a digest of its repr, so it is made of plain tuples, and has no place for absent movers.
+        """
         if self.movers:
-            entry["movers"] = [{"path": path, "speed_m_s": v, "radius_m": r} for path, v, r in self.movers]
+            return self.start, self.goal, self.boxes, tuple(map(tuple, self.movers))
+        return self.start, self.goal, self.boxes
+
+    def entry(self) -> ScenarioEntry:
+        """Return the scenario as it is stored."""
+        entry: ScenarioEntry = {"start": self.start, "goal": self.goal, "boxes": self.boxes}
+        if self.movers:
+            entry["movers"] = [mover.entry() for mover in self.movers]
         return entry
 
 
 def scenario_keys(seed: int, scenarios: Sequence[Scenario]) -> np.ndarray:
-    starts = np.array([each.start for each in scenarios], np.float64)
-    return noise_keys(seed, starts, np.array([each.repeat for each in scenarios]))
+    """Return the key from which each scenario's noise is drawn."""
+    starts = np.array([scenario.start for scenario in scenarios], np.float64)
+    repeats = np.array([scenario.repeat for scenario in scenarios])
+    return noise_keys(seed, starts, repeats)
 
 
 @dataclass(frozen=True)
@@ -81,11 +98,13 @@ class Backend(Protocol):
         """Drive the robots of these slots for one step."""
 
     def first_contacts(self, slots: np.ndarray) -> np.ndarray:
-        """For each slot, the pose and time at which the body first touched something; NaN if it has not."""
+        """Return for each slot the pose and time at which the body first touched something; NaN if it has not."""
 
 
 @dataclass(frozen=True)
 class Transition:
+    """What a step earned, and whether it ended its episode."""
+
     reward: np.ndarray
     goal: np.ndarray
     collision: np.ndarray
@@ -93,57 +112,60 @@ class Transition:
 
 
 def bin_of(sensor: Sensor, azimuth_rad: np.ndarray) -> np.ndarray:
-    """The bin of each azimuth, or -1. Lower edges are inclusive, and the two outer edges are widened."""
+    """Return the bin of each azimuth, or -1. Lower edges are inclusive, and the two outer edges are widened."""
     if sensor.fan_turn_rad:
         azimuth_rad = wrap_angle(azimuth_rad - sensor.fan_turn_rad)
-    index = sector_of(sensor, azimuth_rad)
-    return np.where(index < 0, -1, (index - sensor.bin_shift) % sensor.bins) if sensor.bin_shift else index
+    sector = sector_of(sensor, azimuth_rad)
+    if not sensor.bin_shift:
+        return sector
+    return np.where(sector < 0, -1, (sector - sensor.bin_shift) % sensor.bins)
 
 
 def sector_of(sensor: Sensor, azimuth_rad: np.ndarray) -> np.ndarray:
-    """Likewise, but with azimuths from the middle of the fan, and counted from its right-hand edge."""
+    """Return the sector of each azimuth, or -1. Azimuths are from the fan's middle; sectors count from its right."""
     edges = np.linspace(-sensor.field_of_view_rad / 2, sensor.field_of_view_rad / 2, sensor.bins + 1)
     edges[np.abs(edges) < 1e-12] = 0.0  # Straight ahead must not fall to the wrong side by rounding.
-    edges[[0, -1]] += -EDGE_MARGIN_RAD, EDGE_MARGIN_RAD
+    edges[0] -= EDGE_MARGIN_RAD
+    edges[-1] += EDGE_MARGIN_RAD
     index = np.searchsorted(edges, azimuth_rad, side="right") - 1
     return np.where(index < sensor.bins, index, -1)
 
 
 def reduce_rays(sensor: Sensor, azimuth_rad: np.ndarray, range_m: np.ndarray) -> np.ndarray:
-    """The least range in each bin."""
+    """Return the least range in each bin."""
     bins = np.full(sensor.bins + 1, sensor.max_range_m)  # The spare, at -1, takes what is out of view.
     np.minimum.at(bins, bin_of(sensor, azimuth_rad), range_m)
     return bins[:-1]
 
 
 def usable_points(points: np.ndarray) -> np.ndarray:
-    """Which of the (n, 3) points are finite and have an azimuth."""
+    """Say which of the (n, 3) points are finite and have an azimuth."""
     x, y, z = points.T
     return np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0))
 
 
 def reduce_points(sensor: Sensor, points: np.ndarray) -> np.ndarray:
-    """The bins of a cloud in the lidar's frame. Points that are not usable are left out."""
+    """Return the bins of a cloud in the lidar's frame. Points that are not usable are left out."""
     points = np.asarray(points, dtype=np.float64)
     x, y, z = points[usable_points(points) & (points[:, 2] > sensor.min_height_m)].T
     return reduce_rays(sensor, np.arctan2(y, x), np.sqrt(x * x + y * y + z * z))
 
 
 def wrap_angle(angle_rad: np.ndarray) -> np.ndarray:
-    """The same angles, in [-pi, pi]."""
+    """Return the same angles, in [-pi, pi]."""
     return angle_rad - 2 * np.pi * np.rint(angle_rad / (2 * np.pi))
 
 
-def to_commands(robot: Robot, actions: np.ndarray) -> np.ndarray:
-    """Linear and angular commands for normalised actions."""
+def to_commands(robot: Action, actions: np.ndarray) -> np.ndarray:
+    """Return the linear and angular commands for normalised actions."""
     commands = np.empty((len(actions), 2))
     for axis, (low, high) in enumerate((robot.linear_range_m_s, robot.angular_range_rad_s)):
         commands[:, axis] = actions[:, axis].astype(np.float64) * ((high - low) / 2) + (high + low) / 2
     return commands
 
 
-def to_actions(robot: Robot, commands: np.ndarray) -> np.ndarray:
-    """The normalised actions that come nearest to these commands."""
+def to_actions(robot: Action, commands: np.ndarray) -> np.ndarray:
+    """Return the normalised actions that come nearest to these commands."""
     low, high = np.transpose([robot.linear_range_m_s, robot.angular_range_rad_s])
     return np.asarray(np.clip((2 * commands - high - low) / (high - low), -1, 1))
 
@@ -156,10 +178,14 @@ def judge(
     gained_m: np.ndarray | float = 0.0,
     touched: np.ndarray | bool = False,
 ) -> Transition:
-    """The reward and ending of a step. Both thresholds are strict, and the goal wins over a collision."""
+    """Work out the reward and ending of a step. Both thresholds are strict, and the goal wins over a collision.
+
+    `sent` are the step's commands, and `gained_m` is how much nearer it came to the goal. The caller gives `touched`
+    only where contact counts.
+    """
     least_m = np.ascontiguousarray(bins_m.T).min(axis=0).astype(np.float64)  # Far faster than min(axis=1).
     goal = distance_m < rules.goal_distance_m
-    collision = touched & ~goal  # The caller gives `touched` only where contact counts.
+    collision = touched & ~goal
     if rules.collision_rule != "contact":
         collision |= (least_m < rules.collision_distance_m) & ~goal
     reward = (
@@ -174,16 +200,21 @@ def judge(
 
 
 def state_violation(profile: Profile, state: np.ndarray) -> str | None:
-    """What is wrong with one state, if anything."""
+    """Say what is wrong with one state, if anything."""
     if state.shape != (profile.state_size,):
         others = profile.state_size - profile.bins
         return f"the state has shape {state.shape}, expected {profile.bins} bins and {others} robot values"
-    bad = np.flatnonzero(~np.isfinite(state))
-    return f"state value {bad[0]} is {state[bad[0]]}, expected a finite number" if len(bad) else None
+    finite = np.isfinite(state)
+    if finite.all():
+        return None
+    index = finite.argmin()
+    return f"state value {index} is {state[index]}, expected a finite number"
 
 
 def action_violation(action: np.ndarray) -> str | None:
-    """What is wrong with one normalised action, if anything."""
+    """Say what is wrong with one normalised action, if anything."""
     if action.shape != (2,):
         return f"the action has shape {action.shape}, expected 2 values"
-    return None if (np.abs(action) <= 1).all() else f"the action is {action.tolist()}, expected 2 values in [-1, 1]"
+    if (np.abs(action) <= 1).all():
+        return None
+    return f"the action is {action.tolist()}, expected 2 values in [-1, 1]"

@@ -1,94 +1,141 @@
-"""Moving obstacles: upright cylinders that go back and forth along a path, whatever is in their way."""
+"""Moving obstacles: upright cylinders that go back and forth along a path, whatever is in their way.
+
+The kernels read a mover as a track, which is one row of numbers. A disc is a mover's x, y and radius at one time.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence, TypedDict
 
 import numpy as np
 
 from velodyne_eval.kernels import Array, inline, kernel
 
 MAX_POINTS = 64
-ABOVE_LIDAR_M = 1.4  # Their tops. With the reference's lidar, they are as tall as a person.
-RADIUS, SPEED, LENGTH, FIRST_POINT = range(4)  # A track: these, then x, y and the distance so far of each point.
+ABOVE_LIDAR_M = 1.4  # A mover's top. With the reference's lidar, it is as tall as a person.
+
+# A track holds these three values, and then its points.
+RADIUS = 0
+SPEED = 1
+LENGTH = 2
+FIRST_POINT = 3
+
+# A point of a track holds these three values.
+_X = 0
+_Y = 1
+_ALONG = 2  # The distance from the first point.
+_POINT_SIZE = 3
+
+
+class MoverEntry(TypedDict):
+    """A mover as a scenario file and a run's episodes have it."""
+
+    path: Sequence[Sequence[float]]
+    speed_m_s: float
+    radius_m: float
 
 
 class Mover(NamedTuple):
+    """One moving obstacle. It is at the first point of its path at the episode's first reading."""
+
     path: tuple[tuple[float, float], ...]
     speed_m_s: float
     radius_m: float
 
     @staticmethod
-    def of(stored: dict[str, Any]) -> Mover:
-        return Mover(tuple(map(tuple, stored["path"])), stored["speed_m_s"], stored["radius_m"])
+    def of(entry: MoverEntry) -> Mover:
+        """Make a mover from its stored entry."""
+        path = tuple((x, y) for x, y in entry["path"])
+        return Mover(path, entry["speed_m_s"], entry["radius_m"])
+
+    def entry(self) -> MoverEntry:
+        """Return the mover as it is stored."""
+        return {"path": self.path, "speed_m_s": self.speed_m_s, "radius_m": self.radius_m}
 
 
 def mover_name(number: int) -> str:
+    """Return the model name of a scenario's mover, as `hit` and a live simulator have it."""
     return f"mover_{number}"
 
 
-def tracks_of(movers: Sequence[Sequence[Mover]]) -> Array:
-    """(scenario, mover, value). A scenario with fewer than the most is filled up with tracks of no radius."""
-    count = max(map(len, movers), default=0)
-    size = FIRST_POINT + 3 * max((len(mover.path) for each in movers for mover in each), default=1)
+def tracks_of(movers_by_scenario: Sequence[Sequence[Mover]]) -> Array:
+    """Return tracks as (scenario, mover, value). A scenario with fewer movers is filled up with tracks of no radius."""
+    most_movers = max(map(len, movers_by_scenario), default=0)
+    most_points = max((len(mover.path) for movers in movers_by_scenario for mover in movers), default=1)
+    track_size = FIRST_POINT + _POINT_SIZE * most_points
     values: list[float] = []
-    for each in movers:
-        for mover in each:
-            values += _track(mover, size)
-        values += [0.0] * (size * (count - len(each)))
-    return np.array(values, np.float64).reshape(len(movers), count, size)
+    for movers in movers_by_scenario:
+        for mover in movers:
+            values += _track(mover, track_size)
+        values += [0.0] * (track_size * (most_movers - len(movers)))
+    return np.array(values, np.float64).reshape(len(movers_by_scenario), most_movers, track_size)
 
 
 def _track(mover: Mover, size: int) -> list[float]:
-    points, along_m, before = [], 0.0, mover.path[0]
+    points: list[float] = []
+    along_m = 0.0
+    previous = mover.path[0]
     for point in mover.path:
-        along_m += math.dist(before, point)
+        along_m += math.dist(previous, point)
         points += [*point, along_m]
-        before = point
-    return [mover.radius_m, mover.speed_m_s, along_m, *points] + [0.0] * (size - FIRST_POINT - len(points))
+        previous = point
+    padding = [0.0] * (size - FIRST_POINT - len(points))
+    return [mover.radius_m, mover.speed_m_s, along_m, *points, *padding]
 
 
 def with_tracks(held: Array, slots: Array, tracks: Array) -> Array:
-    """Put new tracks in these slots, in an array that grows if they need more room."""
-    extra = np.maximum(np.subtract(tracks.shape, held.shape), 0)
-    if extra[1:].any():
-        held = np.pad(held, ((0, 0), (0, extra[1]), (0, extra[2])))
+    """Put new tracks in these slots of `held`, and return it, or a larger copy if they need more room."""
+    _, mover_count, track_size = tracks.shape
+    more_movers = max(mover_count - held.shape[1], 0)
+    more_values = max(track_size - held.shape[2], 0)
+    if more_movers or more_values:
+        held = np.pad(held, ((0, 0), (0, more_movers), (0, more_values)))
     held[slots] = 0
-    held[slots, : tracks.shape[1], : tracks.shape[2]] = tracks
+    held[slots, :mover_count, :track_size] = tracks
     return held
 
 
 def discs_of(movers: Sequence[Mover], times_s: Sequence[float] | Array) -> Array:
-    """(time, mover, x, y and radius) for one scenario."""
-    return np.asarray(discs_at(tracks_of([movers]), np.zeros(len(times_s), np.int64), np.array(times_s, np.float64)))
+    """Return the discs of one scenario's movers, as (time, mover, x, y and radius)."""
+    slots = np.zeros(len(times_s), np.int64)
+    return np.asarray(discs_at(tracks_of([movers]), slots, np.array(times_s, np.float64)))
 
 
 def under_movers(points: Array, discs: Array, radius_m: float) -> Array:
-    """Whether each point is within `radius_m` of one of its own row of discs."""
-    gaps_m = np.linalg.norm(discs[..., :2] - points[:, None, :2], axis=2) - discs[..., 2]
-    return np.asarray(((gaps_m < radius_m) & (discs[..., 2] > 0)).any(axis=1))
+    """Return whether each point is within `radius_m` of one of its own row of discs."""
+    radii_m = discs[..., 2]
+    gaps_m = np.linalg.norm(discs[..., :2] - points[:, None, :2], axis=2) - radii_m
+    return np.asarray(((gaps_m < radius_m) & (radii_m > 0)).any(axis=1))
 
 
 @kernel
 def discs_at(tracks: Array, slots: Array, times_s: Array) -> Array:
+    """Return the discs of each slot's movers at that slot's time, as (row, mover, x, y and radius)."""
     discs = np.empty((len(slots), tracks.shape[1], 3))
     for row in range(len(slots)):
         for number in range(tracks.shape[1]):
             track = tracks[slots[row], number]
-            discs[row, number, 0], discs[row, number, 1] = place_at(track, times_s[row])
+            x, y = place_at(track, times_s[row])
+            discs[row, number, 0] = x
+            discs[row, number, 1] = y
             discs[row, number, 2] = track[RADIUS]
     return discs
 
 
 @inline
 def place_at(track: Array, time_s: float) -> tuple[float, float]:
-    at, length_m = FIRST_POINT, track[LENGTH]
+    """Return a mover's x and y at a time."""
+    length_m = track[LENGTH]
     if length_m == 0:
-        return track[at], track[at + 1]
-    laps = track[SPEED] * time_s / (2 * length_m)
+        return track[FIRST_POINT + _X], track[FIRST_POINT + _Y]
+    laps = track[SPEED] * time_s / (2 * length_m)  # A lap is there and back.
     along_m = length_m * (1 - abs(2 * (laps - math.floor(laps)) - 1))
-    while track[at + 5] < along_m:
-        at += 3
-    share = (along_m - track[at + 2]) / max(track[at + 5] - track[at + 2], 1e-12)
-    return track[at] + share * (track[at + 3] - track[at]), track[at + 1] + share * (track[at + 4] - track[at + 1])
+    ahead = FIRST_POINT + _POINT_SIZE
+    while track[ahead + _ALONG] < along_m:
+        ahead += _POINT_SIZE
+    behind = ahead - _POINT_SIZE
+    share = (along_m - track[behind + _ALONG]) / max(track[ahead + _ALONG] - track[behind + _ALONG], 1e-12)
+    x = track[behind + _X] + share * (track[ahead + _X] - track[behind + _X])
+    y = track[behind + _Y] + share * (track[ahead + _Y] - track[behind + _Y])
+    return x, y

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+_POSE_STEPS = 1e4  # A start pose becomes a key in ten-thousandths of a metre and of a radian.
+_FLOAT32_BITS = 23
+_FLOAT64_BITS = 53
+
 
 def scramble(*keys: np.ndarray | int) -> np.ndarray:
-    """A well-mixed uint64 for each broadcast combination of the keys, by SplitMix64's finaliser."""
+    """Return a well-mixed uint64 for each broadcast combination of the keys, by SplitMix64's finaliser."""
     value = np.zeros(1, np.uint64)
     for key in keys:
         value = value + np.asarray(key).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
@@ -17,20 +21,26 @@ def scramble(*keys: np.ndarray | int) -> np.ndarray:
 
 
 def noise_keys(seed: int, starts: np.ndarray, repeats: np.ndarray) -> np.ndarray:
-    """One key for each start pose, so that noise depends only on the seed, the start, the repeat and the step."""
-    keys = scramble(seed, *np.rint(starts.T * 1e4).astype(np.int64))
+    """Return one key for each start pose, so that noise depends only on the seed, start, repeat and step."""
+    x, y, yaw = np.rint(starts.T * _POSE_STEPS).astype(np.int64)
+    keys = scramble(seed, x, y, yaw)
     return np.where(repeats > 0, scramble(keys, repeats), keys)
 
 
+def uniform(*keys: np.ndarray | int) -> np.ndarray:
+    """Return a number that is uniform in [0, 1) for each broadcast combination of the keys."""
+    return (scramble(*keys) >> np.uint64(64 - _FLOAT64_BITS)) * 2.0**-_FLOAT64_BITS
+
+
 def normal(*keys: np.ndarray | int) -> np.ndarray:
-    """Likewise, from the standard normal distribution, by Box and Muller's method."""
+    """Return a standard normal float32 for each broadcast combination of the keys, by Box and Muller's method."""
     bits = scramble(*keys)
-    size, turn = (
-        ((half & np.uint64(2**23 - 1)).astype(np.float32) + 0.5) / 2**23 for half in (bits, bits >> np.uint64(32))
-    )
+    size = _fraction(bits)
+    turn = _fraction(bits >> np.uint64(32))
     return np.asarray(np.sqrt(-2 * np.log(size)) * np.cos(np.float32(2 * np.pi) * turn))
 
 
-def uniform(*keys: np.ndarray | int) -> np.ndarray:
-    """Likewise, in [0, 1)."""
-    return (scramble(*keys) >> np.uint64(11)) * 2.0**-53
+def _fraction(bits: np.ndarray) -> np.ndarray:
+    """Turn the lowest bits into a float32 strictly between 0 and 1."""
+    lowest = bits & np.uint64(2**_FLOAT32_BITS - 1)
+    return np.asarray((lowest.astype(np.float32) + 0.5) / 2**_FLOAT32_BITS)

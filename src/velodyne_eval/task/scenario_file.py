@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Callable, List, Mapping, Optional, Sequence, Tuple
+from typing import Callable, List, Mapping, Optional, Sequence, Sized, Tuple
 
 import numpy as np
 import shapely
@@ -16,8 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
+from velodyne_eval.task.key_groups import MAX_COORDINATE, MAX_MOVERS, MAX_SPEED
 from velodyne_eval.task.movers import MAX_POINTS, Mover, discs_at, tracks_of, under_movers
-from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.sampling import sample_scenarios, sample_starts
 from velodyne_eval.task.task import Task
@@ -25,14 +25,16 @@ from velodyne_eval.user_files import MAX_ENTRIES, YamlFile, explain, is_nothing
 
 MAX_FILE_BYTES = 24 << 20
 MAX_SCENARIOS = MAX_ENTRIES
-MAX_COORDINATE = 10_000
-_KEYS = ("scenarios", "start", "goal", "boxes", "repeat", "movers", "path", "speed_m_s", "radius_m")
+_LARGEST_YAW = 2 * np.pi + 0.01  # A full turn, however it was rounded.
+_ENTRY_KEYS = ("start", "goal", "boxes", "repeat", "movers", "path", "speed_m_s", "radius_m")
+
+_Refusal = Callable[[int, str], InputError]  # Makes the error for an entry's number and a cause.
 
 
 class _Mover(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
     path: Tuple[Tuple[float, float], ...] = Field(min_length=1, max_length=MAX_POINTS)
-    speed_m_s: float = Field(ge=0, le=10)
+    speed_m_s: float = Field(ge=0, le=MAX_SPEED)
     radius_m: Optional[float] = Field(default=None, ge=0.02, le=5)
 
 
@@ -46,19 +48,20 @@ class _Entry(BaseModel):
 
     @field_validator("start", "goal", mode="before")
     @classmethod
-    def _check_length(cls, values: Any, info: ValidationInfo) -> Any:
-        parts = ("x", "y", "yaw")[: 3 if info.field_name == "start" else 2]
-        if not hasattr(values, "__len__") or isinstance(values, (str, dict)) or len(values) != len(parts):
+    def _check_length(cls, values: object, info: ValidationInfo) -> object:
+        parts = ("x", "y", "yaw") if info.field_name == "start" else ("x", "y")
+        if not isinstance(values, Sized) or isinstance(values, (str, dict)) or len(values) != len(parts):
             raise ValueError(f"Expected [{', '.join(parts)}]")
         return values
 
     @field_validator("boxes", "movers", mode="before")
     @classmethod
-    def _read_nothing_as_none(cls, listed: Any) -> Any:
+    def _read_nothing_as_empty(cls, listed: object) -> object:
         return () if is_nothing(listed) else listed
 
     def scenario(self, usual_radius_m: float) -> Scenario:
-        movers = tuple(Mover(each.path, each.speed_m_s, each.radius_m or usual_radius_m) for each in self.movers)
+        """Return the entry as an unchecked scenario. Until one is drawn, a start that is left out is the origin."""
+        movers = tuple(Mover(mover.path, mover.speed_m_s, mover.radius_m or usual_radius_m) for mover in self.movers)
         return Scenario(self.start or (0, 0, 0), self.goal, self.boxes, movers=movers)
 
 
@@ -69,110 +72,159 @@ class _File(BaseModel):
 
 @dataclass(frozen=True)
 class ScenarioSource:
-    """Scenario i is entry i of `listed` or, without a file, drawn from the seed."""
+    """Where a run's scenarios come from: scenario i is entry i of `listed` or, without a file, drawn from the seed."""
 
     seed: int
     listed: tuple[Scenario, ...] = ()
     draws_starts: bool = False  # Whether the file left out a start.
 
     def take(self, task: Task, indices: Sequence[int]) -> list[Scenario]:
-        return [self.listed[i] for i in indices] if self.listed else sample_scenarios(task, self.seed, indices)
+        """Return the scenarios with these indices."""
+        if self.listed:
+            return [self.listed[index] for index in indices]
+        return sample_scenarios(task, self.seed, indices)
 
     @cached_property
     def units(self) -> np.ndarray | None:
         """For each episode, a number that only repeats of its scenario share. None if there are no repeats."""
-        if not any(each.repeat for each in self.listed):
+        if not any(scenario.repeat for scenario in self.listed):
             return None
-        numbers: dict[Any, int] = {}
-        return np.array([numbers.setdefault(each.identity, len(numbers)) for each in self.listed])
+        numbers: dict[tuple[object, ...], int] = {}
+        return np.array([numbers.setdefault(scenario.identity, len(numbers)) for scenario in self.listed])
 
     def digest(self) -> str | None:
-        """Equal for files that list the same scenarios, however they are written; None without a file."""
-        entries = [each.identity for each in self.listed]
-        return hashlib.sha256(repr(entries).encode()).hexdigest() if entries else None
+        """Return a SHA-256 of the listed scenarios, however their file is written; None without a file."""
+        if not self.listed:
+            return None
+        identities = [scenario.identity for scenario in self.listed]
+        return hashlib.sha256(repr(identities).encode()).hexdigest()
 
 
 def load_scenarios(path: Path, task: Task, seed: int = 0) -> ScenarioSource:
-    """One scenario for each episode. The seed decides the starts that the file leaves out."""
+    """Read and check a scenario file, with one scenario for each episode. The seed decides the starts left out."""
     document = YamlFile(path, MAX_FILE_BYTES, only_numbers=True)
 
     def refuse(index: int, cause: str) -> InputError:
         return document.error_at(("scenarios", index), f"scenario {index} (counting from 0) {cause}.")
 
-    entries = document.checked(_File, _KEYS).scenarios
-    return ScenarioSource(seed, _checked(entries, task, seed, refuse), any(each.start is None for each in entries))
+    entries = document.checked(_File, ("scenarios", *_ENTRY_KEYS)).scenarios
+    scenarios = _Checker(entries, task, refuse).checked(seed)
+    return ScenarioSource(seed, scenarios, draws_starts=any(entry.start is None for entry in entries))
 
 
-def parse_scenario(entry: Mapping[str, Any], task: Task, seed: int = 0) -> Scenario:
-    """One entry of a scenario file, given as a mapping."""
+def parse_scenario(entry: Mapping[str, object], task: Task, seed: int = 0) -> Scenario:
+    """Check one entry of a scenario file, given as a mapping, and return its scenario."""
     try:
-        entries = [_Entry.model_validate(entry)]
+        parsed = _Entry.model_validate(entry)
     except ValidationError as error:
-        raise InputError(f"Scenario: {explain(error, _KEYS[1:])[1]}") from error
-    if entries[0].repeat > 1:
+        raise InputError(f"Scenario: {explain(error, _ENTRY_KEYS).cause}") from error
+    if parsed.repeat > 1:
         raise InputError("Scenario: repeat is for a file. Here, reset once for each episode.")
-    return _checked(entries, task, seed, lambda _, cause: InputError(f"The scenario {cause}."))[0]
+
+    def refuse(index: int, cause: str) -> InputError:
+        return InputError(f"The scenario {cause}.")
+
+    (scenario,) = _Checker([parsed], task, refuse).checked(seed)
+    return scenario
 
 
-def _checked(
-    entries: list[_Entry], task: Task, seed: int, refuse: Callable[[int, str], InputError]
-) -> tuple[Scenario, ...]:
-    counts = np.array([entry.repeat for entry in entries])
-    if counts.sum() > MAX_SCENARIOS:
-        last = int(np.argmax(counts.cumsum() > MAX_SCENARIOS))
-        raise refuse(last, f"takes the file past {MAX_SCENARIOS:,} episodes with its repeat")
-    sources = np.repeat(np.arange(len(entries)), counts)  # The entry of each episode.
+class _Checker:
+    """Holds entries against the world, all at once. Its arrays have a row for each episode."""
 
-    def forbid(found: Any, cause: str) -> None:
-        if np.any(found):
-            raise refuse(int(sources[np.argmax(found)]), cause)
+    def __init__(self, entries: list[_Entry], task: Task, refuse: _Refusal) -> None:
+        repeats = np.array([entry.repeat for entry in entries])
+        if repeats.sum() > MAX_SCENARIOS:
+            first_too_many = int(np.argmax(repeats.cumsum() > MAX_SCENARIOS))
+            raise refuse(first_too_many, f"takes the file past {MAX_SCENARIOS:,} episodes with its repeat")
+        self._task = task
+        self._refuse = refuse
+        self._entry_numbers = np.repeat(np.arange(len(entries)), repeats)
+        self._entries = [entries[number] for number in self._entry_numbers.tolist()]
+        self._scenarios = [entry.scenario(task.profile.mover_radius_m) for entry in self._entries]
 
-    scenarios = [entries[i].scenario(task.profile.mover_radius_m) for i in sources.tolist()]
-    movable = len(task.box_models)
-    missing = f"; it lacks {', '.join(task.missing_boxes)}" if task.missing_boxes else ""
-    forbid([len(each.boxes) > movable for each in scenarios], f"lists more boxes than the world's {movable}{missing}")
-    starts, goals = np.array([each.start for each in scenarios], float), np.array([each.goal for each in scenarios])
-    boxes = task.box_poses(scenarios)
-    values = np.hstack([starts, goals, boxes.reshape(len(scenarios), -1)])
-    forbid(np.abs(values).max(axis=1) > MAX_COORDINATE, f"has a value beyond {MAX_COORDINATE:,}")
-    forbid(np.abs(starts[:, 2]) > 2 * np.pi + 0.01, "has a yaw of more than a full turn; it is in radians, not degrees")
-    forbid(task.buried(goals, boxes, 0.0), "has its goal inside an obstacle")
-    tracks = tracks_of([each.movers for each in scenarios])
-    discs = discs_at(tracks, np.arange(len(tracks)), np.zeros(len(tracks)))
-    forbid([_crosses_a_wall(task, each) for each in scenarios], "has a mover whose path goes through an obstacle")
-    open_ = np.flatnonzero([entries[i].start is None for i in sources])
-    if len(open_):
-        starts[open_] = sample_starts(task, scramble(seed, open_), goals[open_], boxes[open_], discs[open_])
-        forbid(np.isnan(starts[:, 0]), "has a goal that no sampled start can reach. Give it a start")
-    body_m = min(task.profile.robot_radius_m, task.profile.robot_front_m, task.profile.robot_rear_m)
-    touching = task.buried(starts, boxes, body_m)
-    if task.world.sampling_rectangles:  # The reference project's own area comes within 7 cm of its bookshelf.
-        drawable = shapely.contains_xy(task.sampling_area, starts[:, 0], starts[:, 1])
-        touching &= ~drawable | task.buried(starts, boxes, body_m, fixed=False)
-    forbid(touching, "starts with the robot inside an obstacle")
-    forbid(under_movers(starts, discs, task.profile.robot_radius_m), "has a mover that begins on top of the robot")
-    listed = np.arange(movable) < np.array([[len(each.boxes)] for each in scenarios])
-    walled = shapely.contains_xy(task.fixed_outline, boxes[..., 0], boxes[..., 1])
-    forbid((walled & listed).any(axis=1), "puts a box inside an obstacle")
-    lengths = task.shortest_paths(starts, goals, boxes)
-    forbid(np.isinf(lengths), "has a goal that the robot cannot reach from its start")
-    seen: Counter[Any] = Counter()
-    checked = []
-    for each, (x, y, yaw), length in zip(scenarios, starts.tolist(), lengths.tolist()):
-        same = (x, y, yaw), each.goal, each.boxes, each.movers
-        checked.append(Scenario(*same[:3], length, seen[same], each.movers))
-        seen[same] += 1
-    return tuple(checked)
+    def checked(self, seed: int) -> tuple[Scenario, ...]:
+        """Return the scenarios with their starts, shortest paths and repeats filled in, or refuse an entry."""
+        task = self._task
+        self._check_box_counts()
+        starts = np.array([scenario.start for scenario in self._scenarios], float)
+        goals = np.array([scenario.goal for scenario in self._scenarios])
+        boxes = task.box_poses(self._scenarios)
+        self._check_values(starts, goals, boxes)
+        self._forbid(task.buried(goals, boxes, 0.0), "has its goal inside an obstacle")
+        self._check_mover_paths()
 
+        tracks = tracks_of([scenario.movers for scenario in self._scenarios])
+        discs = discs_at(tracks, np.arange(len(tracks)), np.zeros(len(tracks)))
+        rows = np.flatnonzero([entry.start is None for entry in self._entries])
+        if len(rows):
+            starts[rows] = sample_starts(task, scramble(seed, rows), goals[rows], boxes[rows], discs[rows])
+            self._forbid(np.isnan(starts[:, 0]), "has a goal that no sampled start can reach. Give it a start")
+        self._check_starts(starts, boxes, discs)
+        self._check_boxes(boxes)
 
-def _crosses_a_wall(task: Task, scenario: Scenario) -> bool:
-    paths = (shapely.linestrings([*mover.path, mover.path[-1]]) for mover in scenario.movers)
-    return any(task.fixed_outline.intersects(path) for path in paths)
+        lengths_m = task.shortest_paths(starts, goals, boxes)
+        self._forbid(np.isinf(lengths_m), "has a goal that the robot cannot reach from its start")
+        return self._completed(starts, lengths_m)
+
+    def _forbid(self, is_wrong: np.ndarray | list[bool], cause: str) -> None:
+        """Refuse the entry of the first episode that is wrong, if any is."""
+        if np.any(is_wrong):
+            raise self._refuse(int(self._entry_numbers[np.argmax(is_wrong)]), cause)
+
+    def _check_box_counts(self) -> None:
+        movable = len(self._task.box_models)
+        cause = f"lists more boxes than the world's {movable}"
+        if self._task.missing_boxes:
+            cause += f"; it lacks {', '.join(self._task.missing_boxes)}"
+        self._forbid([len(scenario.boxes) > movable for scenario in self._scenarios], cause)
+
+    def _check_values(self, starts: np.ndarray, goals: np.ndarray, boxes: np.ndarray) -> None:
+        values = np.hstack([starts, goals, boxes.reshape(len(starts), -1)])
+        self._forbid(np.abs(values).max(axis=1) > MAX_COORDINATE, f"has a value beyond {MAX_COORDINATE:,}")
+        self._forbid(
+            np.abs(starts[:, 2]) > _LARGEST_YAW, "has a yaw of more than a full turn; it is in radians, not degrees"
+        )
+
+    def _check_mover_paths(self) -> None:
+        blocked = [any(map(self._meets_an_obstacle, scenario.movers)) for scenario in self._scenarios]
+        self._forbid(blocked, "has a mover whose path goes through an obstacle")
+
+    def _meets_an_obstacle(self, mover: Mover) -> bool:
+        line = shapely.linestrings([*mover.path, mover.path[-1]])  # A line needs two points, and a path may have one.
+        return bool(self._task.fixed_outline.intersects(line))
+
+    def _check_starts(self, starts: np.ndarray, boxes: np.ndarray, discs: np.ndarray) -> None:
+        task = self._task
+        profile = task.profile
+        body_m = min(profile.robot_radius_m, profile.robot_front_m, profile.robot_rear_m)
+        touching = task.buried(starts, boxes, body_m)
+        if task.world.sampling_rectangles:  # The reference project's own area comes within 7 cm of its bookshelf.
+            drawable = shapely.contains_xy(task.sampling_area, starts[:, 0], starts[:, 1])
+            touching &= ~drawable | task.buried(starts, boxes, body_m, fixed=False)
+        self._forbid(touching, "starts with the robot inside an obstacle")
+        self._forbid(under_movers(starts, discs, profile.robot_radius_m), "has a mover that begins on top of the robot")
+
+    def _check_boxes(self, boxes: np.ndarray) -> None:
+        counts = np.array([len(scenario.boxes) for scenario in self._scenarios])
+        is_listed = np.arange(boxes.shape[1]) < counts[:, None]
+        is_inside = shapely.contains_xy(self._task.fixed_outline, boxes[..., 0], boxes[..., 1])
+        self._forbid((is_inside & is_listed).any(axis=1), "puts a box inside an obstacle")
+
+    def _completed(self, starts: np.ndarray, lengths_m: np.ndarray) -> tuple[Scenario, ...]:
+        times_seen: Counter[tuple[object, ...]] = Counter()
+        scenarios = []
+        for listed, (x, y, yaw), length_m in zip(self._scenarios, starts.tolist(), lengths_m.tolist()):
+            start = (x, y, yaw)
+            places = (start, listed.goal, listed.boxes, listed.movers)
+            scenarios.append(Scenario(start, listed.goal, listed.boxes, length_m, times_seen[places], listed.movers))
+            times_seen[places] += 1
+        return tuple(scenarios)
 
 
 def scenario_text(scenarios: Sequence[Scenario], heading: str) -> str:
-    """A scenario file with one entry a line. It is JSON, and so also YAML, unless it has a heading."""
-    entries = [json.dumps(each.entry()) for each in scenarios]
+    """Return a scenario file with one entry a line. It is YAML if it has a heading, and otherwise JSON."""
+    entries = [json.dumps(scenario.entry()) for scenario in scenarios]
     if not heading:
         return '{"scenarios": [\n  ' + ",\n  ".join(entries) + "\n]}\n"
-    return f"# {heading}\nscenarios:\n" + "".join("  - " + entry.replace('"', "") + "\n" for entry in entries)
+    lines = ["  - " + entry.replace('"', "") + "\n" for entry in entries]
+    return f"# {heading}\nscenarios:\n" + "".join(lines)

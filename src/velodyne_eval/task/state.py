@@ -21,16 +21,18 @@ class Situation(NamedTuple):
 
 
 def situation(reading: Reading, goals: np.ndarray, sent: np.ndarray) -> Situation:
-    east, north = goals[:, 0] - reading.pose[:, 0], goals[:, 1] - reading.pose[:, 1]
+    """Work out each goal's distance and bearing from a reading. `sent` are the commands just sent."""
+    east = goals[:, 0] - reading.pose[:, 0]
+    north = goals[:, 1] - reading.pose[:, 1]
     bearing_rad = wrap_angle(np.arctan2(north, east) - reading.pose[:, 2])
     return Situation(reading.bins_m, np.sqrt(east * east + north * north), bearing_rad, sent)
 
 
 def make_states(profile: Profile, seen: Situation, actions: np.ndarray) -> np.ndarray:
-    """`actions` are the policy's last, and zeros after a reset."""
+    """Build the float32 states that the profile describes. `actions` are the policy's last, zeros after a reset."""
     columns = profile.state_columns
     bins = seen.bins_m if profile.bin_scale == 1 else seen.bins_m * profile.bin_scale
-    parts = {
+    parts = {  # Only those that the profile names are worked out.
         "bins": lambda: bins,
         "mirrored_bins": lambda: bins[:, ::-1],
         "distance": lambda: seen.distance_m[:, None] * profile.distance_scale,
@@ -47,7 +49,7 @@ def make_states(profile: Profile, seen: Situation, actions: np.ndarray) -> np.nd
 
 
 def read_states(profile: Profile, states: np.ndarray) -> Situation:
-    """Raises `InputError` if the profile's state leaves something out."""
+    """Undo `make_states`, or raise `InputError` if the profile's state leaves something out."""
     parts = {part: states[:, place].astype(np.float64) for part, place in profile.state_columns.items()}
     if "mirrored_bins" in parts:
         parts.setdefault("bins", parts["mirrored_bins"][:, ::-1])
@@ -58,5 +60,9 @@ def read_states(profile: Profile, states: np.ndarray) -> Situation:
     missing = [part for part in ("bins", "distance", "bearing", "last_command") if part not in parts]
     if missing:
         raise InputError(f"The profile's state lacks {' and '.join(missing)}, which is needed here. Add it to `state`.")
-    distance_m, bearing_rad = parts["distance"] / profile.distance_scale, parts["bearing"] / profile.bearing_scale
-    return Situation(parts["bins"] / profile.bin_scale, distance_m[:, 0], bearing_rad[:, 0], parts["last_command"])
+    return Situation(
+        bins_m=parts["bins"] / profile.bin_scale,
+        distance_m=parts["distance"][:, 0] / profile.distance_scale,
+        bearing_rad=parts["bearing"][:, 0] / profile.bearing_scale,
+        commands=parts["last_command"],
+    )

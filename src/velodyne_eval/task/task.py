@@ -7,10 +7,11 @@ import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import shapely
+from shapely import Geometry
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
@@ -19,30 +20,46 @@ from velodyne_eval.world.facets import with_merged_faces
 from velodyne_eval.world.floor_plan import (
     FLOOR_M,
     Arena,
-    Geometry,
+    Shadow,
     apparent_outline,
     arena,
+    drop_to_floor_m,
     edges,
     floor_within,
     joined,
     shadow,
     shadows,
 )
-from velodyne_eval.world.geometry import Shape, World, about_model, heights, raised
+from velodyne_eval.world.geometry import Shape, World, about_model, raised
 from velodyne_eval.world.index import Index, index_segments
 from velodyne_eval.world.shortest_paths import PathFinder
 from velodyne_eval.world.suite import load_world
 
 _OVERHANG_M = 1.5  # Maps show what is above the robot, up to about a person's height.
 _LEAST_FLOOR_M2 = 0.01  # Less is only a sliver between two margins.
+_RING_THICKNESS_M = 1e-6  # A level ring of rays meets what lies this near to the lidar's height.
+_SIGHT_KEYS = {*Sensor.model_fields, "collision_distance_m"}  # What `unseen_models` depends on, besides the ground.
+
+
+class Obstacle(NamedTuple):
+    """A model, and how far away it is."""
+
+    distance_m: float
+    model: str
 
 
 class Task:
+    """A profile in a world. Geometry is worked out when it is first needed, and then kept.
+
+    The boxes are the models that each scenario places. Every other model but the robot is fixed.
+    """
+
     def __init__(self, profile: Profile, world: World) -> None:
         self.profile = profile
         # A world that was saved while running holds the robot itself, which is no obstacle and needs no modelling.
-        robot = about_model(profile.robot_model)
-        self.world = replace(world, unmodelled=tuple(part for part in world.unmodelled if not part.startswith(robot)))
+        about_robot = about_model(profile.robot_model)
+        unmodelled = tuple(sentence for sentence in world.unmodelled if not sentence.startswith(about_robot))
+        self.world = replace(world, unmodelled=unmodelled)
         self.box_models = tuple(name for name in profile.box_models if name in world.models)
         self.missing_boxes = tuple(name for name in profile.box_models if name not in world.models)
         if self.missing_boxes and profile.box_models != REFERENCE.box_models:
@@ -53,35 +70,38 @@ class Task:
         self.mover_count = profile.movers or world.movers
         moving = {*self.box_models, profile.robot_model}
         self.fixed_shapes = tuple(with_merged_faces(shape) for shape in world.shapes if shape.model not in moving)
-        self.box_shapes = tuple(
-            _on_the_floor(tuple(map(with_merged_faces, world.local_shapes(name)))) for name in self.box_models
-        )
+        self.box_shapes = tuple(_box_shapes(world, name) for name in self.box_models)
 
     @staticmethod
     def load(world: Path | str | None = None, profile: Path | str | None = None) -> Task:
+        """Load a world, by its name or file, and a profile's file. None gives the reference's."""
         return Task(load_profile(profile), load_world(world))
 
     def prepare(self, sampling: bool) -> None:
-        """Work out now what is slow in a large world."""
+        """Work out now what is slow in a large world; with `sampling`, also what drawing scenarios needs."""
         self.world.digest()
-        for name in ("fixed_edges", "_path_finder", "unseen_models", *(["sampling_area"] if sampling else [])):
-            getattr(self, name)
+        _ = self.fixed_edges
+        _ = self._path_finder
+        _ = self.unseen_models
+        if sampling:
+            _ = self.sampling_area
 
-    def driven_as(self, **keys: Any) -> Task:
+    def driven_as(self, **keys: object) -> Task:
+        """Return the task with new values for these keys of its profile."""
         return self.with_profile(self.profile.changed(**keys))
 
     def with_profile(self, profile: Profile) -> Task:
-        """In the same world. The floor's geometry is slow to work out, and is kept if it is the same."""
+        """Return a task in the same world. The floor's geometry is slow to work out, so it is kept if unchanged."""
         if profile.ground != self.profile.ground:
             return Task(profile, self.world)
         task = copy.copy(self)
         task.profile = profile
-        if {*profile.differences(self.profile)} & {*Sensor.model_fields, "collision_distance_m"}:
+        if _SIGHT_KEYS.intersection(profile.differences(self.profile)):
             vars(task).pop("unseen_models", None)
         return task
 
     def require_modelled(self, accept_unmodelled: bool) -> None:
-        """The built-in simulator must not quietly stand in for a world that it only partly holds."""
+        """Raise `InputError` if the built-in simulator holds only part of the world, unless the user accepts that."""
         if self.world.unmodelled and not accept_unmodelled:
             raise InputError(
                 f"The built-in simulator cannot model all of {self.world.name}:\n"
@@ -90,31 +110,38 @@ class Task:
             )
 
     @cached_property
-    def _fixed_parts(self) -> list[tuple[str, Geometry]]:
+    def _fixed_parts(self) -> list[Shadow]:
         return list(shadows(self.fixed_shapes, FLOOR_M, self.profile.top_m))
 
     @cached_property
     def _fixed_index(self) -> shapely.STRtree:
-        return shapely.STRtree([outline for _, outline in self._fixed_parts])
+        return shapely.STRtree([part.outline for part in self._fixed_parts])
 
     @cached_property
     def fixed_outline(self) -> Geometry:
+        """The outline of all that is fixed and low enough to stop the robot."""
         return joined(self._fixed_parts)
 
     @cached_property
     def fixed_edges(self) -> Index:
+        """The sides of `fixed_outline`, indexed for the kernels."""
         return index_segments(edges(self.fixed_outline))
 
-    def nearest_fixed(self, place: Geometry) -> tuple[float, str]:
-        """How far the nearest fixed obstacle is, and the name of its model."""
-        found, distances_m = self._fixed_index.query_nearest(place, return_distance=True)
-        return (distances_m[0], self._fixed_parts[found.min()][0]) if len(found) else (math.inf, "")
+    def nearest_fixed(self, place: Geometry) -> Obstacle:
+        """Find the nearest fixed obstacle. In a world without one, it is infinitely far and has no name."""
+        parts, distances_m = self._fixed_index.query_nearest(place, return_distance=True)
+        if not len(parts):
+            return Obstacle(math.inf, "")
+        return Obstacle(distances_m[0], self._fixed_parts[parts.min()].model)
 
     def fixed_models_at(self, area: Geometry) -> list[str]:
-        return list(dict.fromkeys(self._fixed_parts[i][0] for i in sorted(self._fixed_index.query(area, "intersects"))))
+        """List the fixed models that reach into an area, once each and in the world's order."""
+        parts = sorted(self._fixed_index.query(area, "intersects"))
+        return list(dict.fromkeys(self._fixed_parts[part].model for part in parts))
 
     @cached_property
     def overhang_outline(self) -> Geometry:
+        """The outline of what is fixed above the robot, for maps."""
         return shadow(self.fixed_shapes, self.profile.top_m, self.profile.top_m + _OVERHANG_M)
 
     @cached_property
@@ -125,16 +152,18 @@ class Task:
     @cached_property
     def box_reach_m(self) -> float:
         """How far any box reaches from its own origin."""
-        return float(np.hypot(*shapely.get_coordinates(self.box_outlines).T).max(initial=0))
+        x, y = shapely.get_coordinates(self.box_outlines).T
+        return float(np.hypot(x, y).max(initial=0))
 
     @cached_property
     def sampling_area(self) -> Geometry:
         """Where starts, goals and boxes are drawn. The robot can drive between any two points of it."""
-        margin_m, region = self.profile.margin_m, self.profile.sampling_region_m
+        margin_m = self.profile.margin_m
+        region = self.profile.sampling_region_m
         too_near = self.fixed_outline.buffer(margin_m)
         if self.world.sampling_rectangles:
-            whole, *kept_out = (shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in self.world.sampling_rectangles)
-            area = whole.difference(shapely.union_all(kept_out))
+            rectangles = [shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in self.world.sampling_rectangles]
+            area = rectangles[0].difference(shapely.union_all(rectangles[1:]))
             if margin_m > REFERENCE.margin_m:
                 area = area.difference(too_near)
         else:
@@ -155,21 +184,20 @@ class Task:
 
     @cached_property
     def arena(self) -> Arena:
+        """The connected floor on which scenarios are drawn, before the margin round obstacles is taken off."""
         return arena(self.fixed_outline, self.profile.passing_radius_m)
 
     @cached_property
     def unseen_models(self) -> list[str]:
-        """Those that stop the body, but that no ray meets from near enough to sense a collision."""
-        profile = self.profile
-        low_m, high_m = profile.lidar_height_m - 1e-6, profile.lidar_height_m + 1e-6
-        if profile.scan_type != "LaserScan":
-            reach_m = profile.collision_distance_m if profile.senses_collisions else profile.max_range_m
-            rise_m = reach_m * math.sin(TOP_RING_RAD)
-            low_m, high_m = low_m + max(-rise_m, profile.min_height_m), high_m + rise_m
+        """The models that stop the body, but that no ray meets from near enough to sense a collision."""
+        low_m, high_m = _heights_in_sight(self.profile)
         unseen = self.fixed_outline.difference(apparent_outline(self.fixed_shapes, low_m, high_m))
-        models = self.fixed_models_at(unseen.intersection(self.arena.floor.buffer(2 * profile.passing_radius_m)))
-        boxes = zip(self.box_models, self.box_shapes, self.box_outlines)
-        return models + [name for name, shapes, seen in boxes if seen.area and not shadow(shapes, low_m, high_m).area]
+        within_reach = self.arena.floor.buffer(2 * self.profile.passing_radius_m)
+        models = self.fixed_models_at(unseen.intersection(within_reach))
+        for name, shapes, outline in zip(self.box_models, self.box_shapes, self.box_outlines):
+            if outline.area and not shadow(shapes, low_m, high_m).area:
+                models.append(name)
+        return models
 
     @cached_property
     def map_bounds(self) -> tuple[float, ...]:
@@ -189,35 +217,56 @@ class Task:
         return PathFinder(self.fixed_outline, self.box_outlines, self.profile.mover_radius_m)
 
     def box_poses(self, scenarios: Sequence[Scenario]) -> np.ndarray:
-        """x, y and yaw of every box in every scenario. A box that is not listed stays as the world declares it."""
-        declared = [(x, y, yaw) for x, y, _, yaw in map(self.world.models.__getitem__, self.box_models)]
-        poses = [[(x, y, 0.0) for x, y in each.boxes] + declared[len(each.boxes) :] for each in scenarios]
+        """Return x, y and yaw of every box in every scenario. One that is not listed stays as the world declares it."""
+        declared = []
+        for name in self.box_models:
+            x, y, _, yaw = self.world.models[name]
+            declared.append((x, y, yaw))
+        poses = []
+        for scenario in scenarios:
+            listed = [(x, y, 0.0) for x, y in scenario.boxes]
+            poses.append(listed + declared[len(listed) :])
         return np.array(poses, dtype=np.float64).reshape(len(scenarios), len(declared), 3)
 
     def buried(self, points: np.ndarray, box_poses: np.ndarray, radius_m: float, fixed: bool = True) -> np.ndarray:
-        """Whether each point is within `radius_m` of one of its own row of boxes or, with `fixed`, of any obstacle."""
-        shapely.prepare(self.fixed_outline)
-        buried = shapely.dwithin(self.fixed_outline if fixed else None, shapely.points(points[:, :2]), radius_m)
+        """Say which points are within `radius_m` of one of their own row's boxes or, with `fixed`, of any obstacle."""
+        if fixed:
+            shapely.prepare(self.fixed_outline)
+            buried = shapely.dwithin(self.fixed_outline, shapely.points(points[:, :2]), radius_m)
+        else:
+            buried = np.zeros(len(points), bool)
         for outline, (x, y, yaw) in zip(self.box_outlines, box_poses.transpose(1, 2, 0)):
-            local = (points[:, 0] - x + 1j * (points[:, 1] - y)) * np.exp(-1j * yaw)
+            local = (points[:, 0] - x + 1j * (points[:, 1] - y)) * np.exp(-1j * yaw)  # In the box's own frame.
             near = np.abs(local) <= self.box_reach_m + radius_m
             buried[near] |= shapely.distance(outline, shapely.points(local[near].real, local[near].imag)) <= radius_m
         return np.asarray(buried)
 
     def shortest_paths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
-        """Metres from each start to the edge of its goal circle; infinite if it cannot be reached."""
+        """Return the metres from each start to the edge of its goal circle; infinite if it cannot be reached."""
         return self._path_finder.lengths(starts, goals, box_poses, self.profile.goal_distance_m)
 
     def clear_for_movers(self, starts: np.ndarray, ends: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
-        """Whether a sampled mover that is free at each start can go straight to its end."""
+        """Say whether a sampled mover that is free at each start can go straight to its end."""
         return self._mover_path_finder.straight(starts, ends, box_poses)
 
     def passable(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
-        """Whether each goal has a way to it so wide that the robot need not sense a collision."""
+        """Say whether each goal has a way to it so wide that the robot need not sense a collision."""
         return np.asarray(np.isfinite(self._wide_path_finder.lengths(starts, goals, box_poses, 0.0)))
 
 
-def _on_the_floor(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
-    """A box that the world stacks on something else falls when a scenario moves it."""
-    low_m = min((heights(shape)[0] for shape in shapes), default=0.0)
-    return tuple(raised(shape, -low_m) for shape in shapes) if low_m > FLOOR_M else shapes
+def _box_shapes(world: World, model: str) -> tuple[Shape, ...]:
+    """Return a box's shapes in its own frame, on the floor: one that the world stacks falls when it is moved."""
+    shapes = tuple(with_merged_faces(shape) for shape in world.local_shapes(model))
+    drop_m = drop_to_floor_m(shapes)
+    return tuple(raised(shape, -drop_m) for shape in shapes) if drop_m else shapes
+
+
+def _heights_in_sight(profile: Profile) -> tuple[float, float]:
+    """Return the lowest and highest that a ray reaches while it is short enough to sense a collision."""
+    low_m = profile.lidar_height_m - _RING_THICKNESS_M
+    high_m = profile.lidar_height_m + _RING_THICKNESS_M
+    if profile.scan_type == "LaserScan":
+        return low_m, high_m
+    reach_m = profile.collision_distance_m if profile.senses_collisions else profile.max_range_m
+    rise_m = reach_m * math.sin(TOP_RING_RAD)
+    return low_m + max(-rise_m, profile.min_height_m), high_m + rise_m

@@ -1,4 +1,4 @@
-"""Fewer triangles for the same surface: a flat face that is cut into many is cut anew into few."""
+"""Fewer pieces for the same surface, so that the lidar has less to test."""
 
 from __future__ import annotations
 
@@ -11,68 +11,106 @@ import shapely
 from velodyne_eval.world.floor_plan import triangles_of
 from velodyne_eval.world.geometry import Box, Mesh, Shape
 
-_LEAST_MESH, _LEAST_FACE = 256, 16  # Triangles. Fewer cost the lidar less than merging them would.
-_FLAT_RAD, _FLAT_M = 2e-3, 1e-4  # Above the rounding of a file's float32 corners, and far below a lidar's noise.
+# A mesh or a face of fewer triangles costs the lidar less than merging them would.
+_LEAST_MESH = 256
+_LEAST_FACE = 16
+
+# What counts as flat: above the rounding of a file's float32 corners, and far below a lidar's noise.
+_FLAT_RAD = 2e-3
+_FLAT_M = 1e-4
+_DECIMALS = 4  # Corners that are equal to so many decimals are one corner.
 
 
 def with_merged_faces(shape: Shape) -> Shape:
+    """Return the same surface, with each flat face that is cut into many triangles cut anew into few."""
     if not isinstance(shape, Mesh) or len(shape.triangles) < _LEAST_MESH:
         return shape
     import trimesh
 
     mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(shape.triangles), validate=False)
-    kept, merged = np.ones(len(shape.triangles), bool), []
-    flat = mesh.face_adjacency[mesh.face_adjacency_angles < _FLAT_RAD]
-    for face in trimesh.graph.connected_components(flat, min_len=_LEAST_FACE):
-        triangles = _merge(np.asarray(mesh.vertices), np.asarray(mesh.faces)[face])
+    flat_neighbours = mesh.face_adjacency[mesh.face_adjacency_angles < _FLAT_RAD]
+    kept = np.ones(len(shape.triangles), bool)
+    merged = []
+    for face in trimesh.graph.connected_components(flat_neighbours, min_len=_LEAST_FACE):
+        triangles = _cut_anew(np.asarray(mesh.vertices), np.asarray(mesh.faces)[face])
         if triangles is not None and 2 * len(triangles) <= len(face):
             kept[face] = False
             merged.append(triangles)
     return replace(shape, triangles=np.vstack([shape.triangles[kept], *merged]))
 
 
-def _merge(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
-    """None unless the triangles lie side by side in one plane."""
+def _cut_anew(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray | None:
+    """Return new triangles that cover the same as `faces`, or None unless those lie side by side in one plane."""
     corners = vertices[faces]
-    areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
-    origin, normal = corners.mean(axis=(0, 1)), areas.sum(axis=0) / (np.linalg.norm(areas.sum(axis=0)) or 1)
+    area_vectors = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
+    total_vector = area_vectors.sum(axis=0)
+    normal = total_vector / (np.linalg.norm(total_vector) or 1)
+    origin = corners.mean(axis=(0, 1))
     if not normal.any() or np.abs((corners - origin) @ normal).max() > _FLAT_M:
         return None
+
     along = np.cross(np.eye(3)[np.abs(normal).argmin()], normal)
     axes = np.array([along, np.cross(normal, along)]) / np.linalg.norm(along)
-    sides = np.sort(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
-    _, first, uses = np.unique(sides[:, 0] * len(vertices) + sides[:, 1], return_index=True, return_counts=True)
-    rim = shapely.multilinestrings(shapely.linestrings((vertices[sides[first[uses == 1]]] - origin) @ axes.T))
+    rim_in_plane = (vertices[_rim(faces, len(vertices))] - origin) @ axes.T
+    rim = shapely.multilinestrings(shapely.linestrings(rim_in_plane))
     # Before GEOS 3.12, a ring keeps its first point, so that must be a corner.
     outline = shapely.build_area(rim).normalize().simplify(_FLAT_M / 10)
-    if not (outline.is_valid and np.isclose(outline.area, np.linalg.norm(areas, axis=1).sum(), rtol=1e-4)):
+    area_m2 = np.linalg.norm(area_vectors, axis=1).sum()
+    if not (outline.is_valid and np.isclose(outline.area, area_m2, rtol=1e-4)):
         return None
     return np.asarray(origin + triangles_of(outline) @ axes)
 
 
+def _rim(faces: np.ndarray, vertex_count: int) -> np.ndarray:
+    """Return the two vertices of each side that belongs to only one triangle."""
+    sides = np.sort(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
+    side_numbers = sides[:, 0] * vertex_count + sides[:, 1]
+    _, first_use, uses = np.unique(side_numbers, return_index=True, return_counts=True)
+    return np.asarray(sides[first_use[uses == 1]])
+
+
 def upright_rectangles(triangles: np.ndarray) -> tuple[list[Box], np.ndarray]:
-    """Each two triangles that make an upright rectangle, as a box without thickness; and the other triangles."""
-    corners = triangles.round(4)
-    places, z = corners[..., 0] + 1j * corners[..., 1], corners[..., 2]
-    # Half a rectangle has one corner apart, level with one of the two that are above each other.
-    apart = np.roll(places, 1, axis=1) == np.roll(places, -1, axis=1)
-    rows, tip = np.arange(len(z)), apart.argmax(axis=1)
-    tip_at, tip_z, edge_at = places[rows, tip], z[rows, tip], places[rows, tip - 1]
-    ends, low, high = np.sort([tip_at, edge_at], axis=0), z.min(axis=1), z.max(axis=1)
-    is_half = (apart.sum(axis=1) == 1) & (np.abs(z[rows, tip - 1] - z[rows, tip - 2]) == high - low) & (low < high)
-    halves = np.flatnonzero(is_half & ((tip_z == low) | (tip_z == high)))
-    keys = np.column_stack([*ends.real, *ends.imag, low, high])[halves]
-    keys, which = np.unique(keys + 0.0, axis=0, return_inverse=True)
-    tips = np.zeros((len(keys), 2, 2), bool)  # The corners of each rectangle at which a half has its tip.
-    tips[which.ravel(), 1 * (tip_at == ends[0])[halves], 1 * (tip_z == low)[halves]] = True
-    whole = np.asarray((tips & tips[:, ::-1, ::-1]).any(axis=(1, 2)))
-    boxes = [
-        Box(
-            "",
-            ((x0 + x1) / 2, (y0 + y1) / 2, (z0 + z1) / 2),
-            (math.hypot(x1 - x0, y1 - y0) + _FLAT_M, 0, z1 - z0),
-            math.atan2(y1 - y0, x1 - x0),
-        )
-        for x0, x1, y0, y1, z0, z1 in keys[whole].tolist()
-    ]
-    return boxes, np.delete(triangles, halves[whole[which.ravel()]], axis=0)
+    """Return each two triangles that make an upright rectangle as a box without thickness, and the other triangles.
+
+    Half a rectangle has an upright edge, of two corners above each other, and a tip that is level with one of them.
+    """
+    corners = triangles.round(_DECIMALS)
+    places = corners[..., 0] + 1j * corners[..., 1]  # As complex numbers, places can be compared and sorted.
+    z = corners[..., 2]
+    low = z.min(axis=1)
+    high = z.max(axis=1)
+
+    faces_upright_edge = np.roll(places, 1, axis=1) == np.roll(places, -1, axis=1)
+    rows = np.arange(len(triangles))
+    tip = faces_upright_edge.argmax(axis=1)
+    tip_place = places[rows, tip]
+    tip_z = z[rows, tip]
+    edge_place = places[rows, tip - 1]
+    edge_height = np.abs(z[rows, tip - 1] - z[rows, tip - 2])
+    has_one_full_edge = (faces_upright_edge.sum(axis=1) == 1) & (edge_height == high - low) & (low < high)
+    halves = np.flatnonzero(has_one_full_edge & ((tip_z == low) | (tip_z == high)))
+
+    first_end, second_end = np.sort([tip_place, edge_place], axis=0)
+    extents = np.column_stack([first_end.real, second_end.real, first_end.imag, second_end.imag, low, high])[halves]
+    rectangles, inverse = np.unique(extents + 0.0, axis=0, return_inverse=True)  # Adding zero turns -0.0 into 0.0.
+    rectangle_of_half = inverse.ravel()
+
+    # A rectangle is whole if two of its halves have their tips at opposite corners.
+    tip_end = (tip_place == first_end)[halves].astype(int)
+    tip_level = (tip_z == low)[halves].astype(int)
+    has_tip = np.zeros((len(rectangles), 2, 2), bool)
+    has_tip[rectangle_of_half, tip_end, tip_level] = True
+    is_whole = np.asarray((has_tip & has_tip[:, ::-1, ::-1]).any(axis=(1, 2)))
+
+    boxes = [_flat_box(extent) for extent in rectangles[is_whole].tolist()]
+    return boxes, np.delete(triangles, halves[is_whole[rectangle_of_half]], axis=0)
+
+
+def _flat_box(extent: list[float]) -> Box:
+    x0, x1, y0, y1, z0, z1 = extent
+    return Box(
+        model="",
+        centre=((x0 + x1) / 2, (y0 + y1) / 2, (z0 + z1) / 2),
+        size=(math.hypot(x1 - x0, y1 - y0) + _FLAT_M, 0, z1 - z0),
+        yaw=math.atan2(y1 - y0, x1 - x0),
+    )

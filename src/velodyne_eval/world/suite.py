@@ -12,21 +12,22 @@ from velodyne_eval.text import suggestion
 from velodyne_eval.world.geometry import World
 
 REFERENCE_WORLD = "reference-v1"
-_MOVERS = {"movers-v1": 5}
+_MOVERS = {"movers-v1": 5}  # In each sampled scenario. SDF has no way to say it.
 
 
 def suite_names() -> list[str]:
+    """List the names of the worlds that ship with the package."""
     return sorted({path.stem for path in WORLDS_DIR.iterdir()})
 
 
 def load_world(source: Path | str | None) -> World:
-    """A world of the suite by name, or a Gazebo world file. None is the reference world."""
+    """Load a world of the suite by its name, or a Gazebo world file. None gives the reference world."""
     if source is None or str(source) == REFERENCE_WORLD:
         return World.from_json((WORLDS_DIR / f"{REFERENCE_WORLD}.json").read_text(encoding="utf-8"))
     path = WORLDS_DIR / f"{source}.world" if str(source) in suite_names() else Path(source)
     if not path.suffix and not os.path.exists(path):
         raise InputError(f"{source} is neither a file nor a world of the suite. {suggestion(path.name, suite_names())}")
-    from velodyne_eval.world.sdf.reader import read_world
+    from velodyne_eval.world.sdf.reader import read_world  # The reference world does without lxml.
 
     if path.parent != WORLDS_DIR:
         return read_world(path, path.name)

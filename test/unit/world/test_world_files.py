@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sdf_text import box, include, install, mesh, model, pose, read, save_world, solid, tag, use_model_path, world_text
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.world.sdf import markup, reader
+from velodyne_eval.world.sdf import bodies, markup
 from velodyne_eval.world.suite import load_world
 
 CLEAN = world_text(solid("wall", box(4, 0.1, 1), pose(1, 2, 0.5)))
@@ -95,7 +95,7 @@ def test_includes_that_circle_or_multiply_are_refused(folder):
 
 
 def test_too_many_triangles_are_refused(folder, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_TRIANGLES", 20)
+    monkeypatch.setattr(bodies, "MAX_TRIANGLES", 20)
     with pytest.raises(InputError, match="line 4: the world has more than 20 triangles"):
         read(folder, *(solid(name, None, pose(roll=1)) for name in "ab"))
 

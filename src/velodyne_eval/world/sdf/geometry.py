@@ -3,44 +3,56 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import shapely
 
 from velodyne_eval.world.geometry import Box, Cylinder, Mesh, Shape, raised
 from velodyne_eval.world.sdf import solids
-from velodyne_eval.world.sdf.markup import Node
+from velodyne_eval.world.sdf.markup import Node, quoted
 from velodyne_eval.world.sdf.meshes import MeshFiles
 from velodyne_eval.world.sdf.poses import applied
 
 MAX_POLYLINE_POINTS = 5000
+_DECIMALS = 6
 _LEVEL_SLOPE = 1e-3  # A centimetre across a room, which is less than the robot climbs.
 _UPRIGHT_M = 0.002  # A shape is upright if standing it straight moves no part further: 1.5708 is not quite pi / 2.
 
 
 @dataclass(frozen=True)
 class Solid:
+    """One collision, at its declared place in the world."""
+
     triangles: np.ndarray
-    exact: Box | Cylinder | None = None
+    exact: Box | Cylinder | None = None  # The same without triangles, if it is an upright box or cylinder.
 
     def shape(self, model: str, rise_m: float) -> Shape:
-        """Rounded, so that a world's digest does not depend on the last bits of a machine's arithmetic."""
+        """Return the solid as a shape of this model, raised and rounded."""
         shape = raised(self.exact or Mesh(model, self.triangles), rise_m)
         if isinstance(shape, Mesh):
-            return Mesh(model, shape.triangles.round(6) + 0.0)
-        values = {key: rounded(value) for key, value in vars(shape).items() if key != "model"}
-        return replace(shape, model=model, **values)
+            return Mesh(model, shape.triangles.round(_DECIMALS) + 0.0)
+        if isinstance(shape, Box):
+            return Box(model, _rounded_triple(shape.centre), _rounded_triple(shape.size), rounded(shape.yaw))
+        return Cylinder(model, _rounded_triple(shape.centre), rounded(shape.radius), rounded(shape.height))
 
 
-def rounded(value: Any) -> Any:
-    return tuple(map(rounded, value)) if isinstance(value, tuple) else round(float(value), 6) + 0.0
+def rounded(value: float) -> float:
+    """Round a number, so that a world's digest does not depend on the last bits of a machine's arithmetic."""
+    return round(float(value), _DECIMALS) + 0.0  # Adding zero turns -0.0 into 0.0.
+
+
+def _rounded_triple(values: tuple[float, float, float]) -> tuple[float, float, float]:
+    x, y, z = values
+    return rounded(x), rounded(y), rounded(z)
 
 
 def plane_height_m(plane: Node, pose: np.ndarray) -> float:
-    """The normal and the pose must each be level: where one undoes the other, physics engines disagree."""
+    """Return the height of a <plane>, or raise a fault if it is not level.
+
+    The normal and the pose must each be level: where one undoes the other, physics engines disagree.
+    """
     for x, y, z in (plane.numbers("normal", [0, 0, 1]), pose[:3, 2]):
         if math.hypot(x, y) >= _LEVEL_SLOPE * z:
             raise plane.fault("a <plane> that is not level has no end. Use a box")
@@ -48,22 +60,13 @@ def plane_height_m(plane: Node, pose: np.ndarray) -> float:
 
 
 def solid_of(kind: Node, pose: np.ndarray, scale: np.ndarray, meshes: MeshFiles) -> Solid:
-    """`kind` is the element within <geometry>. Gazebo applies `scale`, from <state>, to no mesh or polyline."""
-    centre = tuple(pose[:3, 3])
+    """Place the element within a <geometry>. Gazebo applies `scale`, from <state>, to no mesh or polyline."""
     if kind.tag == "box":
-        size = _lengths(kind, "size", 3) * scale
-        up = int(np.abs(pose[2, :3]).argmax())
-        along, across = (axis for axis in range(3) if axis != up)
-        yaw = math.atan2(pose[1, along], pose[0, along])
-        box = Box("", centre, (size[along], size[across], size[up]), yaw)
-        return Solid(applied(pose, solids.cuboid(size)), box if _is_upright(pose, up, size) else None)
+        return _box(pose, _lengths(kind, "size", 3) * scale)
     if kind.tag == "cylinder":
-        radius_m, length_m = _lengths(kind, "radius")[0] * scale[:2].max(), _lengths(kind, "length")[0] * scale[2]
-        upright = _is_upright(pose, 2, np.array([2 * radius_m, length_m]))
-        cylinder = Cylinder("", centre, radius_m, length_m)
-        return Solid(applied(pose, solids.cylinder(radius_m, length_m)), cylinder if upright else None)
+        return _cylinder(pose, _length(kind, "radius") * scale[:2].max(), _length(kind, "length") * scale[2])
     if kind.tag == "sphere":
-        return Solid(applied(pose, solids.sphere(_lengths(kind, "radius")[0] * scale.max())))
+        return Solid(applied(pose, solids.sphere(_length(kind, "radius") * scale.max())))
     if kind.tag == "mesh":
         return Solid(applied(pose, meshes.triangles(kind)))
     if kind.tag == "polyline":
@@ -71,21 +74,44 @@ def solid_of(kind: Node, pose: np.ndarray, scale: np.ndarray, meshes: MeshFiles)
     raise kind.fault(f"a <{kind.tag}> is not modelled; boxes, cylinders, spheres, meshes and polylines are")
 
 
-def _lengths(kind: Node, tag: str, count: int = 1) -> np.ndarray:
+def _box(pose: np.ndarray, size: np.ndarray) -> Solid:
+    triangles = applied(pose, solids.cuboid(size))
+    up = int(np.abs(pose[2, :3]).argmax())  # A box is upright on any of its sides.
+    if not _is_upright(pose, up, size):
+        return Solid(triangles)
+    level_axes = [axis for axis in range(3) if axis != up]
+    along, across = level_axes
+    yaw = math.atan2(pose[1, along], pose[0, along])
+    return Solid(triangles, Box("", tuple(pose[:3, 3]), (size[along], size[across], size[up]), yaw))
+
+
+def _cylinder(pose: np.ndarray, radius_m: float, length_m: float) -> Solid:
+    triangles = applied(pose, solids.cylinder(radius_m, length_m))
+    if not _is_upright(pose, 2, np.array([2 * radius_m, length_m])):
+        return Solid(triangles)
+    return Solid(triangles, Cylinder("", tuple(pose[:3, 3]), radius_m, length_m))
+
+
+def _length(kind: Node, tag: str) -> float:
+    return float(_lengths(kind, tag, 1)[0])
+
+
+def _lengths(kind: Node, tag: str, count: int) -> np.ndarray:
     lengths = kind.numbers(tag, [1] * count)
     if (lengths < 0).any():
-        raise (kind.find(tag) or kind).fault(f"<{tag}> is {kind.text(tag)[:60]!r}, expected nothing below 0")
+        raise (kind.find(tag) or kind).fault(f"<{tag}> is {quoted(kind.text(tag))}, expected nothing below 0")
     return lengths
 
 
 def _is_upright(pose: np.ndarray, axis: int, size: np.ndarray) -> bool:
-    return bool(math.hypot(*pose[:2, axis]) * np.linalg.norm(size) / 2 <= _UPRIGHT_M)
+    tilt = math.hypot(pose[0, axis], pose[1, axis])
+    return bool(tilt * np.linalg.norm(size) / 2 <= _UPRIGHT_M)
 
 
 def _polylines(first: Node) -> np.ndarray:
-    """All the polylines of one geometry make one outline, in which a loop within a loop is a hole."""
-    lines = [first, *(Node(each, first.path) for each in first.element.itersiblings("polyline"))]
-    if sum(len(line.element) for line in lines) > MAX_POLYLINE_POINTS + len(lines):
+    """Return the prism of all the polylines of one geometry, in which a loop within a loop is a hole."""
+    lines = [first, *(Node(element, first.path) for element in first.element.itersiblings("polyline"))]
+    if sum(len(line.element) for line in lines) > MAX_POLYLINE_POINTS + len(lines):  # Each also has a <height>.
         raise first.fault(f"its polylines have more than {MAX_POLYLINE_POINTS:,} points")
     loops = [[point.numbers(".", [0, 0]) for point in line.children("point")] for line in lines]
     polygons = [shapely.Polygon(loop if len(loop) > 2 else None) for loop in loops]
@@ -94,4 +120,4 @@ def _polylines(first: Node) -> np.ndarray:
     outline = reduce(shapely.symmetric_difference, polygons)
     if outline.is_empty:
         raise first.fault("its polylines cancel each other")
-    return solids.prism(outline, 0.0, _lengths(first, "height")[0])
+    return solids.prism(outline, 0.0, _length(first, "height"))

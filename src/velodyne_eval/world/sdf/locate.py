@@ -14,34 +14,39 @@ _BUILT_IN = re.compile(r"(?:model://|https://fuel\..*/models/)(sun|ground(?:_| |
 
 
 def built_in_name(uri: str) -> str | None:
-    """`sun` or `ground_plane`, if the URI names one of them."""
+    """Return `sun` or `ground_plane`, if the URI names one of them."""
     match = _BUILT_IN.fullmatch(uri)
-    return match and ("sun" if match[1].lower() == "sun" else "ground_plane")
+    if match is None:
+        return None
+    return "sun" if match[1].lower() == "sun" else "ground_plane"
 
 
 def find_file(owner: Node) -> Path:
-    """The file or folder that the <uri> within `owner` names."""
-    uri, at = owner.text("uri"), owner.find("uri") or owner
+    """Find the file or folder that the <uri> within `owner` names, or raise a fault."""
+    uri = owner.text("uri")
+    culprit = owner.find("uri") or owner
     scheme, _, rest = uri.rpartition("://")
     if not rest:
-        raise at.fault(f"the <{owner.tag}> has no <uri>")
+        raise culprit.fault(f"the <{owner.tag}> has no <uri>")
     if scheme == "model":
         folders = [Path(os.path.expanduser("~/.gazebo/models")), *_listed("GAZEBO_MODEL_PATH")]
-        folders += [own / "models" for own in _gazebo_folders()]
-        rest, remedy = rest.lstrip("/"), f"Add the folder that holds {rest.split('/')[0]} to GAZEBO_MODEL_PATH"
+        folders += [folder / "models" for folder in _gazebo_folders()]
+        rest = rest.lstrip("/")
+        remedy = f"Add the folder that holds {rest.split('/')[0]} to GAZEBO_MODEL_PATH"
     elif scheme in ("", "file"):
         folders = [owner.path.parent, *_listed("GAZEBO_RESOURCE_PATH"), *_gazebo_folders()]
         remedy = "Correct the path, or add its folder to GAZEBO_RESOURCE_PATH"
     else:
-        raise at.fault(f"{uri} is not fetched. Put a copy in a folder of GAZEBO_MODEL_PATH, and name it with model://")
+        remedy = "Put a copy in a folder of GAZEBO_MODEL_PATH, and name it with model://"
+        raise culprit.fault(f"{uri} is not fetched. {remedy}")
     for folder in folders:
         if os.path.exists(folder / rest):
             return folder / rest
-    raise at.fault(f"{uri} was not found. {remedy}")
+    raise culprit.fault(f"{uri} was not found. {remedy}")
 
 
 def model_file(include: Node) -> Path:
-    """The SDF file of an included model: the newest in its model.config that Gazebo 11 reads."""
+    """Find the SDF file of an included model: the newest in its model.config that Gazebo 11 reads."""
     folder = find_file(include)
     manifests = [folder / name for name in ("model.config", "manifest.xml") if os.path.isfile(folder / name)]
     if not manifests:
@@ -54,7 +59,8 @@ def model_file(include: Node) -> Path:
 
 
 def _version(entry: Node) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d{1,9}", entry.get("version"))[:2]))
+    numbers = re.findall(r"\d{1,9}", entry.get("version"))
+    return tuple(int(number) for number in numbers[:2])
 
 
 def _listed(variable: str) -> list[Path]:
@@ -62,6 +68,9 @@ def _listed(variable: str) -> list[Path]:
 
 
 def _gazebo_folders() -> list[Path]:
+    """List where Gazebo's own files may be, beginning with the installation that is on the path."""
+    prefixes = [Path("/usr"), Path("/usr/local")]
     server = shutil.which("gzserver")
-    prefixes = [Path(server).resolve().parent.parent] if server else []
-    return [prefix / "share" / "gazebo-11" for prefix in (*prefixes, Path("/usr"), Path("/usr/local"))]
+    if server:
+        prefixes.insert(0, Path(server).resolve().parent.parent)
+    return [prefix / "share" / "gazebo-11" for prefix in prefixes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,72 +12,106 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.user_files import read_bytes
 from velodyne_eval.world.sdf.collada import read_collada
 from velodyne_eval.world.sdf.locate import find_file
-from velodyne_eval.world.sdf.markup import MAX_FILE_BYTES, MAX_NUMBER, Node
-from velodyne_eval.world.sdf.solids import fans
+from velodyne_eval.world.sdf.markup import MAX_FILE_BYTES, MAX_NUMBER, Node, quoted
+from velodyne_eval.world.sdf.submeshes import Submesh, fans
+
+_LONGEST_CAUSE = 300
 
 
 class MeshFiles:
-    """Reads each file once."""
+    """Reads the mesh files of one world, each only once."""
 
     def __init__(self) -> None:
-        self._read: dict[Path, list[tuple[str, np.ndarray]] | str] = {}
+        self._submeshes: dict[Path, list[Submesh]] = {}
+        self._faults: dict[Path, str] = {}
 
     def triangles(self, mesh: Node) -> np.ndarray:
-        path = find_file(mesh)
-        if path not in self._read:
-            self._read[path] = _submeshes_or_fault(path)
-        submeshes = self._read[path]
-        if isinstance(submeshes, str):
-            raise mesh.fault(f"the mesh {mesh.text('uri')} cannot be read: {submeshes}")
+        """Return the triangles that a <mesh> element stands for, in its collision's frame."""
+        submeshes = self._submeshes_of(mesh)
         # Gazebo takes the first submesh of the name, and the whole mesh if there is none.
-        chosen = [part for name, part in submeshes if name and name == mesh.text("submesh/name")][:1]
-        triangles = np.vstack(chosen or _distinct(submeshes))
-        if chosen and mesh.flag("submesh/center"):
-            triangles -= (triangles.min(axis=(0, 1)) + triangles.max(axis=(0, 1))) / 2
+        wanted = mesh.text("submesh/name")
+        named = [submesh for submesh in submeshes if submesh.name and submesh.name == wanted]
+        if named:
+            triangles = named[0].triangles
+            if mesh.flag("submesh/center"):
+                triangles = triangles - (triangles.min(axis=(0, 1)) + triangles.max(axis=(0, 1))) / 2
+        else:
+            triangles = np.vstack(_distinct_triangles(submeshes))
         scale = mesh.numbers("scale", [1, 1, 1])
-        return np.asarray((triangles[:, ::-1] if scale.prod() < 0 else triangles) * scale)
+        if scale.prod() < 0:  # A mirror would turn the faces inside out.
+            triangles = triangles[:, ::-1]
+        return np.asarray(triangles * scale)
+
+    def _submeshes_of(self, mesh: Node) -> list[Submesh]:
+        path = find_file(mesh)
+        if path not in self._submeshes and path not in self._faults:
+            try:
+                self._submeshes[path] = _read_submeshes(path)
+            except (InputError, ValueError, LookupError, OverflowError, ImportError) as error:
+                self._faults[path] = str(error)[:_LONGEST_CAUSE].rstrip(".")
+        if path in self._faults:
+            raise mesh.fault(f"the mesh {mesh.text('uri')} cannot be read: {self._faults[path]}")
+        return self._submeshes[path]
 
 
-def _distinct(submeshes: list[tuple[str, np.ndarray]]) -> list[np.ndarray]:
-    return list({id(part): part for _, part in submeshes}.values())
+def _distinct_triangles(submeshes: list[Submesh]) -> list[np.ndarray]:
+    """Return each submesh's array, but only once where several share it."""
+    return list({id(submesh.triangles): submesh.triangles for submesh in submeshes}.values())
 
 
-def _submeshes_or_fault(path: Path) -> list[tuple[str, np.ndarray]] | str:
+def _read_submeshes(path: Path) -> list[Submesh]:
     readers = {".dae": read_collada, ".obj": _read_obj, ".stl": _read_stl, ".stla": _read_stl, ".stlb": _read_stl}
-    if path.suffix.lower() not in readers:
-        return "expected a .dae, .obj or .stl file"
-    try:
-        submeshes = [(name, part) for name, part in readers[path.suffix.lower()](path) if len(part)]
-    except (InputError, ValueError, LookupError, OverflowError, ImportError) as error:
-        return str(error)[:300].rstrip(".")
-    if not all((np.abs(part) <= MAX_NUMBER).all() for part in _distinct(submeshes)):
-        return f"it has a corner that is not a number, or is beyond {MAX_NUMBER:,.0f}"
-    return submeshes or "it holds no triangles"
+    read = readers.get(path.suffix.lower())
+    if read is None:
+        raise ValueError("expected a .dae, .obj or .stl file")
+    submeshes = [submesh for submesh in read(path) if len(submesh.triangles)]
+    if not submeshes:
+        raise ValueError("it holds no triangles")
+    if not all((np.abs(triangles) <= MAX_NUMBER).all() for triangles in _distinct_triangles(submeshes)):
+        raise ValueError(f"it has a corner that is not a number, or is beyond {MAX_NUMBER:,.0f}")
+    return submeshes
 
 
-def _read_stl(path: Path) -> list[tuple[str, np.ndarray]]:
+def _read_stl(path: Path) -> list[Submesh]:
     from trimesh.exchange.stl import load_stl
 
     loaded = load_stl(io.BytesIO(read_bytes(path, MAX_FILE_BYTES)))
     solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
-    return [("", np.asarray(solid["vertices"], np.float64)[solid["faces"]]) for solid in solids]
+    return [Submesh("", np.asarray(solid["vertices"], np.float64)[solid["faces"]]) for solid in solids]
 
 
-def _read_obj(path: Path) -> list[tuple[str, np.ndarray]]:
-    """trimesh's reader is not used, because it regroups faces by material and so loses Gazebo's submeshes."""
+@dataclass
+class _ObjGroup:
+    """The faces that follow an `o` or `g` line."""
+
+    name: str
+    corners: list[int] = field(default_factory=list)  # Indices of vertices, one face after another.
+    corner_counts: list[int] = field(default_factory=list)
+
+
+def _read_obj(path: Path) -> list[Submesh]:
+    """Read an OBJ file. trimesh's reader regroups faces by material, and so loses Gazebo's submeshes."""
     vertices: list[list[str]] = []
-    groups: list[tuple[str, list[int], list[int]]] = [("", [], [])]
+    groups = [_ObjGroup("")]
     for line in read_bytes(path, MAX_FILE_BYTES).decode("utf-8-sig", "backslashreplace").splitlines():
-        kind, *words = line.partition("#")[0].split() or [""]
+        words = line.partition("#")[0].split()
+        if not words:
+            continue
+        kind, *values = words
         if kind == "v":
-            vertices.append(words[:3])
+            vertices.append(values[:3])
         elif kind in ("o", "g"):
-            groups.append((" ".join(words), [], []))
+            groups.append(_ObjGroup(" ".join(values)))
         elif kind == "f":
-            numbers = [int(word.partition("/")[0]) for word in words]
+            # Vertices are numbered from 1, or backwards from -1.
+            numbers = [int(value.partition("/")[0]) for value in values]
             if 0 in numbers or min(numbers, default=0) < -len(vertices):
-                raise ValueError(f"the face {line[:60]!r} names a vertex that does not exist")
-            groups[-1][1].extend(number - 1 if number > 0 else len(vertices) + number for number in numbers)
-            groups[-1][2].append(len(numbers))
+                raise ValueError(f"the face {quoted(line)} names a vertex that does not exist")
+            groups[-1].corners.extend(number - 1 if number > 0 else len(vertices) + number for number in numbers)
+            groups[-1].corner_counts.append(len(numbers))
     points = np.array(vertices, np.float64).reshape(len(vertices), 3)
-    return [(name, points[fans(np.array(corners), np.array(counts))]) for name, corners, counts in groups if corners]
+    return [
+        Submesh(group.name, points[fans(np.array(group.corners), np.array(group.corner_counts))])
+        for group in groups
+        if group.corners
+    ]

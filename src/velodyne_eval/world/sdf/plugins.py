@@ -15,6 +15,7 @@ _HARMLESS = (
 
 
 def require_harmless(plugin: Node) -> None:
+    """Raise a fault unless the plugin is one of those that are known to move nothing."""
     library = plugin.get("filename").rpartition("/")[2]
     if not any(re.fullmatch(pattern, library) for pattern in _HARMLESS):
         raise plugin.fault(f"the plugin {library or plugin.name} may move things, and is not run")

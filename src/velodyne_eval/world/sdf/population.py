@@ -2,36 +2,59 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from velodyne_eval.world.sdf.markup import Node
 from velodyne_eval.world.sdf.models import Model, ModelReader
-from velodyne_eval.world.sdf.poses import pose_of, shift
+from velodyne_eval.world.sdf.poses import applied, pose_of, shift
 
-_ROWS = ("linear-x", "linear-y", "linear-z")
+_ROW_AXES = {"linear-x": 0, "linear-y": 1, "linear-z": 2}
+
+
+class _Layout(NamedTuple):
+    offsets: np.ndarray  # Of each copy, from the region's corner.
+    size: np.ndarray  # Of the region.
 
 
 def populate(population: Node, reader: ModelReader) -> list[Model]:
-    source, kind = population.find("model"), population.text("distribution/type") or "random"
+    """Return the copies of a grid or a row. Any other distribution is a fault."""
+    source = population.find("model")
     if source is None:
         raise population.fault("the population has no <model>")
+    kind = population.text("distribution/type") or "random"
     if kind == "grid":
-        rows, columns = (max(int(population.number(f"distribution/{tag}", 1)), 0) for tag in ("rows", "cols"))
+        rows = _count(population, "distribution/rows")
+        columns = _count(population, "distribution/cols")
         reader.count(rows * columns * reader.size(source), population)
-        cells = [(index % columns, index // columns, 0) for index in range(rows * columns)]
-        step = population.numbers("distribution/step", [0.5, 0.5, 0])
-        offsets, size = np.reshape(cells, (-1, 3)) * step, step * (columns - 1, rows - 1, 0)
-    elif kind in _ROWS and population.find("box"):
-        count, size = max(int(population.number("model_count", 1)), 0), population.numbers("box/size", [1, 1, 1])
+        layout = _grid(population, rows, columns)
+    elif kind in _ROW_AXES and population.find("box"):
+        count = _count(population, "model_count")
+        size = population.numbers("box/size", [1, 1, 1])
         reader.count(count * reader.size(source), population)
-        offsets = np.tile(size / 2, (count, 1))
-        offsets[:, _ROWS.index(kind)] = np.linspace(0, size[_ROWS.index(kind)], count, endpoint=False)
+        layout = _row(size, count, _ROW_AXES[kind])
     else:
         raise population.fault(f"a {kind} population lies differently in each Gazebo session. Use a grid or a row")
     # Gazebo turns the region about its corner, and does not turn the copies.
-    pose = pose_of(population)
-    places = offsets @ pose[:3, :3].T + pose[:3, 3] - size / 2
+    places = applied(pose_of(population), layout.offsets) - layout.size / 2
     return [
         reader.read(f"{source.name}_clone_{index}", shift(place), source, source, population.name)
         for index, place in enumerate(places)
     ]
+
+
+def _count(population: Node, route: str) -> int:
+    return max(int(population.number(route, 1)), 0)
+
+
+def _grid(population: Node, rows: int, columns: int) -> _Layout:
+    step = population.numbers("distribution/step", [0.5, 0.5, 0])
+    cells = [(index % columns, index // columns, 0) for index in range(rows * columns)]
+    return _Layout(np.reshape(cells, (-1, 3)) * step, step * (columns - 1, rows - 1, 0))
+
+
+def _row(size: np.ndarray, count: int, axis: int) -> _Layout:
+    offsets = np.tile(size / 2, (count, 1))
+    offsets[:, axis] = np.linspace(0, size[axis], count, endpoint=False)
+    return _Layout(offsets, size)
