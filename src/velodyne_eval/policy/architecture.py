@@ -3,63 +3,100 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Dict, Iterable, Tuple
+from typing import Dict, Iterable, Tuple
 
 import numpy as np
 
 from velodyne_eval.errors import CheckpointRejected
+from velodyne_eval.policy.base import ACTION_SIZE
 from velodyne_eval.policy.network import Weights
-from velodyne_eval.policy.torch_file import Tensor
+from velodyne_eval.policy.torch_file import Tensor, corrupt_file
 from velodyne_eval.task.profile import REFERENCE, Profile, profile_line
 from velodyne_eval.text import listing
 
 Shapes = Dict[str, Tuple[int, ...]]
+Tensors = Dict[str, Tensor]
 ACTOR_LAYERS = REFERENCE.actor_layers
 OTHER_WAYS = "Export it to ONNX, or load it in your own code (--policy FILE.py:NAME)."
+
 # What a stochastic actor or an actor-critic keeps beside the layers that give its greedy action.
 _NOT_FOR_ACTING = re.compile(r"std|sigma|log_?var|critic|value", re.I)
+# TD3's critic is two networks. In each, the state and the action meet in the second layer.
+_CRITIC_TWINS = (
+    ("layer_1", "layer_2_s", "layer_2_a", "layer_3"),
+    ("layer_4", "layer_5_s", "layer_5_a", "layer_6"),
+)
 
 
-def _with_biases(layers: Iterable[tuple[str, tuple[int, int]]]) -> Shapes:
-    return {f"{name}.{part}": size[:n] for name, size in layers for part, n in (("weight", 2), ("bias", 1))}
+def layer_widths(profile: Profile) -> list[int]:
+    """Return the actor's widths, from the state's to the action's."""
+    return [profile.state_size, *profile.hidden_widths, ACTION_SIZE]
 
 
 def actor_shapes(profile: Profile, own_names: bool = False) -> Shapes:
-    """By the profile's names or, with `own_names`, by those of `Weights`."""
-    widths = profile.state_size, *profile.hidden_widths, 2
-    names = [f"layer_{i}" for i in range(1, len(widths))] if own_names else profile.actor_layers
-    return _with_biases(zip(names, zip(widths[1:], widths)))
+    """Return the shape of each of the actor's tensors, by the profile's names or, with `own_names`, by `Weights`'."""
+    widths = layer_widths(profile)
+    if own_names:
+        return chain_shapes(widths)
+    return chain_shapes(widths, profile.actor_layers)
+
+
+def chain_shapes(widths: list[int], layer_names: Iterable[str] | None = None) -> Shapes:
+    """Return the shapes in a chain of linear layers. Without names, the keys are those of `Weights`."""
+    if layer_names is None:
+        layer_names = [f"layer_{number}" for number in range(1, len(widths))]
+    shapes: Shapes = {}
+    for name, inputs, units in zip(layer_names, widths, widths[1:]):
+        shapes.update(_layer_shapes(name, inputs, units))
+    return shapes
 
 
 def critic_shapes(profile: Profile) -> Shapes:
-    first, second = (*profile.hidden_widths, 0, 0)[:2]
-    names = ("layer_1", "layer_2_s", "layer_2_a", "layer_3", "layer_4", "layer_5_s", "layer_5_a", "layer_6")
-    return _with_biases(zip(names, 2 * ((first, profile.state_size), (second, first), (second, 2), (1, second))))
+    """Return the shape of each tensor of the reference project's critic, at the profile's widths."""
+    widths = [*profile.hidden_widths, 0, 0]  # An actor may have fewer than two hidden layers.
+    first_width = widths[0]
+    second_width = widths[1]
+    shapes: Shapes = {}
+    for first, from_state, from_action, last in _CRITIC_TWINS:
+        shapes.update(_layer_shapes(first, profile.state_size, first_width))
+        shapes.update(_layer_shapes(from_state, first_width, second_width))
+        shapes.update(_layer_shapes(from_action, ACTION_SIZE, second_width))
+        shapes.update(_layer_shapes(last, second_width, 1))
+    return shapes
 
 
-def actor_weights(content: Any, profile: Profile) -> tuple[Weights, list[str]]:
-    """The weights, and the keys that play no part. Only a profile that names other layers may leave any out."""
-    found, expected = tensor_shapes(content), actor_shapes(profile)
-    if found.keys() == critic_shapes(profile).keys():
+def actor_weights(content: object, profile: Profile) -> tuple[Weights, list[str]]:
+    """Return the actor's weights and the keys that play no part, or raise `CheckpointRejected`.
+
+    Only a profile that names the layers itself may leave any key out.
+    """
+    tensors = named_tensors(content)
+    shapes = tensor_shapes(tensors)
+    if shapes.keys() == critic_shapes(profile).keys():
         raise CheckpointRejected("it holds a critic, which cannot produce actions. Choose the *_actor.pth file.")
-    unused = [key for key in found if key not in expected and _NOT_FOR_ACTING.search(key)]
-    if "actor_layers" not in profile.model_fields_set:
-        unused = []
-    mismatch = _mismatch({key: shape for key, shape in found.items() if key not in unused}, expected)
+    expected = actor_shapes(profile)
+    unused_keys = []
+    if "actor_layers" in profile.model_fields_set:
+        unused_keys = [key for key in shapes if key not in expected and _NOT_FOR_ACTING.search(key)]
+    used_shapes = {key: shape for key, shape in shapes.items() if key not in unused_keys}
+    mismatch = _mismatch(used_shapes, expected)
     if mismatch:
-        raise CheckpointRejected(mismatch + _advice(found, profile))
-    return dict(zip(actor_shapes(profile, own_names=True), finite_values(content, expected))), unused
+        raise CheckpointRejected(mismatch + _advice(shapes, profile))
+    weights = dict(zip(actor_shapes(profile, own_names=True), finite_values(tensors, expected)))
+    return weights, unused_keys
 
 
-def check_critic(content: Any, profile: Profile) -> None:
-    mismatch = _mismatch(tensor_shapes(content), critic_shapes(profile))
+def check_critic(content: object, profile: Profile) -> None:
+    """Raise `CheckpointRejected` unless the content is a critic of the profile's widths, with finite values."""
+    tensors = named_tensors(content)
+    mismatch = _mismatch(tensor_shapes(tensors), critic_shapes(profile))
     if mismatch:
         raise CheckpointRejected(f"{mismatch}.")
-    finite_values(content, content)
+    finite_values(tensors, tensors.keys())
 
 
-def tensor_shapes(content: Any) -> Shapes:
-
+def named_tensors(content: object) -> Tensors:
+    """Return a file's content as a state dict, or raise `CheckpointRejected` with what it is instead."""
     if not isinstance(content, dict):
         raise CheckpointRejected(f"it holds a {type(content).__name__}, expected a state_dict of named tensors.")
     if "param_groups" in content:
@@ -67,70 +104,115 @@ def tensor_shapes(content: Any) -> Shapes:
     others = [f"{key} ({type(value).__name__})" for key, value in content.items() if not isinstance(value, Tensor)]
     if others:
         raise CheckpointRejected(f"it has non-tensor entries: {listing(others, 6)}. Save actor.state_dict() alone.")
-    return {key: tuple(value.shape) for key, value in content.items()}
+    if not all(isinstance(key, str) for key in content):
+        raise CheckpointRejected("it has keys that are not text, expected a state_dict of named tensors.")
+    return content
 
 
-def _mismatch(found: Shapes, expected: Shapes) -> str | None:
-    extra, missing = [key for key in found if key not in expected], [key for key in expected if key not in found]
-    if extra or missing:
-        parts = [f"{kind} keys {listing(keys, 6)}" for kind, keys in (("extra", extra), ("missing", missing)) if keys]
-        return f"it has {' and '.join(parts)}"
-    for key, shape in expected.items():
-        if found[key] != shape:
-            has, wants = ("x".join(map(str, each)) or "a scalar" for each in (found[key], shape))
-            return f"{key} is {has}, expected {wants}"
-    return None
+def tensor_shapes(tensors: Tensors) -> Shapes:
+    return {key: tensor.shape for key, tensor in tensors.items()}
 
 
-def _advice(found: Shapes, profile: Profile) -> str:
-    """The end of the sentence about a mismatch, with the profile's lines that would fit the file if there are any."""
-    acting = {str(key): shape for key, shape in found.items() if not _NOT_FOR_ACTING.search(str(key))}
-    layers = {key[: -len(".weight")]: shape for key, shape in acting.items() if key.endswith(".weight")}
-    try:
-        (_, inputs), *later = layers.values()
-        keys = {"actor_layers": tuple(layers), "hidden_widths": tuple(width for _, width in later)}
-        fitted = profile.changed(bins=inputs - (profile.state_size - profile.bins), **keys)
-    except ValueError:
-        fitted = None
-    if fitted is None or actor_shapes(fitted) != acting:
-        return f". No profile fits this architecture. {OTHER_WAYS}"
-    shown = [key for key in (*keys, "bins") if getattr(fitted, key) != getattr(profile, key)]
-    if len(acting) < len(found) and "actor_layers" not in shown:
-        shown.insert(0, "actor_layers")
-    lines = [profile_line(key, getattr(fitted, key)) for key in shown]
-    if "bins" in shown:
-        lines[-1] += "  # if only its bins differ; else give its parts as `state`"
-    lines.append(f"activation: {profile.activation}  # which a state dict does not store: see the training code")
-    wrapped = " It was saved from DataParallel." if all(key.startswith("module.") for key in acting) else ""
-    return f": this actor takes {inputs} inputs.{wrapped} These lines in a profile fit it:\n  " + "\n  ".join(lines)
+def finite_values(tensors: Tensors, keys: Iterable[str]) -> list[np.ndarray]:
+    """Read these tensors as float32, or raise `CheckpointRejected` if one is not of finite, trained weights.
 
-
-def finite_values(content: Any, keys: Iterable[str]) -> list[np.ndarray]:
-    """Only called once the shapes are known to be small: a tiny file can hold a view of any size."""
-
-    values = []
-    for key in keys:
-        tensor = content[key]
-        if not tensor.is_float:
-            raise CheckpointRejected(f"{key} is of type {tensor.storage.kind}, expected floating-point values.")
-        if any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.strides)):
-            raise CheckpointRejected(f"{key} is a view that repeats a few stored values, expected trained weights.")
-        try:
-            values.append(tensor.values())
-        except (ValueError, TypeError, OverflowError) as error:
-            raise CheckpointRejected(f"it is corrupt or cut short ({key}: {error}). Save or copy it again.") from error
-        bad = np.count_nonzero(~np.isfinite(values[-1]))
-        if bad:
-            raise CheckpointRejected(f"{key} has {bad} non-finite values (NaN or infinity): its training diverged.")
-    return values
+    Check the shapes first, because a tiny file can hold a view of any size.
+    """
+    return [_finite_array(key, tensors[key]) for key in keys]
 
 
 def require_inputs(inputs: int, profile: Profile) -> None:
-    """For a file that brings its own architecture."""
-    if inputs != profile.state_size:
-        bins = inputs - (profile.state_size - profile.bins)
-        fit = f"`bins: {bins}` if only its bins differ, or " if bins > 0 else ""
-        raise CheckpointRejected(
-            f"it takes {inputs} inputs, but the state has {profile.state_size}. "
-            f"Give it a profile with {fit}its parts as `state`."
+    """Raise `CheckpointRejected` unless a file that brings its own architecture takes the profile's state."""
+    if inputs == profile.state_size:
+        return
+    bins = _bins_for(inputs, profile)
+    with_bins = f"`bins: {bins}` if only its bins differ, or " if bins > 0 else ""
+    raise CheckpointRejected(
+        f"it takes {inputs} inputs, but the state has {profile.state_size}. "
+        f"Give it a profile with {with_bins}its parts as `state`."
+    )
+
+
+def _layer_shapes(name: str, inputs: int, units: int) -> Shapes:
+    return {f"{name}.weight": (units, inputs), f"{name}.bias": (units,)}
+
+
+def _bins_for(inputs: int, profile: Profile) -> int:
+    """Return the number of bins that would give the profile's state this size."""
+    return inputs - (profile.state_size - profile.bins)
+
+
+def _finite_array(key: str, tensor: Tensor) -> np.ndarray:
+    if not tensor.is_float:
+        raise CheckpointRejected(f"{key} is of type {tensor.storage.kind}, expected floating-point values.")
+    if any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.strides)):
+        raise CheckpointRejected(f"{key} is a view that repeats a few stored values, expected trained weights.")
+    try:
+        values = tensor.values()
+    except (ValueError, TypeError, OverflowError) as error:
+        raise corrupt_file(f"{key}: {error}") from error
+    non_finite = np.count_nonzero(~np.isfinite(values))
+    if non_finite:
+        raise CheckpointRejected(f"{key} has {non_finite} non-finite values (NaN or infinity): its training diverged.")
+    return values
+
+
+def _mismatch(shapes: Shapes, expected: Shapes) -> str | None:
+    """Begin a sentence on how the shapes differ from those expected. Return None if they do not."""
+    extra = [key for key in shapes if key not in expected]
+    missing = [key for key in expected if key not in shapes]
+    problems = []
+    if extra:
+        problems.append(f"extra keys {listing(extra, 6)}")
+    if missing:
+        problems.append(f"missing keys {listing(missing, 6)}")
+    if problems:
+        return f"it has {' and '.join(problems)}"
+    for key, expected_shape in expected.items():
+        if shapes[key] != expected_shape:
+            return f"{key} is {_size_text(shapes[key])}, expected {_size_text(expected_shape)}"
+    return None
+
+
+def _size_text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape)) or "a scalar"
+
+
+def _advice(shapes: Shapes, profile: Profile) -> str:
+    """End the sentence about a mismatch, with the lines of a profile that would fit the file if there is one."""
+    acting = {key: shape for key, shape in shapes.items() if not _NOT_FOR_ACTING.search(key)}
+    fitted = _fitted_profile(acting, profile)
+    if fitted is None:
+        return f". No profile fits this architecture. {OTHER_WAYS}"
+
+    lines = []
+    has_unused_keys = len(acting) < len(shapes)
+    if fitted.actor_layers != profile.actor_layers or has_unused_keys:
+        lines.append(profile_line("actor_layers", fitted.actor_layers))
+    if fitted.hidden_widths != profile.hidden_widths:
+        lines.append(profile_line("hidden_widths", fitted.hidden_widths))
+    if fitted.bins != profile.bins:
+        lines.append(profile_line("bins", fitted.bins) + "  # if only its bins differ; else give its parts as `state`")
+    lines.append(f"activation: {profile.activation}  # which a state dict does not store: see the training code")
+
+    advice = f": this actor takes {fitted.state_size} inputs."
+    if all(key.startswith("module.") for key in acting):
+        advice += " It was saved from DataParallel."
+    return "\n  ".join([f"{advice} These lines in a profile fit it:", *lines])
+
+
+def _fitted_profile(shapes: Shapes, profile: Profile) -> Profile | None:
+    """Return the profile with its layers and bins changed to give exactly these shapes, if that can be done."""
+    matrices = {key[: -len(".weight")]: shape for key, shape in shapes.items() if key.endswith(".weight")}
+    if not matrices or any(len(shape) != 2 for shape in matrices.values()):
+        return None
+    input_widths = [inputs for _units, inputs in matrices.values()]
+    try:
+        fitted = profile.changed(
+            actor_layers=tuple(matrices),
+            hidden_widths=tuple(input_widths[1:]),
+            bins=_bins_for(input_widths[0], profile),
         )
+    except ValueError:
+        return None
+    return fitted if actor_shapes(fitted) == shapes else None

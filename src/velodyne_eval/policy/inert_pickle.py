@@ -4,64 +4,93 @@ from __future__ import annotations
 
 import io
 import pickle
-from typing import Any, ClassVar
+from typing import Callable, ClassVar
 
 import numpy as np
 
 MAX_BYTES = 32 << 20
-_FLOATS = ("f2", "f4", "f8")
+_FLOAT_CODES = ("f2", "f4", "f8")
+_LENGTH_BYTES = 8
 
 
 class Inert:
-    """Stands for every class, function and object. It only keeps the arguments and state that it is given."""
+    """A stand-in for every class, function and object. It only keeps the arguments and state that it is given."""
 
-    arguments: tuple[Any, ...] = ()
-    state: Any = None
+    arguments: tuple[object, ...] = ()
+    state: object = None
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: object) -> None:
         self.arguments = arguments
 
-    def __call__(self, *arguments: Any) -> Inert:
+    def __call__(self, *arguments: object) -> Inert:
         return Inert(*arguments)
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.state = state
 
 
 class BoundedUnpickler(pickle._Unpickler):
-    """The C one sizes a table by a number that the file chooses, and the Python one an array of bytes."""
+    """An unpickler that allocates no more than the file holds.
 
-    dispatch: ClassVar[Any] = dict(pickle._Unpickler.dispatch)
+    Python's C unpickler sizes a table by a number that the file chooses, and its Python one an array of bytes.
+    """
 
-    def _byte_array(self: Any) -> None:
-        self.append(self.read(int.from_bytes(self.read(8), "little")))
+    # The base class has these, but does not declare them.
+    read: Callable[[int], bytes]
+    stack: list[object]
 
-    dispatch[pickle.BYTEARRAY8[0]] = _byte_array
+    dispatch: ClassVar[dict[int, Callable[..., None]]] = dict(pickle._Unpickler.dispatch)
+
+    def _load_byte_array(self) -> None:
+        length = int.from_bytes(self.read(_LENGTH_BYTES), "little")
+        self.stack.append(self.read(length))
+
+    dispatch[pickle.BYTEARRAY8[0]] = _load_byte_array
 
 
-class _Unpickler(BoundedUnpickler):
-    dispatch: ClassVar[Any] = dict(BoundedUnpickler.dispatch)
+class _InertUnpickler(BoundedUnpickler):
+    dispatch: ClassVar[dict[int, Callable[..., None]]] = dict(BoundedUnpickler.dispatch)
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> Inert:
         return Inert()
 
-    def _new_object(self: Any) -> None:
-        self.stack[-2:] = [Inert(*self.stack[-1])]
+    def _load_new_object(self) -> None:
+        arguments = self.stack.pop()
+        if not isinstance(arguments, tuple):
+            raise pickle.UnpicklingError("an object's arguments are malformed")
+        self.stack[-1] = Inert(*arguments)  # In the place of its class.
 
-    dispatch[pickle.NEWOBJ[0]] = _new_object
-
-
-def read_inert(data: bytes) -> Any:
-    """A damaged pickle can raise anything."""
-    return _Unpickler(io.BytesIO(data)).load()
+    dispatch[pickle.NEWOBJ[0]] = _load_new_object
 
 
-def float_array(pickled: Inert) -> np.ndarray:
-    """The values of a pickled numpy array, which protocol 5 spells differently."""
-    if pickled.state:
-        _, shape, kind, _, data = pickled.state
-    else:
-        data, kind, shape = pickled.arguments[:3]
-    if kind.arguments[0] not in _FLOATS:
+def read_inert(data: bytes) -> object:
+    """Unpickle with an `Inert` in the place of every object. A damaged pickle can raise any exception."""
+    return _InertUnpickler(io.BytesIO(data)).load()
+
+
+def attribute(pickled: object, name: str) -> object:
+    """Return an attribute of a pickled object."""
+    if not isinstance(pickled, Inert) or not isinstance(pickled.state, dict):
+        raise ValueError(f"expected an object with {name}")
+    return pickled.state[name]
+
+
+def float_attribute(pickled: object, name: str) -> float:
+    """Return an attribute of a pickled object that is a plain number."""
+    value = attribute(pickled, name)
+    if not isinstance(value, (int, float)):
+        raise ValueError(f"{name} is not a number")
+    return float(value)
+
+
+def float_array(pickled: object) -> np.ndarray:
+    """Return the values of a pickled numpy array of floats, as float64."""
+    if not isinstance(pickled, Inert):
+        raise ValueError("expected an array")
+    if isinstance(pickled.state, tuple):
+        _version, shape, dtype, _is_fortran, data = pickled.state
+    else:  # Protocol 5 spells an array differently.
+        data, dtype, shape = pickled.arguments[:3]
+    if not isinstance(dtype, Inert) or dtype.arguments[0] not in _FLOAT_CODES:
         raise ValueError("an array is not of floating-point values")
-    return np.frombuffer(data, f"<{kind.arguments[0]}").reshape(shape).astype(np.float64)
+    return np.frombuffer(data, f"<{dtype.arguments[0]}").reshape(shape).astype(np.float64)

@@ -1,23 +1,25 @@
-"""The checkpoint gate. A file is read once, so its hash is of the very bytes that are loaded."""
+"""The loader, which admits or rejects a checkpoint. A file is read once, so its hash is of the very bytes loaded."""
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator, NamedTuple
 
 from velodyne_eval.data import DEMO_DIR
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy import inert_pickle, sb3_zip
-from velodyne_eval.policy.architecture import actor_weights, check_critic
+from velodyne_eval.policy.architecture import actor_weights, check_critic, layer_widths
+from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.policy.containers import inspect_container
 from velodyne_eval.policy.library_paths import real_path
 from velodyne_eval.policy.network import Network, shape_text
 from velodyne_eval.policy.onnx_graph import admit_graph
+from velodyne_eval.policy.own_files import sha256
 from velodyne_eval.policy.torch_file import deserialise
 from velodyne_eval.policy.user_code import PolicyFile, Predictor, Recipe
 from velodyne_eval.task.profile import REFERENCE, Profile
@@ -26,28 +28,64 @@ from velodyne_eval.user_files import is_nothing, read_bytes
 
 DEFAULT_NAME = "TD3_velodyne"
 MAX_BYTES = 256 << 20
-ACTOR_SUFFIX, CRITIC_SUFFIX = _PAIR = "_actor.pth", "_critic.pth"
+ACTOR_SUFFIX = "_actor.pth"
+CRITIC_SUFFIX = "_critic.pth"
 DEMO_PATH = DEMO_DIR / f"{DEFAULT_NAME}{ACTOR_SUFFIX}"
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".zip", ".onnx")
+
+
+class _File(NamedTuple):
+    path: Path
+    data: bytes
+    container: str
+
+
+@dataclass(frozen=True)
+class _Content:
+    """What a file turned out to hold. The defaults are for a file whose tensors were not read."""
+
+    description: str = ""
+    network: Network | None = None
+    policy: Policy | None = None
+    saved_device: str | None = None
+    companions: dict[str, str] = field(default_factory=dict)
+    own_files: dict[str, str] | None = None
+    code_folder: str | None = None
+
+
+class _Critic(NamedTuple):
+    state: str
+    detail: str
+
+
+_CRITIC_NOT_SOUGHT = _Critic("absent", f"A critic is sought only beside *{ACTOR_SUFFIX}.")
 
 
 def find_actor(model_dir: Path, name: str) -> Path:
-    """The file with exactly this name. Other names are listed, never tried."""
+    """Return the actor file with exactly this name, or raise `CheckpointRejected`, which lists the others."""
     try:
         files = sorted(os.listdir(model_dir))
     except OSError as error:
         raise CheckpointRejected(f"Cannot open the model folder {model_dir}: {error.strerror}.") from error
     if name + ACTOR_SUFFIX in files:
         return model_dir / (name + ACTOR_SUFFIX)
-    found = f"{model_dir} has no {name}{ACTOR_SUFFIX}."
+
+    actor_names = [_checkpoint_name(Path(file)) for file in files if file.endswith(ACTOR_SUFFIX)]
+    other_files = [
+        file
+        for file in files
+        if file.endswith(_CHECKPOINT_SUFFIXES) and not file.endswith((ACTOR_SUFFIX, CRITIC_SUFFIX))
+    ]
+    message = f"{model_dir} has no {name}{ACTOR_SUFFIX}."
     if name + CRITIC_SUFFIX in files:
-        found += f" It has only the critic, {name}{CRITIC_SUFFIX}, and a critic cannot produce actions."
-    actors = [file[: -len(ACTOR_SUFFIX)] for file in files if file.endswith(ACTOR_SUFFIX)]
-    others = [each for each in files if re.search(r"\.(pth?|zip|onnx)$", each) and not each.endswith(_PAIR)]
-    if actors:
-        found += f" Actor names there: {listing(actors, 30)}. Choose one with --name (model_name:=)."
-    if others:
-        found += f" Files that are not named as actors: {listing(others, 30)}. Give one to --load-path."
-    raise CheckpointRejected(found if actors or others else found + " There is no other actor there.")
+        message += f" It has only the critic, {name}{CRITIC_SUFFIX}, and a critic cannot produce actions."
+    if actor_names:
+        message += f" Actor names there: {listing(actor_names, 30)}. Choose one with --name (model_name:=)."
+    if other_files:
+        message += f" Files that are not named as actors: {listing(other_files, 30)}. Give one to --load-path."
+    if not actor_names and not other_files:
+        message += " There is no other actor there."
+    raise CheckpointRejected(message)
 
 
 def admit(
@@ -59,47 +97,46 @@ def admit(
     max_bytes: int = MAX_BYTES,
     vec_normalize: str | None = None,
 ) -> Checkpoint:
-    """Pass an actor file, or raise `CheckpointRejected`. Without `load` no tensor is read."""
-    data, container = _read(path, max_bytes)
-    if vec_normalize and container != "stable_baselines3":
+    """Check and load an actor's file, or raise `CheckpointRejected`. Without `load`, no tensor is read."""
+    file = _read_file(path, max_bytes)
+    if vec_normalize and file.container != "stable_baselines3":
         raise InputError(f"vec_normalize is for a Stable-Baselines3 zip, which {path} is not.")
-    found = _describe(path, data, container)
-    if load:
-        with _about(path):
-            if container == "onnx":
-                found.update(_read_onnx(path, data, profile, max_bytes))
-            elif container == "stable_baselines3":
-                found.update(_read_sb3(path, data, profile, max_bytes, vec_normalize))
-            else:
-                found.update(_read_state_dict(data, profile))
-    if path.name.endswith(ACTOR_SUFFIX):
-        critic = path.with_name(found["name"] + CRITIC_SUFFIX)
-        found["critic"], found["critic_detail"] = _critic(critic, profile, load, max_bytes)
-    checkpoint = Checkpoint.model_validate({**found, "demo": DEMO_PATH.is_file() and DEMO_PATH.read_bytes() == data})
+    content = _load(file, profile, max_bytes, vec_normalize) if load else _Content()
+    critic = _critic_beside(path, profile, load, max_bytes)
+    is_demo = DEMO_PATH.is_file() and DEMO_PATH.read_bytes() == file.data
+    checkpoint = _checkpoint(file, _checkpoint_name(path), content, critic, is_demo)
     if require_critic and checkpoint.actor_only:
         raise CheckpointRejected(f"A critic is required, but it is {checkpoint.critic}. {checkpoint.critic_detail}")
     return checkpoint
 
 
 def admit_code(named: str, profile: Profile, load_path: Path | None = None) -> Checkpoint:
-    """Run `FILE.py:NAME`. With `load_path`, NAME is given that file, which is then the checkpoint."""
-    file, _, name = named.rpartition(":")
-    source = _read_bytes(Path(file), MAX_BYTES)
-    found = {**_describe(Path(file), source, "python"), "name": f"{Path(file).name}:{name}"}
-    description = f"whatever {named} gives, SHA-256 {found['sha256'][:12]}"
-    companions = {f"code of {name}": found["sha256"]}
-    if load_path:
-        found = _describe(load_path, _read_bytes(load_path, MAX_BYTES), "python")
-    recipe = Recipe(real_path(file), source, name, load_path, found["sha256"] if load_path else None)
+    """Load the policy that `FILE.py:NAME` gives, or raise `CheckpointRejected`.
+
+    With `load_path`, NAME is given that file, which is then the checkpoint.
+    """
+    code_name, _, name = named.rpartition(":")
+    code_path = Path(code_name)
+    source = _read_bytes(code_path, MAX_BYTES)
+    if load_path is None:
+        file = _File(code_path, source, "python")
+        checkpoint_name = f"{code_path.name}:{name}"
+        recipe = Recipe(real_path(code_path), source, name)
+    else:
+        file = _File(load_path, _read_bytes(load_path, MAX_BYTES), "python")
+        checkpoint_name = _checkpoint_name(load_path)
+        recipe = Recipe(real_path(code_path), source, name, load_path, sha256(file.data))
+
     policy = Predictor(PolicyFile.admit(recipe), profile.state_size)
-    return Checkpoint(
-        **found,
-        companions=companions,
-        description=description,
+    code_sha256 = sha256(source)
+    content = _Content(
+        description=f"whatever {named} gives, SHA-256 {code_sha256[:12]}",
+        policy=policy,
+        companions={f"code of {name}": code_sha256},
         own_files=policy.own_files(),
         code_folder=str(recipe.path.parent),
-        policy=policy,
     )
+    return _checkpoint(file, checkpoint_name, content, _CRITIC_NOT_SOUGHT, is_demo=False)
 
 
 def vec_normalize_beside(zip_path: Path) -> Path | None:
@@ -109,84 +146,126 @@ def vec_normalize_beside(zip_path: Path) -> Path | None:
     return path if path.is_file() else None
 
 
-def _describe(path: Path, data: bytes, container: str) -> dict[str, Any]:
-    name = path.name[: -len(ACTOR_SUFFIX)] if path.name.endswith(ACTOR_SUFFIX) else path.stem
-    file = {"path": str(path.absolute()), "name": name, "sha256": _sha256(data), "size_bytes": len(data)}
-    critic = {"critic": "absent", "critic_detail": f"A critic is sought only beside *{ACTOR_SUFFIX}."}
-    return {**file, **critic, "container": container, "saved_device": None, "demo": False}
-
-
-def _read_state_dict(data: bytes, profile: Profile) -> dict[str, Any]:
-    content, saved_device = deserialise(data)
-    weights, unused = actor_weights(content, profile)
-    description = assumed_network(profile)
-    if unused:
-        description += f"; not used: {listing(unused, 4)}"
-    return {"network": Network(weights, profile.activation), "saved_device": saved_device, "description": description}
-
-
 def assumed_network(profile: Profile) -> str:
-    widths = shape_text([profile.state_size, *profile.hidden_widths, 2])
-    return f"{widths}, activation {profile.activation} (assumed: a state dict does not store it)"
+    """Describe the network that a state dict is taken to be under this profile."""
+    shape = shape_text(layer_widths(profile))
+    return f"{shape}, activation {profile.activation} (assumed: a state dict does not store it)"
 
 
-def _read_sb3(path: Path, data: bytes, profile: Profile, max_bytes: int, statistics: str | None) -> dict[str, Any]:
-    archive, normaliser, companions = sb3_zip.Zip(data, profile, max_bytes), None, {}
-    beside = vec_normalize_beside(path)
-    if statistics is None and beside:
-        statistics = str(beside)
-    if statistics is None and archive.was_normalised:
-        near = listing(sorted(each.name for each in path.parent.glob("*.pkl")), 5) or "none"
+def _checkpoint(file: _File, name: str, content: _Content, critic: _Critic, is_demo: bool) -> Checkpoint:
+    return Checkpoint(
+        path=str(file.path.absolute()),
+        name=name,
+        sha256=sha256(file.data),
+        size_bytes=len(file.data),
+        container=file.container,
+        saved_device=content.saved_device,
+        critic=critic.state,
+        critic_detail=critic.detail,
+        demo=is_demo,
+        companions=content.companions,
+        description=content.description,
+        own_files=content.own_files,
+        code_folder=content.code_folder,
+        network=content.network,
+        policy=content.policy,
+    )
+
+
+def _checkpoint_name(path: Path) -> str:
+    return path.name[: -len(ACTOR_SUFFIX)] if path.name.endswith(ACTOR_SUFFIX) else path.stem
+
+
+def _load(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | None) -> _Content:
+    with _naming_the_file(file.path):
+        if file.container == "onnx":
+            return _load_onnx(file, profile, max_bytes)
+        if file.container == "stable_baselines3":
+            return _load_sb3(file, profile, max_bytes, vec_normalize)
+        return _load_state_dict(file, profile)
+
+
+def _load_state_dict(file: _File, profile: Profile) -> _Content:
+    saved = deserialise(file.data)
+    weights, unused_keys = actor_weights(saved.content, profile)
+    description = assumed_network(profile)
+    if unused_keys:
+        description += f"; not used: {listing(unused_keys, 4)}"
+    return _Content(description, network=Network(weights, profile.activation), saved_device=saved.device)
+
+
+def _load_sb3(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | None) -> _Content:
+    archive = sb3_zip.Zip(file.data, profile, max_bytes)
+    statistics_path = _statistics_path(file.path, archive, vec_normalize)
+    normaliser = None
+    companions = {}
+    scaling = "no VecNormalize"
+    if statistics_path is not None:
+        statistics = _read_bytes(statistics_path, min(max_bytes, inert_pickle.MAX_BYTES))
+        normaliser = sb3_zip.read_normaliser(statistics, profile.state_size)
+        companions["vec_normalize"] = sha256(statistics)
+        if normaliser is not None:
+            scaling = f"VecNormalize from {statistics_path.name}"
+
+    network = archive.network(normaliser)
+    origin = "from the zip" if archive.stated_activation else "assumed"
+    shape = shape_text(network.widths)
+    description = f"Stable-Baselines3, {shape}, activation {network.activation} ({origin}), {scaling}"
+    return _Content(description, network=network, saved_device=archive.saved_device, companions=companions)
+
+
+def _statistics_path(zip_path: Path, archive: sb3_zip.Zip, vec_normalize: str | None) -> Path | None:
+    """Return the VecNormalize file that was given or lies beside the zip. Reject a zip that needs one and has none."""
+    if vec_normalize is not None:
+        return None if is_nothing(vec_normalize) else Path(vec_normalize)
+    beside = vec_normalize_beside(zip_path)
+    if beside is None and archive.was_normalised:
+        pickles = listing(sorted(path.name for path in zip_path.parent.glob("*.pkl")), 5) or "none"
         raise CheckpointRejected(
             "it was trained under VecNormalize, whose statistics are not in the zip. Give what VecNormalize.save wrote "
-            f"as --vec-normalize FILE (beside it: {near}), or `--vec-normalize none` if only rewards were scaled."
+            f"as --vec-normalize FILE (beside it: {pickles}), or `--vec-normalize none` if only rewards were scaled."
         )
-    if statistics and not is_nothing(statistics):
-        saved = _read_bytes(Path(statistics), min(max_bytes, inert_pickle.MAX_BYTES))
-        normaliser, companions = sb3_zip.read_normaliser(saved, profile.state_size), {"vec_normalize": _sha256(saved)}
-    network = archive.network(normaliser)
-    source = "from the zip" if archive.stated_activation else "assumed"
-    scaling = f"VecNormalize from {Path(str(statistics)).name}" if normaliser else "no VecNormalize"
-    text = f"Stable-Baselines3, {shape_text(network.widths)}, activation {network.activation} ({source}), {scaling}"
-    return {"network": network, "saved_device": archive.saved_device, "description": text, "companions": companions}
+    return beside
 
 
-def _read_onnx(path: Path, data: bytes, profile: Profile, max_bytes: int) -> dict[str, Any]:
-    files: dict[str, bytes] = {}
+def _load_onnx(file: _File, profile: Profile, max_bytes: int) -> _Content:
+    weight_files: dict[str, bytes] = {}
 
     def read_beside(name: str) -> bytes:
         if Path(name).name != name:
             raise CheckpointRejected(f"its weights are in {name}, expected a file in its own folder.")
-        if name not in files:
-            files[name] = _read_bytes(path.with_name(name), max_bytes - sum(map(len, files.values())))
-        return files[name]
+        if name not in weight_files:
+            bytes_left = max_bytes - sum(len(data) for data in weight_files.values())
+            weight_files[name] = _read_bytes(file.path.with_name(name), bytes_left)
+        return weight_files[name]
 
-    policy = admit_graph(data, profile, read_beside, max_bytes)
+    policy = admit_graph(file.data, profile, read_beside, max_bytes)
     description = f"an ONNX graph; its output {policy.output}, clipped to [-1, 1], is the action"
-    return {"policy": policy, "description": description, "companions": {k: _sha256(v) for k, v in files.items()}}
+    companions = {name: sha256(data) for name, data in weight_files.items()}
+    return _Content(description, policy=policy, companions=companions)
 
 
-def _sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def _critic(path: Path, profile: Profile, load: bool, max_bytes: int) -> tuple[str, str]:
+def _critic_beside(actor_path: Path, profile: Profile, load: bool, max_bytes: int) -> _Critic:
+    if not actor_path.name.endswith(ACTOR_SUFFIX):
+        return _CRITIC_NOT_SOUGHT
+    path = actor_path.with_name(_checkpoint_name(actor_path) + CRITIC_SUFFIX)
     if not os.path.lexists(path):
-        return "absent", f"There is no {path.name}."
+        return _Critic("absent", f"There is no {path.name}.")
     try:
-        data, _ = _read(path, max_bytes)
-        if load:
-            with _about(path):
-                check_critic(deserialise(data)[0], profile)
+        file = _read_file(path, max_bytes)
+        if not load:
+            return _Critic("present", path.name)
+        with _naming_the_file(path):
+            check_critic(deserialise(file.data).content, profile)
     except CheckpointRejected as error:
-        return "incompatible", str(error)
-    return "compatible" if load else "present", path.name
+        return _Critic("incompatible", str(error))
+    return _Critic("compatible", path.name)
 
 
-def _read(path: Path, max_bytes: int) -> tuple[bytes, str]:
+def _read_file(path: Path, max_bytes: int) -> _File:
     data = _read_bytes(path, max_bytes)
-    with _about(path):
-        return data, inspect_container(data, max_bytes, path.suffix)
+    with _naming_the_file(path):
+        return _File(path, data, inspect_container(data, max_bytes, path.suffix))
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -197,7 +276,8 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 @contextmanager
-def _about(path: Path) -> Iterator[None]:
+def _naming_the_file(path: Path) -> Iterator[None]:
+    """Put the path in front of a rejection's message, which speaks of the file as "it"."""
     try:
         yield
     except CheckpointRejected as error:

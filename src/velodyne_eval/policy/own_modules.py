@@ -35,6 +35,8 @@ class OwnModules:
     """The modules of one load of a policy file. While they are in place, this is also the first finder of imports."""
 
     _turn: ClassVar[threading.RLock] = threading.RLock()  # Threads share `sys.modules`, so they take turns.
+    # A library extends `sys.path` only when it is first imported, but needs that in every later load too.
+    _added_library_folders: ClassVar[list[str]] = []
 
     def __init__(self, files: OwnFiles, carried: dict[str, ModuleSource]) -> None:
         """Start with no module. Those in `carried` will be imported from there, not from disk."""
@@ -47,6 +49,7 @@ class OwnModules:
         self._libraries_mark: tuple[int, str] | None = None
         with self._turn:
             self._host_path = list(sys.path)
+            self._host_path += [folder for folder in self._added_library_folders if folder not in sys.path]
             importlib.invalidate_caches()
         self._path = [*self._host_path, str(self._folder)]  # Last, so that no file there can hide a library.
 
@@ -67,16 +70,18 @@ class OwnModules:
         """Put these modules in the place of the host program's own, and afterwards put everything back."""
         with self._turn:
             host_path = sys.path
+            host_finders = sys.meta_path
             host_modules = self._take_out([*self._host_names, *self._modules])
             self._host_names = list(host_modules)
             try:
                 sys.modules.update(self._modules)
                 sys.path = self._path
-                sys.meta_path = [self, *sys.meta_path]  # A new list, because another thread may be going through it.
+                sys.meta_path = [self, *host_finders]  # A new list, because another thread may be going through theirs.
                 with self._files:
                     yield
             finally:
-                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+                host_finders[:] = [finder for finder in sys.meta_path if finder is not self]  # A library may add one.
+                sys.meta_path = host_finders
                 self._path = sys.path
                 sys.path = host_path
                 self._modules = self._take_out(self._modules)
@@ -94,7 +99,14 @@ class OwnModules:
             if _top_level(name) in own_names:
                 taken[name] = sys.modules.pop(name)
         self._libraries_mark = _modules_mark()
+        self._note_library_folders()
         return taken
+
+    def _note_library_folders(self) -> None:
+        for folder in self._path:
+            is_new = folder not in self._host_path and folder not in self._added_library_folders
+            if is_new and is_library(real_path(os.path.join(folder, "module.py")), self._folder):
+                self._added_library_folders.append(folder)
 
     def _is_own_top_level(self, name: str, module: object) -> bool:
         if "." in name or name in _ALWAYS_SHARED:
