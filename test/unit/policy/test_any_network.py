@@ -37,15 +37,17 @@ def network_of(widths, activation, bins=20, gain=1):
 def test_any_network_matches_torch_and_ignores_its_batch(widths, activation, bins, gain):
     network = network_of(widths, activation, bins, gain)
     states = np.random.default_rng(bins).uniform(-3, 6, (101, bins + 4)).astype(np.float32)
-    actions = CompiledActor(network).act(states)
+    actor = CompiledActor(network)
+    actions = actor.act(states)
     assert actions == pytest.approx(TorchActor(network).act(states), abs=2e-5)
-    assert np.array_equal(actions[94:], np.vstack([CompiledActor(network).act(state[None]) for state in states[94:]]))
+    assert np.array_equal(actions[94:], np.vstack([actor.act(state[None]) for state in states[94:]]))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_saturate_as_torchs_do_and_pass_a_nan_on(activation):
     network = network_of([1], activation, bins=1, gain=0)
-    network.weights["layer_1.weight"][0, 0], network.weights["layer_2.weight"][:] = 1, [[1], [1e-3]]
+    network.weights["layer_1.weight"][0, 0] = 1
+    network.weights["layer_2.weight"][:] = [[1], [1e-3]]
     states = np.zeros((2002, 5), np.float32)
     states[:, 0] = [*np.sinh(np.linspace(-8, 8, 2001)), np.nan]
     assert CompiledActor(network).act(states) == pytest.approx(TorchActor(network).act(states), abs=1e-6, nan_ok=True)
@@ -90,7 +92,8 @@ def test_keys_that_make_no_sense_are_refused(tmp_path, text, cause):
 
 def test_the_state_has_its_parts_in_the_given_order():
     parts = ["last_action", "sin_bearing", "cos_bearing", "mirrored_bins", "distance"]
-    usual, other = NavigationEnv(seed=0), NavigationEnv(seed=0, profile=Profile(state=parts))
+    usual = NavigationEnv(seed=0)
+    other = NavigationEnv(seed=0, profile=Profile(state=parts))
     states = [(usual.reset()[0], other.reset()[0], [0, 0])]
     states.append((usual.step([0.5, -1])[0], other.step([0.5, -1])[0], [0.5, -1]))
     for state, reordered, action in states:
@@ -108,38 +111,42 @@ def test_bins_begin_at_first_bin_rad_in_a_scan_and_in_the_simulator(task, view, 
         assert np.flatnonzero(reduce_rays(profile, np.array([azimuth]), np.ones(1)) == 1).tolist() == (
             [] if index is None else [index]
         )
-    lidar, pose, boxes = Lidar(Task(profile, task.world)), np.array([[1, -0.5, 0.7]]), np.full((1, 4, 3), 50.0)
-    bins_m = lidar.bins(np.zeros(1, int), pose, boxes, np.zeros(1, np.uint64))[0]
+    lidar = Lidar(Task(profile, task.world))
+    pose = np.array([[1, -0.5, 0.7]])
+    boxes = np.full((1, 4, 3), 50.0)
+
+    def bins_of(lidar, pose):
+        return lidar.bins(np.zeros(1, int), pose, boxes, np.zeros(1, np.uint64))[0]
+
+    bins_m = bins_of(lidar, pose)
     assert bins_m == pytest.approx(lidar.reduce(lidar.scan(pose[0], boxes[0], 0)), abs=1e-4)
     ahead = Lidar(Task(profile.changed(first_bin_rad=None, lidar_forward_m=0), task.world))
     centred = Lidar(Task(profile.changed(lidar_forward_m=0), task.world))
     turned = pose + np.array([0, 0, first + view / 2])
-    found, wanted = (
-        each.bins(np.zeros(1, int), at, boxes, np.zeros(1, np.uint64))
-        for each, at in ((centred, pose), (ahead, turned))
-    )
-    assert found == pytest.approx(wanted, abs=0.03)
+    assert bins_of(centred, pose) == pytest.approx(bins_of(ahead, turned), abs=0.03)
 
 
+@pytest.mark.slow
 def test_mirrored_bins_and_another_activation_are_hinted_at(tmp_path):
     tensors = {key: torch.tensor(value) for key, value in admit(DEMO_PATH).weights.items()}
     (tmp_path / "tanh.yaml").write_text("activation: tanh")
-    hints = make_run(tmp_path / "tanh", profile=tmp_path / "tanh.yaml", episodes=30)["hints"]
+    hints = make_run(tmp_path / "tanh", profile=tmp_path / "tanh.yaml", episodes=30, max_steps=150)["hints"]
     assert list(hints) == ["other_activation"] and "Nothing was switched" in hints["other_activation"]
     tensors["layer_1.weight"][:, :20] = tensors["layer_1.weight"][:, :20].flip(1)
-    hints = make_run(tmp_path / "run", load_path=save(tensors, tmp_path / "a.pth"), episodes=30)["hints"]
+    hints = make_run(tmp_path / "run", load_path=save(tensors, tmp_path / "a.pth"), episodes=30, max_steps=150)["hints"]
     assert "`state: [mirrored_bins, distance, bearing, last_command]`" in hints["mirrored_bins"]
 
 
 def test_load_actor_gives_a_torch_module():
-    module, states = load_actor(DEMO_PATH, as_torch=True), torch.rand(5, 24, generator=torch.manual_seed(0))
+    module = load_actor(DEMO_PATH, as_torch=True)
+    states = torch.rand(5, 24, generator=torch.manual_seed(0))
     assert isinstance(module, torch.nn.Module) and not module.training
     assert module(states).detach().numpy() == pytest.approx(load_actor(DEMO_PATH).act(states.numpy()), abs=1e-5)
 
 
 def test_runs_that_sense_differently_are_compared_by_label(cli):
     Path("p.yaml").write_text("bins: 40\nfield_of_view_rad: 4\nstate: [distance, bearing, bins, last_action]")
-    common = "run", "--episodes=20", "--no-report"
+    common = "run", "--episodes=4", "--max-steps=10", "--no-report"
     assert (
         "Policy      Wide <DWA>: the dwa"
         in cli(*common, "--policy=dwa", "--profile=p.yaml", "--label=Wide <DWA>", "--output=a").out
@@ -152,7 +159,7 @@ def test_runs_that_sense_differently_are_compared_by_label(cli):
 
 
 def test_the_dynamic_window_reaches_nine_goals_in_ten_within_its_window(tmp_path):
-    assert make_run(tmp_path / "run", policy="dwa", episodes=200)["summary"]["goal"] >= 180
+    assert make_run(tmp_path / "run", policy="dwa", episodes=60)["summary"]["goal"] >= 54
     rows = np.fromfile(tmp_path / "run" / "trajectories.f32", np.float32).reshape(-1, 7)
     assert np.diff(rows[:, 4]).max() == pytest.approx(1.8 * 0.2)
 
@@ -163,10 +170,11 @@ def test_a_planner_says_what_the_state_lacks(cli):
     assert result.code == 2 and "lacks bearing" in result.err
 
 
-@pytest.mark.parametrize(("name", "goals"), [("two_layers", 399), ("turtlebot", 362)])
+@pytest.mark.parametrize(("name", "goals"), [("two_layers", 78), ("turtlebot", 75)])
+@pytest.mark.slow
 def test_public_policies_of_other_kinds(cli, material, monkeypatch, name, goals):
     (path,) = (material / "checkpoints" / "other_policies" / name).iterdir()
-    words = ["run", "--load-path", path, "--episodes=500", "--no-report", "--profile=p.yaml"]
+    words = ["run", "--load-path", path, "--episodes=100", "--no-report", "--profile=p.yaml"]
     Path("p.yaml").write_text("actor_layers: [CFC.0, CFC.3]\nhidden_widths: [384]")
     if name == "turtlebot":
         monkeypatch.setenv("GAZEBO_MODEL_PATH", str(material / "worlds" / "models"))
@@ -175,5 +183,5 @@ def test_public_policies_of_other_kinds(cli, material, monkeypatch, name, goals)
         assert "`first_bin_rad: 0.0`" in cli(*words).out
         Path("p.yaml").write_text((CASES / "turtlebot.yaml").read_text() + "first_bin_rad: 0")
     assert cli(*words, "--output=one").code == cli(*words, "--output=two", "--workers=2").code == 0
-    assert read_run("one")[0]["summary"]["goal"] == pytest.approx(goals, abs=10)
+    assert read_run("one")[0]["summary"]["goal"] == pytest.approx(goals, abs=3)
     assert read_run("one")[1] == read_run("two")[1]

@@ -1,3 +1,5 @@
+"""Which state dicts the loader admits, and what it says of the others."""
+
 import hashlib
 import io
 import json
@@ -17,7 +19,7 @@ from support import ROOT, random_tensors, save
 
 from velodyne_eval.errors import CheckpointRejected
 from velodyne_eval.policy.architecture import actor_shapes, critic_shapes
-from velodyne_eval.policy.loader import admit, find_actor
+from velodyne_eval.policy.loader import admit, find_actor, vec_normalize_beside
 from velodyne_eval.task.profile import REFERENCE, Profile
 
 SMALL = Profile(hidden_widths=(4, 3))
@@ -81,17 +83,18 @@ def test_views_parameters_and_other_precisions_have_torchs_values(path, zipped, 
     tensors = {key: value.to(kind) for key, value in random_tensors().items()}
     tensors["layer_1.weight"] = torch.nn.Parameter(tensors["layer_1.weight"])
     tensors["layer_2.weight"] = tensors["layer_2.weight"].T.contiguous().T
-    tensors["layer_3.weight"], tensors["layer_3.bias"] = (
-        tensors["layer_2.weight"][3:7:2, 9:609],
-        tensors["layer_2.bias"][5:7],
-    )
+    tensors["layer_3.weight"] = tensors["layer_2.weight"][3:7:2, 9:609]
+    tensors["layer_3.bias"] = tensors["layer_2.bias"][5:7]
     found = admit(save(tensors, path, _use_new_zipfile_serialization=zipped)).weights
     assert all(np.array_equal(found[key], tensors[key].detach().float()) for key in tensors)
 
 
 def test_public_files_have_torchs_values(material):
-    for path in material.glob("checkpoints/*/*_actor.pth"):
-        found, tensors = admit(path).weights, torch.load(path, map_location="cpu")
+    paths = list(material.glob("checkpoints/*/*_actor.pth"))
+    assert {"cuda_pair", "legacy_format"} <= {path.parent.name for path in paths}
+    for path in paths:
+        found = admit(path).weights
+        tensors = torch.load(path, map_location="cpu")
         assert all(np.array_equal(found[key], tensors[key]) for key in tensors)
 
 
@@ -130,6 +133,7 @@ def changed(**tensors):
         (lambda: {"state": {}, "param_groups": []}, "optimizer"),
         (lambda: changed(log_std=torch.zeros(2)), "extra keys log_std"),
         (lambda: changed(_orig_mod__layer_3__bias=torch.zeros(2)), "extra keys _orig_mod.layer_3.bias"),
+        (lambda: {1: torch.zeros(1), "1": torch.zeros(1)}, "keys that are not text"),
         (lambda: dict(list(random_tensors().items())[:-1]), "missing keys layer_3.bias"),
         (lambda: {f"module.{key}": value for key, value in random_tensors().items()}, "DataParallel"),
         (lambda: random_tensors(critic_shapes(REFERENCE)), "holds a critic"),
@@ -189,7 +193,7 @@ def test_only_a_regular_file_is_opened(path, make):
 @given(st.booleans(), st.floats(0, 0.999), st.integers(0, 255), st.booleans(), st.sampled_from([2, 4]))
 def test_a_damaged_file_is_refused_or_loads_sound_values(tmp_path_factory, zipped, where, byte, cut, protocol):
     tensors = random_tensors(actor_shapes(SMALL))
-    path = tmp_path_factory.mktemp("gate") / "a.pth"
+    path = tmp_path_factory.mktemp("damaged") / "a.pth"
     save(tensors, path, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol)
     data = path.read_bytes()
     at = int(where * len(data))
@@ -204,11 +208,13 @@ def test_a_damaged_file_is_refused_or_loads_sound_values(tmp_path_factory, zippe
 
 
 def test_a_legacy_file_is_refused_wherever_it_is_cut(path):
-    data = save(random_tensors(actor_shapes(SMALL)), path, _use_new_zipfile_serialization=False).read_bytes()
+    one_layer = Profile(bins=1, hidden_widths=(), actor_layers=["only"])
+    data = save(random_tensors(actor_shapes(one_layer)), path, _use_new_zipfile_serialization=False).read_bytes()
+    assert admit(path, one_layer).network.widths == [5, 2]
     for size in range(len(data)):
         path.write_bytes(data[:size])
         with pytest.raises(CheckpointRejected):
-            admit(path, SMALL)
+            admit(path, one_layer)
 
 
 def test_an_empty_storage_in_a_zip_is_refused(path):
@@ -237,6 +243,31 @@ def test_the_critic_is_reported_apart(path):
         find_actor(path.parent, "TD3_velodyne")
 
 
+def test_check_says_what_it_read_and_what_it_did_not(cli, path):
+    data = save(random_tensors(), path).read_bytes()
+    assert cli("check", "--load-path", path, "--load-state-dict").out.splitlines()[:-1] == [
+        f"Actor    {path}",
+        f"File     {len(data):,} bytes, zip container",
+        f"SHA-256  {hashlib.sha256(data).hexdigest()}",
+        "Network  24 > 800 > 600 > 2, activation relu (assumed: a state dict does not store it)",
+        "Tensors  all finite; saved on cpu, loaded on cpu",
+        "Critic   absent: There is no TD3_velodyne_critic.pth. A run would be actor-only.",
+    ]
+    unread = cli("check", "--load-path", path).out
+    assert "No tensor was read" in unread and "Tensors" not in unread
+
+
+@pytest.mark.parametrize(
+    ("name", "statistics"),
+    [("rl_64_steps.zip", "rl_vecnormalize_64_steps.pkl"), ("best.zip", "best_vecnormalize.pkl")],
+)
+def test_statistics_are_found_by_the_zips_name(tmp_path, name, statistics):
+    (tmp_path / "rl_vecnormalize_128_steps.pkl").touch()
+    assert vec_normalize_beside(tmp_path / name) is None
+    (tmp_path / statistics).touch()
+    assert vec_normalize_beside(tmp_path / name) == tmp_path / statistics
+
+
 def test_a_wrong_name_lists_the_others_and_guesses_none(cli, tmp_path):
     save(random_tensors(), tmp_path / "td3_velodyne_actor.pth")
     result = cli("check", "--model-dir", ".")
@@ -246,6 +277,7 @@ def test_a_wrong_name_lists_the_others_and_guesses_none(cli, tmp_path):
 
 
 @pytest.mark.parametrize("words", [["--help"], ["run", "--help"], ["check", "--model-dir", "."]])
+@pytest.mark.slow
 def test_help_and_a_plain_check_import_neither_torch_nor_numba(path, words):
     save({"not": "an actor"}, path)
     command = [sys.executable, "-X", "importtime", "-m", "velodyne_eval", *words]
@@ -255,21 +287,21 @@ def test_help_and_a_plain_check_import_neither_torch_nor_numba(path, words):
     assert not imported & {"torch", "numba"}
 
 
+@pytest.mark.slow
 def test_the_aliases_run_their_commands(tmp_path):
     def alias(name, *words):
         return subprocess.run([sys.executable, ROOT / "scripts" / name, *words], capture_output=True, cwd=tmp_path)
 
-    assert alias("check_policy_artifacts.py", "--model-dir", ".").returncode == 3
+    rejected = alias("check_policy_artifacts.py", "--model-dir", ".")
+    assert rejected.returncode == 3 and b"has no TD3_velodyne_actor.pth" in rejected.stderr
     assert b"[1.0, 0.0]" in alias("validate_navigation_contract.py", "validate-action", "1", "0").stdout
 
 
 def test_real_checkpoints(cli, material):
-    for name, device in (("cuda_pair", "cuda:0"), ("legacy_format", None)):
-        found = json.loads(
-            cli("check", "--model-dir", material / "checkpoints" / name, "--load-state-dict", "--json").out
-        )
-        assert found["ok"]
-        assert device in (None, found["saved_device"])
+    for name, container, device in (("cuda_pair", "zip", "cuda:0"), ("legacy_format", "legacy", "cpu")):
+        result = cli("check", "--model-dir", material / "checkpoints" / name, "--load-state-dict", "--json")
+        report = json.loads(result.out)
+        assert (report["ok"], report["container"], report["saved_device"]) == (True, container, device)
     causes = {"gru": "LSTM", "hidden_400_300": "[400, 300]", "inputs_26": "bins: 22", "inputs_44": "bins: 40"}
     causes.update(optimizer_state="optimizer", sac="mean_linear", wrapped_dict="non-tensor")
     for name, cause in causes.items():

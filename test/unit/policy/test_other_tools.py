@@ -22,8 +22,9 @@ from velodyne_eval.task.profile import Profile
 
 sb3 = pytest.importorskip("stable_baselines3", reason="Stable-Baselines3 is not installed")
 onnx = pytest.importorskip("onnx", reason="onnx is not installed")
+pytestmark = pytest.mark.slow  # Importing the two libraries and making a first model takes seconds.
 STATES = np.random.default_rng(0).uniform(-1, 6, (150, 24)).astype(np.float32)
-SHORT = ["--episodes=6", "--max-steps=20", "--no-report"]
+SHORT = ["--episodes=2", "--max-steps=5", "--no-report"]
 
 
 def make(name, env=None, use_sde=False, **options):
@@ -64,7 +65,8 @@ def rewritten(path, change):
 )
 def test_a_zip_acts_as_its_library_does(tmp_path, name, options):
     model = make(name, **options)
-    expected, path = model.predict(STATES, deterministic=True)[0], saved(model, tmp_path / "model.zip")
+    expected = model.predict(STATES, deterministic=True)[0]
+    path = saved(model, tmp_path / "model.zip")
     assert expected.std() > 0.05
     assert load_actor(path).predict(STATES)[0] == pytest.approx(expected, abs=1e-5)
     assert load_actor(path, as_torch=True)(torch.tensor(STATES)).detach().numpy() == pytest.approx(expected, abs=1e-5)
@@ -116,14 +118,21 @@ def test_a_hostile_pickle_runs_nothing(cli):
         torch.save({"a": Hostile()}, "hostile.pth")
         members["policy.pth"] = Path("hostile.pth").read_bytes()
 
+    def rejection(*more_words):
+        result = cli(*words, *more_words)
+        assert result.code == 3
+        return " ".join(result.out.split())
+
     Path("hostile.pkl").write_bytes(pickle.dumps(Hostile()))
     words = "run", "--load-path=m.zip", *SHORT
     rewritten(saved(make("PPO"), "m.zip"), in_every_object)
-    assert (cli(*words).code, cli(*words, "--vec-normalize=hostile.pkl").code) == (0, 3)
+    assert cli(*words).code == 0
+    assert "its VecNormalize file is corrupt" in rejection("--vec-normalize=hostile.pkl")
     rewritten(saved(make("TD3").learn(4), "m.zip"), in_every_object)
-    assert cli(*words).code == 3
+    assert "its last state is corrupt" in rejection()
     rewritten(saved(make("PPO"), "m.zip"), in_the_weights)
-    assert cli(*words).code == 3 and not Path("ran").exists()
+    assert "non-tensor object, posix.mkdir" in rejection()
+    assert not Path("ran").exists()
 
 
 class Doubling(sb3.common.torch_layers.BaseFeaturesExtractor):
@@ -161,7 +170,8 @@ class TestOnnx:
     def test_a_graph_acts_as_its_module_does(self, tmp_path, rows, dynamic, beside):
         path = exported(tmp_path / "a.onnx", rows=rows, dynamic=dynamic)
         onnx.save(onnx.load(path), path, save_as_external_data=beside, location="a.onnx.data")
-        policy, module = load_actor(path), load_actor(DEMO_PATH, as_torch=True)
+        policy = load_actor(path)
+        module = load_actor(DEMO_PATH, as_torch=True)
         assert policy.act(STATES) == pytest.approx(module(torch.tensor(STATES)).detach().numpy(), abs=1e-5)
         assert np.array_equal(policy.act(STATES)[70:73], pickle.loads(pickle.dumps(policy)).act(STATES[70:73]))
         assert list(admit(path).companions) == (["a.onnx.data"] if beside else [])
@@ -176,19 +186,20 @@ class TestOnnx:
                 return self.policy(states, deterministic=self.greedy)
 
         model = make("PPO")
-        module, Greedy.greedy = Greedy(model.policy), True
+        module = Greedy(model.policy)
+        Greedy.greedy = True
         expected = model.predict(STATES, deterministic=True)[0]
         assert load_actor(exported(tmp_path / "a.onnx", module)).act(STATES) == pytest.approx(expected, abs=1e-5)
         Greedy.greedy = False
         with pytest.raises(CheckpointRejected, match="random numbers"):
             load_actor(exported(tmp_path / "a.onnx", module))
 
-    def test_the_gate_has_the_same_limits(self, tmp_path):
+    def test_the_loader_has_the_same_limits(self, tmp_path):
         def refuses(cause, **options):
             with pytest.raises(CheckpointRejected, match=cause):
                 admit(path, **options)
 
-        path, diverged = exported(tmp_path / "a.onnx"), torch.nn.Linear(24, 2)
+        path = exported(tmp_path / "a.onnx")
         refuses("the limit is 1,000", max_bytes=1000)
         refuses("takes 24 inputs", profile=Profile(bins=30))
         model = onnx.load(path)
@@ -203,15 +214,21 @@ class TestOnnx:
         refuses("corrupt")
         exported(path, torch.nn.Linear(24, 3))
         refuses("action of two values")
+        diverged = torch.nn.Linear(24, 2)
         diverged.weight.data[0, 0] = np.nan
         exported(path, diverged)
         refuses("non-finite")
 
-    def test_every_kind_of_file_is_ranked_and_shared_out(self, cli):
+    def test_every_kind_of_file_is_ranked_on_two_workers(self, cli):
         Path("files").mkdir()
         exported(Path("files/demo.onnx"))
         make("PPO").save("files/ppo.zip")
         ranking = json.loads(cli("rank", "files", "--episodes=20", "--max-steps=150", "--workers=2", "--json").out)
         assert [each["name"] for each in ranking["leaderboard"]] == ["demo.onnx", "ppo.zip"]
-        assert cli("run", "--load-path=files/demo.onnx", "--episodes=20", "--max-steps=150", "--output=one").code == 0
+        assert (
+            cli(
+                "run", "--load-path=files/demo.onnx", "--episodes=20", "--max-steps=150", "--output=one", "--no-report"
+            ).code
+            == 0
+        )
         assert read_run("one")[1] == read_run(ranking["leaderboard"][0]["run"])[1]

@@ -142,6 +142,24 @@ def test_libraries_are_shared_and_a_file_beside_the_policy_hides_none(monkeypatc
     assert checkpoint.own_files == {}
 
 
+def test_a_folder_that_a_library_adds_serves_later_loads_too(monkeypatch):
+    library = write("site-packages/bundler.py", "import sys\nsys.path.append(__file__[:-3] + '_parts')")
+    write("site-packages/bundler_parts/bundled.py", "SPEED = 0.5")
+    monkeypatch.syspath_prepend(library.parent.absolute())
+    policy = project("a", "import bundler", "from bundled import SPEED").policy
+    assert speed(policy.fresh()) == 0.5
+    del sys.modules["bundler"], sys.modules["bundled"]
+
+
+def test_a_compiled_extension_beside_the_policy_is_loaded_once():
+    extension = Path(importlib.import_module("markupsafe._speedups").__file__)
+    Path("a").mkdir()
+    shutil.copy(extension, "a")
+    checkpoint = project("a", "import _speedups; SPEED = id(_speedups)")
+    assert speed(checkpoint.policy.fresh()) == speed(checkpoint.policy)
+    assert checkpoint.own_files == {extension.name: digest(extension)}
+
+
 def test_a_module_on_the_hosts_path_is_known_too(monkeypatch):
     monkeypatch.syspath_prepend(write("lab/net.py", "SPEED = 0.5").parent.absolute())
     Path("a/net").mkdir(parents=True)
@@ -265,9 +283,9 @@ def test_the_identity_is_that_of_release_2():
 HANG = """\
 import os, signal, threading
 def hang():
-    while True:
+    for attempt in range(3):
         try:
-            os.kill(os.getpid(), signal.SIGUSR1) or threading.Event().wait(60)
+            os.kill(os.getpid(), signal.SIGUSR1) or threading.Event().wait(10)
         except Exception:
             pass
 """

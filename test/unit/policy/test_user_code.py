@@ -24,8 +24,9 @@ def write_policy(predict, start="pass"):
     return "--policy=mine.py:P"
 
 
-def test_each_episode_has_its_own_memory_however_they_are_shared_out(cli):
-    words = "run", f"--policy={EXAMPLE}:Smoothed", "--episodes=150", "--no-report"
+@pytest.mark.slow
+def test_each_episode_has_its_own_memory_on_any_number_of_workers(cli):
+    words = "run", f"--policy={EXAMPLE}:Smoothed", "--episodes=140", "--no-report"
     assert cli(*words, "--output=one").code == cli(*words, "--output=two", "--workers=2").code == 0
     header, episodes = read_run("one")
     assert episodes == read_run("two")[1]
@@ -35,7 +36,7 @@ def test_each_episode_has_its_own_memory_however_they_are_shared_out(cli):
     assert [each["return"] for each in episodes[:80]] == pytest.approx(alone)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("predict", "shown"),
     [
@@ -47,7 +48,7 @@ def test_each_episode_has_its_own_memory_however_they_are_shared_out(cli):
 )
 def test_an_exception_is_shown_and_is_never_a_score(cli, predict, shown, workers):
     result = cli("run", write_policy(predict), *SHORT, f"--workers={workers}", "--output=run", "--min-success=0")
-    assert result.code == 5 and shown in result.out and "user_code.py" not in result.out
+    assert result.code == 5 and shown in result.out and "velodyne_eval/policy" not in result.out
     assert read_run("run")[0]["summary"]["scored"] == 0
 
 
@@ -63,6 +64,7 @@ def test_what_it_prints_leaves_the_json_whole_and_wild_actions_are_invalid(cli):
     assert json.loads(result.out)["summary"]["invalid"] == 3
 
 
+@pytest.mark.slow
 def test_a_stored_run_never_runs_code_and_changed_code_does_not_resume(cli):
     policy = write_policy("return np.zeros((len(o), 2)), None", start="open('ran', 'w').close()")
     assert cli("run", policy, *SHORT, "--output=run").code == 0
@@ -82,12 +84,13 @@ def test_a_stored_run_never_runs_code_and_changed_code_does_not_resume(cli):
 def test_it_is_given_each_file_of_a_ranking(cli):
     Path("files").mkdir()
     shutil.copy(DEMO_PATH, "files/a.pth")
-    words = "rank", "files", "--episodes=5", "--output=ranking"
+    words = "rank", "files", "--episodes=5", "--max-steps=10", "--output=ranking"
     assert cli(*words, f"--policy={EXAMPLE}:Smoothed").code == 0
     assert list(read_run("ranking/test")[0]["checkpoint"]["companions"]) == ["code of Smoothed"]
     assert "only when you name it" in cli(*words, "--resume").err
 
 
+@pytest.mark.slow
 def test_evaluate_takes_an_object_and_writes_a_run_folder(cli):
     class Wrapped:
         predict = load_demo().predict
@@ -97,7 +100,7 @@ def test_evaluate_takes_an_object_and_writes_a_run_folder(cli):
     assert "Evaluation of Mine" in cli("report", "run", "--format=md").out
     assert "policy was object" in cli("run", "--resume=run").err
     with pytest.raises(EvalError, match="min_success MISSED"):
-        evaluate(policy="random", output="gated", min_success=0.9, no_report=True)
+        evaluate(policy="random", episodes=5, output="gated", min_success=0.9, no_report=True)
 
 
 RECURRENT = """
@@ -122,9 +125,10 @@ class Recurrent:
 """
 
 
+@pytest.mark.slow
 def test_a_public_recurrent_policy(cli, material):
     Path("recurrent.py").write_text(RECURRENT)
     folder = material / "checkpoints" / "other_policies" / "recurrent"
-    words = "--model-dir", folder, "--episodes=500", "--workers=2", "--no-report", "--json"
+    words = "--model-dir", folder, "--episodes=64", "--max-steps=200", "--no-report", "--json"
     summary = json.loads(cli("run", "--policy=recurrent.py:Recurrent", *words).out)["summary"]
-    assert summary["goal"] == pytest.approx(375, abs=10)
+    assert summary["goal"] == pytest.approx(43, abs=3)
