@@ -17,9 +17,10 @@ def stalls_in(*episodes):
 
 @pytest.fixture
 def run(tmp_path):
+    """Makes a scripted run. It is stored as a built-in policy's, for which no time goes into looking for hints."""
     scenarios = straight_runs(tmp_path / "scenarios.json", 20, 0)
     return lambda name, rule=forwards, **settings: make_run(
-        tmp_path / name, rule, **{"scenarios": scenarios, "max_steps": 15, **settings}
+        tmp_path / name, rule, **{"scenarios": scenarios, "max_steps": 15, "policy": "reactive", **settings}
     )
 
 

@@ -16,7 +16,7 @@ def candidates(tmp_path_factory):
     scenarios = straight_runs(home / "scenarios.json", 10, 0)
     entered = []
     for name, speed in {"parked": -1, "slow": 0, "fast": 1, "twin": 1}.items():
-        make_run(home / name, lambda _, speed=speed: (speed, 0), scenarios=scenarios, max_steps=25)
+        make_run(home / name, lambda _, speed=speed: (speed, 0), policy="reactive", scenarios=scenarios, max_steps=25)
         run = Run(home / name)
         entered.append(Candidate(name, home / name, "complete", "", run.record, run.folder, run))
     return [*entered, Candidate("left", home / "left", NOT_EVALUATED)]

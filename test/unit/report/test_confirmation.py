@@ -13,7 +13,7 @@ from velodyne_eval.analysis import strata
 from velodyne_eval.analysis.confirmation import design_confirmation, summarise_confirmation
 from velodyne_eval.errors import ExitCode, InputError
 from velodyne_eval.report import confirmation_report as pages
-from velodyne_eval.report.document import Document
+from velodyne_eval.report.document import Document, Section, Table
 from velodyne_eval.report.exports import TEXT_FORMATS, export, terminal_text
 from velodyne_eval.store.reader import Run
 
@@ -28,7 +28,8 @@ def stored(tmp_path_factory):
         folder = home / f"{labelled}_{episodes}_{wins}"
         scenarios = straight_runs(home / f"{episodes}.json", episodes, 0)
         action = (1, 0) if wins else (-1, 0)
-        make_run(folder, lambda _: action, labelled=labelled, scenarios=scenarios, max_steps=12, label=folder.name)
+        task = {"scenarios": scenarios, "max_steps": 12}
+        make_run(folder, lambda _: action, labelled=labelled, policy="reactive", label=folder.name, **task)
         return Run(folder)
 
     return run
@@ -81,20 +82,26 @@ def test_any_small_sample_is_refused_before_it_is_played_or_gives_an_estimate(
     assert len(data["disagreements"]) == count * live_wins.count(False)
 
 
-def test_eight_goals_of_a_run_of_24_give_wilsons_interval(stored, tmp_path):
-    design = design_confirmation([stored(24, True, "builtin")], np.ones((1, 24)), 8, None, 0)
+def test_eight_episodes_of_a_run_too_short_for_any_usual_precision_give_an_estimate(stored, tmp_path):
+    design = design_confirmation([stored(24, True, "builtin")], np.full((1, 24), 0.5), 8, None, 0)
     result = summarise_confirmation(design, [stored(8, True, "gazebo").folder], None)
     document = pages.confirmation_report(result, tmp_path)
-    assert (result.exit_code, result.better) == (ExitCode.OK, None)
+    assert (result.exit_code, result.better, result.costs) == (ExitCode.OK, None, [])
     assert document.headline[0] == "Estimated success: 100.0% (95% interval 67.6% to 100.0%)"
-    assert shown(document, tmp_path)["interval"] == pytest.approx([8 / (8 + 1.96**2), 1], abs=1e-4)
+    assert shown(document, tmp_path)["interval"] == pytest.approx([8 / (8 + 1.96**2), 1], abs=1e-4)  # Wilson's.
+
+
+def test_a_table_without_rows_can_be_shown(tmp_path):
+    table = Table("Empty", ("Name", "Value"), [])
+    shown(Document("Title", "Stamp", ["Headline"], sections=[Section("Part", [table])]), tmp_path)
+    assert "| Name | Value |\n|---|---|" in (tmp_path / "confirmation.md").read_text()
 
 
 @pytest.mark.parametrize(
     ("live_wins", "better", "verdict"),
     [
-        ((True, False), 0, "builtin_24_True (the bundled DEMO actor) is better there."),
-        ((False, True), 1, "builtin_24_False (the bundled DEMO actor) is better there."),
+        ((True, False), 0, "builtin_24_True is better there."),
+        ((False, True), 1, "builtin_24_False is better there."),
         ((True, True), None, "They are too close to call."),
     ],
 )

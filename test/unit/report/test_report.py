@@ -31,10 +31,13 @@ TEXTS = ("report.html", "report.md", "report.tex", "report.csv", "report.json")
 
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
-    """A run with goals, collisions and time-outs, under an awkward name, with every export but the figures."""
+    """A run with goals, collisions and time-outs, under an awkward name, with every export but the figures.
+
+    It scores well enough that no time goes into looking for hints.
+    """
     folder = tmp_path_factory.mktemp("report")
-    actor = save_demo(folder / f"{NAME}_actor.pth", jolt=1.0)
-    make_run(folder / "run", load_path=actor, episodes=60, max_steps=70)
+    actor = save_demo(folder / f"{NAME}_actor.pth", jolt=0.7)
+    make_run(folder / "run", load_path=actor, episodes=60, max_steps=120)
     assert main(["report", str(folder / "run"), "--format", *exports.TEXT_FORMATS]) == 0
     return folder / "run"
 

@@ -46,7 +46,7 @@ def runs(tmp_path_factory):
     """A folder with a real run of each ending, all of the same four scenarios."""
     home = tmp_path_factory.mktemp("unfinished")
     scenarios = straight_runs(home / "scenarios.json", 2, 2)
-    task = {"scenarios": scenarios, "max_steps": 15}
+    task = {"scenarios": scenarios, "max_steps": 15, "policy": "reactive"}
     make_run(home / "complete", forwards, **task)
     make_run(home / "stopped", forwards, stop_after=1, **task)
     make_run(home / "invalid", lost_if_the_goal_is_behind, **task)
