@@ -32,11 +32,12 @@ def link(*parts, name="l"):
 
 
 def model(name, *parts, static=True):
-    return f'<model name="{name}">{"<static>true</static>" * static}{"".join(parts)}</model>\n'
+    flag = "<static>true</static>" if static else ""
+    return f'<model name="{name}">{flag}{"".join(parts)}</model>\n'
 
 
 def solid(name, geometry=None, *more, static=True):
-    """A model of one shape."""
+    """Return a model of one shape."""
     return model(name, *more, link(collision(geometry)), static=static)
 
 
@@ -45,7 +46,7 @@ def include(name, *more):
 
 
 def walls(name, *corners):
-    """A wall 0.1 m thick and 1 m high along a line of corners, each side parallel to an axis."""
+    """Return a wall 0.1 m thick and 1 m high along a line of corners, each side parallel to an axis."""
     sides = [
         collision(box(abs(x1 - x0) + 0.1, abs(y1 - y0) + 0.1, 1), pose((x0 + x1) / 2, (y0 + y1) / 2, 0.5), name=i)
         for i, ((x0, y0), (x1, y1)) in enumerate(zip(corners, corners[1:]))
@@ -54,10 +55,12 @@ def walls(name, *corners):
 
 
 def room(name, half, x=0, y=0):
+    """Return the four walls of a square round x and y."""
     return walls(name, *[(x + a * half, y + b * half) for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1))])
 
 
 def crates(count=4):
+    """Return the boxes that scenarios place, declared far from any room."""
     return "".join(solid(f"cardboard_box_{i}", box(0.5, 0.4, 0.3), pose(20 + i, 0, 0.15)) for i in range(count))
 
 
@@ -71,11 +74,12 @@ def save_world(folder, *parts):
 
 
 def read(folder, *parts):
+    """Save a world of these parts, and load it."""
     return load_world(save_world(folder, *parts))
 
 
 def install(folder, name, content):
-    """A model's own folder, as includes look for it."""
+    """Make a model's folder, as includes look for it."""
     (folder / name).mkdir(parents=True)
     (folder / name / "model.config").write_text('<model><sdf version="1.6">model.sdf</sdf></model>')
     (folder / name / "model.sdf").write_text(tag("sdf", content))

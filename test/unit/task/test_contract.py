@@ -20,30 +20,36 @@ def recordings(request):
 
 
 def judge(least_m, distance_m, command=(0.0, 0.0), profile=REFERENCE, gained_m=0.0):
+    """Return one step's reward, whether it reached the goal, and whether it collided."""
     bins = np.array([[least_m] + [10.0] * 19])
     step = contract.judge(profile, bins, np.array([distance_m]), np.array([command]), gained_m)
     return step.reward[0], step.goal[0], step.collision[0]
 
 
 def test_it_reproduces_the_reference_codes_transitions(recordings):
-    for each in read_lines(recordings / "transitions.jsonl"):
-        reading = contract.Reading(np.array([each["state"][:20]]), np.array([each["pose"]]), np.zeros(1))
-        sent = np.array([each["command"]])
-        seen = situation(reading, np.array([each["goal"]]), sent)
-        states, distance_m = make_states(REFERENCE, seen, sent), seen.distance_m
-        step = contract.judge(REFERENCE, reading.bins_m, distance_m, sent)
-        assert states[0] == pytest.approx(each["state"], abs=1e-3)
-        assert step.reward[0] == pytest.approx(each["reward"], abs=1e-3)
-        assert ("goal" if step.goal[0] else "collision" if step.collision[0] else None) == each["outcome"]
+    recorded = read_lines(recordings / "transitions.jsonl")
+    assert {line["outcome"] for line in recorded} == {None, "goal", "collision"}
+
+    def column(key):
+        return np.array([line[key] for line in recorded])
+
+    reading = contract.Reading(column("state")[:, :20], column("pose"), np.zeros(len(recorded)))
+    sent = column("command")
+    seen = situation(reading, column("goal"), sent)
+    steps = contract.judge(REFERENCE, reading.bins_m, seen.distance_m, sent)
+    np.testing.assert_allclose(make_states(REFERENCE, seen, sent), column("state"), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(steps.reward, column("reward"), rtol=0, atol=1e-3)
+    assert steps.goal.tolist() == [line["outcome"] == "goal" for line in recorded]
+    assert steps.collision.tolist() == [line["outcome"] == "collision" for line in recorded]
 
 
 def test_it_reproduces_the_reference_codes_bins(recordings):
     rosbag = pytest.importorskip("rosbag", reason="reading a bag needs ROS")
     messages = pytest.importorskip("velodyne_eval.ros.transport.messages", reason="reading a cloud needs ROS")
     with rosbag.Bag(str(recordings / "clouds.bag")) as bag:
-        found = [messages.read_bins(REFERENCE, cloud) for _, cloud, _ in bag.read_messages()]
-    expected = [each["bins"] for each in read_lines(recordings / "clouds_bins.jsonl")]
-    assert np.array(found) == pytest.approx(np.array(expected), abs=1e-5)
+        bins = [messages.read_bins(REFERENCE, cloud) for _, cloud, _ in bag.read_messages()]
+    expected = [line["bins"] for line in read_lines(recordings / "clouds_bins.jsonl")]
+    assert np.array(bins) == pytest.approx(np.array(expected), abs=1e-5)
 
 
 def test_thresholds_are_strict_and_the_goal_wins():
@@ -57,8 +63,8 @@ def test_a_profile_changes_the_rewards_scales_and_ranges():
     assert judge(0.5, 2, (0.4, 1), profile, gained_m=0.05)[0] == pytest.approx(0.2 - 0.25 + 0.5 - 1)
     reading = contract.Reading(np.full((1, 20), 5.0), np.zeros((1, 3)), np.zeros(1))
     seen = situation(reading, np.array([[0.0, 4.0]]), np.zeros((1, 2)))
-    states, distance_m = make_states(profile, seen, seen.commands), seen.distance_m
-    assert (states[0, 0], states[0, 20], distance_m[0]) == (0.5, 2, 4)
+    states = make_states(profile, seen, seen.commands)
+    assert (states[0, 0], states[0, 20], seen.distance_m[0]) == (0.5, 2, 4)
     faster = Profile(linear_range_m_s=(-0.5, 1.5), angular_range_rad_s=(-2, 2))
     assert contract.to_commands(faster, np.array([[-1, 0.5], [1, -1]])).tolist() == [[-0.5, 1], [1.5, -2]]
 
@@ -114,7 +120,7 @@ def test_the_command_accepts(cli, words, expected):
     [
         (["validate-state", *STATE[1:]], "(23,)"),
         (["validate-state", 1, *STATE], "(25,)"),
-        (["validate-state", "nan", *STATE[1:]], "finite"),
+        (["validate-state", *STATE[:3], "nan", *STATE[4:]], "state value 3 is nan, expected a finite"),
         (["validate-action", 1.01, 0], "[-1, 1]"),
         (["validate-action", "--command", -0.5, 0], "command"),
         (["reduce-points", "1,0,inf"], "not finite"),

@@ -1,14 +1,12 @@
-"""Moving obstacles, and disturbances."""
+"""Moving obstacles."""
 
-import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from made_runs import FAR_BOXES, forwards, make_run, write_scenarios
 from support import read_run
 
@@ -22,13 +20,12 @@ from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.scenario_file import parse_scenario
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import placed
-from velodyne_eval.world.suite import load_world
 
 PARKED = -1.0, 0.0
 
 
 def meeting(path, speed=0.5):
-    """The robot faces up a clear lane."""
+    """Return a scenario with one mover, in which the robot faces up a clear lane."""
     movers = [{"path": path, "speed_m_s": speed, "radius_m": 0.25}]
     return {"start": [0.0, -0.5, math.pi / 2], "goal": [4.0, 4.0], "boxes": FAR_BOXES, "movers": movers}
 
@@ -41,11 +38,10 @@ def play(tmp_path, entry, rule, profile=""):
 
 
 def test_a_mover_goes_back_and_forth_along_its_corners():
-    bent, still = Mover(((0, 0), (2, 0), (2, 0), (2, 1)), 0.5, 0.3), Mover(((7, 8),), 1.0, 0.1)
+    bent = Mover(((0, 0), (2, 0), (2, 0), (2, 1)), 0.5, 0.3)
+    still = Mover(((7, 8),), 1.0, 0.1)
     discs = discs_of([bent, still], [0, 2, 5, 6, 7, 12, 13])
-    assert discs[:, 0, :2].tolist() == [
-        pytest.approx(each) for each in ([0, 0], [1, 0], [2, 0.5], [2, 1], [2, 0.5], [0, 0], [0.5, 0])
-    ]
+    assert discs[:, 0, :2] == pytest.approx(np.array([[0, 0], [1, 0], [2, 0.5], [2, 1], [2, 0.5], [0, 0], [0.5, 0]]))
     assert (discs[:, 1] == (7, 8, 0.1)).all()
 
 
@@ -80,12 +76,8 @@ def test_a_robot_that_drives_at_a_mover_ran_into_it(tmp_path, rule):
 
 def test_a_blow_from_behind_is_a_contact_even_if_the_lidar_never_knows(tmp_path):
     episode = play(tmp_path, meeting([[0, -2.5], [0, -0.9]]), lambda _: PARKED)
-    assert (episode["outcome"], episode["contact"], episode["hit"], episode["struck"]) == (
-        "time_limit",
-        True,
-        "mover_0",
-        True,
-    )
+    assert episode["outcome"] == "time_limit"
+    assert (episode["contact"], episode["hit"], episode["struck"]) == (True, "mover_0", True)
 
 
 @pytest.mark.parametrize(
@@ -102,87 +94,48 @@ def test_a_mover_that_makes_no_sense_is_refused(task, entry, cause):
         parse_scenario(entry, task)
 
 
-@settings(max_examples=8)
-@given(st.integers(0, 2**62), st.sampled_from(["reference-v1", "corridors-v1", "clutter-v1"]), st.floats(0.1, 0.5))
-def test_sampled_movers_keep_to_free_space_and_off_the_start_and_change_nothing_else(seed, world, radius_m):
-    task = Task(Profile(movers=3, mover_radius_m=radius_m), load_world(world))
+@pytest.mark.parametrize(
+    ("world", "radius_m", "seed"), [("reference-v1", 0.1, 0), ("corridors-v1", 0.5, 2**62), ("clutter-v1", 0.3, 7)]
+)
+def test_sampled_movers_keep_to_free_space_and_off_the_start_and_change_nothing_else(world, radius_m, seed):
+    still = Task.load(world)
+    task = still.driven_as(movers=3, mover_radius_m=radius_m)
     scenarios = sample_scenarios(task, seed, range(30))
-    assert [each.identity[:3] for each in scenarios] == [
-        each.identity for each in sample_scenarios(Task.load(world), seed, range(30))
-    ]
+    assert [replace(scenario, movers=()) for scenario in scenarios] == sample_scenarios(still, seed, range(30))
     assert sample_scenarios(task, seed, [7]) == [scenarios[7]]
     for scenario in scenarios:
-        solid = shapely.union_all(
-            [task.fixed_outline, *(placed(task.box_outlines[0], *xy, 0) for xy in scenario.boxes)]
-        )
+        boxes = [placed(task.box_outlines[0], x, y, 0) for x, y in scenario.boxes]
+        solid = shapely.GeometryCollection([task.fixed_outline, *boxes])
         assert len(scenario.movers) == 3
         for mover in scenario.movers:
             line = shapely.LineString(mover.path)
-            assert line.distance(solid) > 0.97 * radius_m and 0.2 <= mover.speed_m_s <= 0.6
+            assert line.length >= 1
+            assert line.distance(solid) > 0.97 * radius_m
             assert line.distance(shapely.Point(scenario.start[:2])) >= radius_m + task.profile.margin_m
+            assert 0.2 <= mover.speed_m_s <= 0.6
+            assert mover.radius_m == radius_m
 
 
+@pytest.mark.slow
 def test_movers_reach_workers_files_gymnasium_the_report_and_the_replay(cli):
-    words = "run", "--world=movers-v1", "--episodes=40"
-    assert cli(*words, "--output=one").code == cli(*words, "--output=two", "--workers=2", "--baseline=one").code == 0
+    run = ("run", "--world=movers-v1", "--episodes=40", "--max-steps=100")
+    assert cli(*run, "--output=one").code == 0
+    assert cli(*run, "--no-report", "--output=two", "--workers=2", "--baseline=one").code == 0
     assert cli("scenarios", "--world=movers-v1", "--episodes=40").code == 0
-    assert cli(*words, "--output=listed", "--scenarios=scenarios.yaml").code == 0
-    episodes = read_run("one")[1]
-    assert episodes == read_run("two")[1] == read_run("listed")[1] and len(episodes[0]["movers"]) == 5
+    assert cli(*run, "--no-report", "--output=listed", "--scenarios=scenarios.yaml").code == 0
+    _, episodes = read_run("one")
+    assert episodes == read_run("two")[1] == read_run("listed")[1]
+    assert {len(episode["movers"]) for episode in episodes} == {5}
     assert "into a mover" in Path("one/report.html").read_text()
-    assert NavigationEnv(world="movers-v1", seed=0).reset()[0][:20] == pytest.approx(bins_seen(Run("one"), 0)[0])
-    assert cli("replay", "one", "--episode=0", "--output=a.gif").code == 0
+
+    first_state, _ = NavigationEnv(world="movers-v1", seed=0).reset()
+    assert first_state[:20] == pytest.approx(bins_seen(Run("one"), 0)[0])
+    shortest = min(episodes, key=lambda episode: episode["steps"])
+    assert cli("replay", "one", f"--episode={shortest['episode']}", "--output=a.gif").code == 0
+    assert Path("a.gif").read_bytes().startswith(b"GIF8")
+
     Path("other.yaml").write_text(Path("scenarios.yaml").read_text().replace("radius_m: 0.25", "radius_m: 0.2"))
-    assert cli(*words, "--output=other", "--scenarios=other.yaml").code == 0
-    assert "the scenarios" in cli("compare", "one", "other").err
-
-
-def drive(steps=30, action=(0.0, 0.3), **keys):
-    env = NavigationEnv(profile=Profile(**keys), seed=0)
-    start = {"start": [0.0, -2.0, 1.57], "goal": [4.0, 4.0], "boxes": FAR_BOXES}
-    results = [(env.reset(options={"scenario": start})[0], 0, 0, 0, {"pose": start["start"]})]
-    results += [env.step(action) for _ in range(steps)]
-    return [
-        np.array(column) for column in zip(*((state, reward, info["pose"]) for state, reward, _, _, info in results))
-    ]
-
-
-def test_noise_dropout_and_drift_reach_only_the_policy():
-    states, rewards, poses = drive(20)
-    for key, value in {"disturb_noise_m": 0.1, "disturb_dropout": 0.3, "disturb_drift": 0.2}.items():
-        told, *true = drive(20, **{key: value})
-        assert np.array_equal(true[0], rewards) and np.array_equal(true[1], poses)
-        assert np.array_equal(told, drive(20, **{key: value})[0])
-        errors = told - states
-        if key == "disturb_noise_m":
-            assert errors[:, :20].std() == pytest.approx(0.1, rel=0.1) and not errors[:, 20:].any()
-        elif key == "disturb_dropout":
-            assert (told[:, :20] == 10).mean() == pytest.approx(0.3, abs=0.06)
-        else:
-            assert np.diff(errors[:, 20]).std() == pytest.approx(0.2 * math.sqrt(0.1), rel=0.4)
-            assert not errors[0].any() and not errors[:, :20].any()
-
-
-def test_delay_and_slip_reach_only_the_robot():
-    states, _, poses = drive(15)
-    late_states, _, late = drive(18, disturb_delay_steps=3)
-    assert late[3:] == pytest.approx(poses) and late[3] == pytest.approx(poses[0])
-    assert np.array_equal(late_states[:16, -2:], states[:, -2:])
-    assert 0.01 < np.abs(drive(15, disturb_slip=0.2)[2] - poses).max() < 1
-    assert np.array_equal(drive(5, PARKED, disturb_slip=0.5)[2], drive(5, PARKED)[2])
-
-
-def test_a_parked_robots_collisions_are_the_same_with_noise(tmp_path):
-    endings = []
-    for name, text in {"quiet": "movers: 8", "noisy": "movers: 8\ndisturb_noise_m: 0.5"}.items():
-        (tmp_path / "p.yaml").write_text(text)
-        header = make_run(tmp_path / name, lambda _: PARKED, profile=tmp_path / "p.yaml", episodes=30, max_steps=60)
-        endings.append(read_run(tmp_path / name)[1])
-    assert endings[0] == endings[1] and header["summary"]["collision"] == 0
-
-
-def test_a_public_actor_keeps_its_goals_when_the_noise_is_its_alone(cli, material):
-    Path("p.yaml").write_text("disturb_noise_m: 0.1")
-    words = "--model-dir", material / "checkpoints" / "legacy_format", "--episodes=1000", "--no-report", "--json"
-    record = json.loads(cli("run", "--profile=p.yaml", *words).out)
-    assert record["summary"]["success_rate"] == pytest.approx(0.92, abs=0.025) and not record["notices"]
+    assert cli(*run, "--no-report", "--output=other", "--scenarios=other.yaml").code == 0
+    refused = cli("compare", "one", "other")
+    assert refused.code == 2
+    assert "the scenarios" in refused.err

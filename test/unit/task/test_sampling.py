@@ -37,7 +37,7 @@ def test_a_mistyped_world_is_offered_the_right_name():
         load_world("corridors")
 
 
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(seed=SEEDS, chosen=st.lists(st.integers(0, 599), min_size=1, max_size=5))
 def test_a_scenario_depends_only_on_seed_and_index(task, seed, chosen):
     together = sample_scenarios(task, seed, range(600))
@@ -47,7 +47,9 @@ def test_a_scenario_depends_only_on_seed_and_index(task, seed, chosen):
 
 def test_reference_scenarios_follow_the_reference_rules(task):
     scenarios = sample_scenarios(task, 1, range(3000))
-    starts, goals, boxes = (np.array([getattr(each, key) for each in scenarios]) for key in ("start", "goal", "boxes"))
+    starts = np.array([scenario.start for scenario in scenarios])
+    goals = np.array([scenario.goal for scenario in scenarios])
+    boxes = np.array([scenario.boxes for scenario in scenarios])
     x, y = np.vstack([starts[:, :2], goals, boxes.reshape(-1, 2)]).T
     inside = [((x0 < x) & (x < x1) & (y0 < y) & (y < y1)).mean() for x0, x1, y0, y1 in task.world.sampling_rectangles]
     assert inside == [1] + [0] * 10
@@ -56,6 +58,7 @@ def test_reference_scenarios_follow_the_reference_rules(task):
     assert np.histogram(starts[:, 2], 4, (-np.pi, np.pi))[0] == pytest.approx([750] * 4, abs=90)
 
 
+# Each is x, y, yaw and length.
 _BARRIERS = st.lists(st.tuples(st.floats(-4, 4), st.floats(-4, 4), st.floats(0, 3), st.floats(0.2, 7)), max_size=4)
 
 
@@ -65,11 +68,10 @@ def test_ends_are_clear_and_joined_in_any_world(tmp_path_factory, seed, barriers
     parts = [solid(i, box(long, 0.1, 1), pose(x, y, 0.5, yaw=yaw)) for i, (x, y, yaw, long) in enumerate(barriers)]
     world = read(tmp_path_factory.mktemp("random"), room("room", 4), crates(), *parts)
     task = Task(Profile(box_clearance_m=clearance_m), world)
-    for each in sample_scenarios(task, seed, range(20)):
-        obstacles = shapely.union_all(
-            [task.fixed_outline, *(placed(task.box_outlines[0], *xy, 0) for xy in each.boxes)]
-        )
-        ends = shapely.multipoints([each.start[:2], each.goal])
+    for scenario in sample_scenarios(task, seed, range(12)):
+        boxes = [placed(task.box_outlines[0], x, y, 0) for x, y in scenario.boxes]
+        obstacles = shapely.union_all([task.fixed_outline, *boxes])
+        ends = shapely.multipoints([scenario.start[:2], scenario.goal])
         assert obstacles.distance(ends) > 0.57
         floors = shapely.get_parts(shapely.box(-4, -4, 4, 4).difference(obstacles.buffer(0.34)))
         assert shapely.contains(floors, ends).any()

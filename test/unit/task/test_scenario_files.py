@@ -63,30 +63,47 @@ def test_a_goal_at_the_start_is_legal_and_unlisted_boxes_stay(task):
 @pytest.mark.parametrize(("world", "name"), [("reference-v1", "a b.yaml"), ("dead-ends-v1", "new/a.json")])
 def test_a_written_set_reads_back_identically(cli, world, name):
     done = cli("scenarios", "--world", world, "--episodes", 150, "--output", name, "--json")
-    result, task = json.loads(done.out), Task.load(world)
+    result = json.loads(done.out)
+    task = Task.load(world)
     assert list(load_scenarios(Path(name), task).listed) == sample_scenarios(task, 0, range(150))
     assert Path(result["map"]).read_bytes().startswith(b"\x89PNG")
-    assert not name.endswith("json") or len(json.loads(Path(name).read_text())["scenarios"]) == 150
+    if name.endswith("json"):
+        assert len(json.loads(Path(name).read_text())["scenarios"]) == 150
 
 
 @pytest.mark.parametrize("name", ["scenarios.yaml", "scenarios.png"])
 def test_nothing_is_replaced_unasked(cli, tmp_path, name):
     (tmp_path / name).write_text("mine")
     refused = cli("scenarios")
-    assert (refused.code, "--force" in refused.err) == (2, True)
+    assert refused.code == 2
+    assert "--force" in refused.err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_partly_modelled_world_needs_consent(cli, tmp_path):
     path = save_world(tmp_path, room("room", 3), include("no_such_shelf")).rename(tmp_path / r"$\oops$.world")
-    assert cli("scenarios", "--world", path).code == 2
+    refused = cli("scenarios", "--world", path)
+    assert refused.code == 2
+    assert "--accept-unmodelled" in refused.err
     (tmp_path / "scenarios.yaml").write_text("mine")
     done = cli("scenarios", "--world", path, "--accept-unmodelled", "--map", "a.svg", "--force")
-    assert (done.code, "no_such_shelf" in done.out, "lacks cardboard_box_0" in done.out) == (0, True, True)
+    assert done.code == 0
+    assert "no_such_shelf" in done.out
+    assert "lacks cardboard_box_0" in done.out
     assert len(load_scenarios(tmp_path / "scenarios.yaml", Task.load(path)).listed) == 100
 
 
-@pytest.mark.parametrize("words", [("--episodes", 0), ("--episodes", 100_001), ("--map", "a.txt"), ("--output", ".")])
-def test_bad_usage_writes_nothing(cli, tmp_path, words):
-    assert cli("scenarios", *words).code == 2
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--episodes", 0, "episodes is '0'"),
+        ("--episodes", 100_001, "at most 100,000"),
+        ("--map", "a.txt", ".png, .svg, .pdf"),
+        ("--output", ".", "expected a file"),
+    ],
+)
+def test_bad_usage_writes_nothing(cli, tmp_path, flag, value, cause):
+    refused = cli("scenarios", flag, value)
+    assert refused.code == 2
+    assert cause in refused.err
     assert list(tmp_path.iterdir()) == []

@@ -18,11 +18,13 @@ def task_in(folder, *parts, **settings):
 
 
 def polylines(*halves):
+    """Return squares round the origin, with these half widths."""
     squares = [[(-half, -half), (half, -half), (half, half), (-half, half)] for half in halves]
     return "".join(tag("polyline", *(tag("point", *xy) for xy in square)) for square in squares)
 
 
 def split_room(gap_m):
+    """Return a room that is divided at x = 2 by a wall with a gap."""
     return room("r", 5), walls("a", (2, -5), (2, -gap_m / 2 - 0.05)), walls("b", (2, 5), (2, gap_m / 2 + 0.05))
 
 

@@ -1,6 +1,7 @@
 """Public worlds against what Gazebo showed of them. `pytest -rP` prints the figures."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -34,7 +35,8 @@ def share_within_5_cm(name, ours, theirs):
 
 @pytest.mark.parametrize(("name", "plugins"), [("map1", 0), ("static_lv2", 0), ("loose_comment", 3)])
 def test_scans_agree_with_gazebo(load, material, name, plugins):
-    task, recorded = load(name), json.loads((material / f"gazebo/scans_{name}.json").read_text())
+    task = load(name)
+    recorded = json.loads((material / f"gazebo/scans_{name}.json").read_text())
     assert ["plugin" in part for part in task.world.unmodelled] == [True] * plugins
     assert task.world.models == {
         model: pytest.approx(pose, abs=0.002) for model, pose in recorded["models_after_reset"].items()
@@ -48,7 +50,7 @@ def test_scans_agree_with_gazebo(load, material, name, plugins):
 def test_the_reference_project_s_world_agrees_with_ours(load, task):
     imported = load("TD3")
     assert imported.world.unmodelled == ()
-    poses = [each.start for each in sample_scenarios(task, 0, range(1000))]
+    poses = [scenario.start for scenario in sample_scenarios(task, 0, range(1000))]
     assert share_within_5_cm("TD3", bins_at(imported, poses), bins_at(task, poses)) >= 0.98
 
 
@@ -58,12 +60,13 @@ def test_the_reference_project_s_world_agrees_with_ours(load, task):
 )
 def test_worlds_name_what_they_lack(load, name, lacks):
     said = "\n".join(load(name).world.unmodelled)
-    assert [each for each in lacks if each not in said] == []
+    assert [words for words in lacks if words not in said] == []
 
 
 def test_every_recorded_scenario_is_accepted(material, task):
-    episodes = [each for path in material.glob("gazebo/episodes_*.jsonl") for each in read_lines(path)]
+    episodes = [line for path in material.glob("gazebo/episodes_*.jsonl") for line in read_lines(path)]
     assert len(episodes) > 200
     for episode in episodes:
         scenario = parse_scenario({key: episode[key] for key in ("start", "goal", "boxes")}, task)
-        assert np.isfinite(scenario.shortest_path_m)
+        straight_m = math.dist(scenario.start[:2], scenario.goal)
+        assert straight_m - 0.3 - 1e-9 <= scenario.shortest_path_m < straight_m + 10

@@ -107,6 +107,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, a
 
 
 def collada(nodes, faces="<triangles>{}<p>0 9 1 9 2 9</p></triangles>"):
+    """Return a file in units of half a metre, whose one geometry is `TRIANGLE` unless other faces are given."""
     inputs = '<input semantic="VERTEX" source="#v" offset="0"/><input semantic="NORMAL" source="#n" offset="1"/>'
     return f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
     <asset><unit meter="0.5"/><up_axis>Y_UP</up_axis></asset>
@@ -119,6 +120,7 @@ def collada(nodes, faces="<triangles>{}<p>0 9 1 9 2 9</p></triangles>"):
 
 
 def triangles(folder, name, content, *more):
+    """Save a mesh file, and return the triangles of a world that holds it."""
     (folder / name).write_bytes(content)
     world = read(folder, solid("m", mesh(name, *more)))
     assert world.unmodelled == ()
@@ -193,7 +195,8 @@ def test_a_broken_mesh_is_named(folder, name, content):
 def test_a_run_stops_on_what_is_not_modelled_unless_it_is_accepted(folder, cli):
     path = save_world(folder, include("shelf"))
     words = "run", "--policy", "random", "--episodes", 1, "--max-steps", 2, "--no-report", "--world", path, "--json"
-    refused, accepted = cli(*words), cli(*words, "--accept-unmodelled")
+    refused = cli(*words)
+    accepted = cli(*words, "--accept-unmodelled")
     assert (refused.code, accepted.code) == (2, 0)
     assert "model://shelf" in refused.err
     assert "model://shelf" in accepted.out

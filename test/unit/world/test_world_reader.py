@@ -68,19 +68,20 @@ _POSES = st.tuples(*[st.floats(-5, 5)] * 3, *[st.sampled_from([0, 0.3, -1.1, mat
 
 @given(poses=st.lists(_POSES, min_size=4, max_size=4), size=st.tuples(*[st.floats(0.1, 2)] * 3))
 def test_a_box_is_where_its_chain_of_poses_puts_it(tmp_path_factory, poses, size):
-    outer, inner, of_link, own = (pose(*each) for each in poses)
-    text = model("m", outer, model("n", inner, link(of_link, collision(box(*size), own))))
+    outer, inner, of_link, of_collision = poses
+    the_link = link(pose(*of_link), collision(box(*size), pose(*of_collision)))
+    text = model("m", pose(*outer), model("n", pose(*inner), the_link))
     world = read(tmp_path_factory.mktemp("chain"), text)
     signs = np.array([(x, y, z) for x in (-0.5, 0.5) for y in (-0.5, 0.5) for z in (-0.5, 0.5)])
     expected = signs * size
-    for each in reversed(poses):
-        expected = Rotation.from_euler("xyz", each[3:]).apply(expected) + each[:3]
+    for values in reversed(poses):
+        expected = Rotation.from_euler("xyz", values[3:]).apply(expected) + values[:3]
     (shape,) = World.from_json(world.to_json()).shapes
     if isinstance(shape, Box):
-        found = Rotation.from_euler("z", shape.yaw).apply(signs * shape.size) + shape.centre
+        corners = Rotation.from_euler("z", shape.yaw).apply(signs * shape.size) + shape.centre
     else:
-        found = shape.triangles.reshape(-1, 3)
-    gaps = np.linalg.norm(found[:, None] - expected, axis=2)
+        corners = shape.triangles.reshape(-1, 3)
+    gaps = np.linalg.norm(corners[:, None] - expected, axis=2)
     assert max(gaps.min(axis=0).max(), gaps.min(axis=1).max()) < 0.003
 
 
@@ -112,8 +113,8 @@ def test_poses_may_be_relative_to_frames(folder):
     unknown = solid("n", None, '<pose relative_to="nowhere">7 0 0 0 0 0</pose>')
     circular = solid("o", None, '<pose relative_to="o">8 0 0 0 0 0</pose>')
     placed = model("m", '<pose relative_to="G">1 0 0 0 0 0</pose>', first, second, third)
-    found = centres(read(folder, frames, placed, unknown, circular))
-    assert found == [(10, 5, 0), (9, 5, 0), (10, 5, 5), (7, 0, 0), (8, 0, 0)]
+    world = read(folder, frames, placed, unknown, circular)
+    assert centres(world) == [(10, 5, 0), (9, 5, 0), (10, 5, 5), (7, 0, 0), (8, 0, 0)]
 
 
 def test_repeated_names(folder):
@@ -144,10 +145,10 @@ def test_a_model_takes_the_parts_and_the_static_of_one_that_it_includes(folder):
 def test_the_newest_sdf_that_gazebo_reads_is_chosen(folder):
     install(folder, "crate", "")
     versions = "1.4", "1.6", "1.10", "1.5"
-    entries = [f'<sdf version="{each}">{each}.sdf</sdf>' for each in versions]
+    entries = [f'<sdf version="{version}">{version}.sdf</sdf>' for version in versions]
     (folder / "crate/model.config").write_text(tag("model", *entries))
-    for each in versions:
-        (folder / f"crate/{each}.sdf").write_text(tag("sdf", solid(each)))
+    for version in versions:
+        (folder / f"crate/{version}.sdf").write_text(tag("sdf", solid(version)))
     assert list(read(folder, include("crate")).models) == ["1.6"]
 
 
@@ -207,7 +208,8 @@ def test_loose_bodies_come_to_rest(folder, parts, low_m):
 
 
 def test_heights_are_measured_from_a_raised_floor(folder):
-    slab, post = solid("slab", box(10, 10, 0.2), pose(z=0.1)), solid("post", None, pose(z=3), static=False)
+    slab = solid("slab", box(10, 10, 0.2), pose(z=0.1))
+    post = solid("post", None, pose(z=3), static=False)
     world = read(folder, include("ground_plane"), slab, solid("wall", None, pose(3, 0, 0.7)), post)
     assert [heights(shape)[1] for shape in world.shapes] == pytest.approx([0, 1, 1])
     assert world.models["post"][2] == pytest.approx(0.7)
@@ -280,6 +282,12 @@ def test_the_floors_height_is_stored_but_not_digested(folder):
     assert (older.floor_m, older.digest()) == (0, world.digest())
 
 
+def test_a_stored_shape_of_no_known_kind_is_refused():
+    stored = load_world(None).to_json().replace('"shape": "box"', '"shape": "cone"')
+    with pytest.raises(ValueError, match="cone is no kind of shape"):
+        World.from_json(stored)
+
+
 def plane(*normal):
     return tag("plane", tag("normal", *(normal or (0, 0, 1))))
 
@@ -313,9 +321,12 @@ def test_a_level_plane_is_the_floor_at_any_height_and_yaw(folder):
 @pytest.mark.parametrize("spelling", ["gz-sim-{}-system", "libgz-sim8-{}-system.so", "libignition-gazebo-{}-system.so"])
 def test_the_newer_gazebos_systems_are_passed_over_unless_they_move_things(folder, spelling):
     systems = "physics", "sensors", "scene-broadcaster", "user-commands", "contact", "imu", "trajectory-follower"
-    (part,) = read(folder, *(f'<plugin filename="{spelling.format(each)}"/>' for each in systems)).unmodelled
+    (part,) = read(folder, *(f'<plugin filename="{spelling.format(system)}"/>' for system in systems)).unmodelled
     assert "trajectory-follower" in part
 
 
 def test_a_world_of_the_newer_gazebo_runs(cli):
-    assert cli("run", "--world", DATA / "gz_system_plugin.world", "--policy=reactive", "--no-report").code == 0
+    world = DATA / "gz_system_plugin.world"
+    done = cli("run", "--world", world, "--policy=reactive", "--episodes=2", "--no-report", "--json")
+    assert done.code == 0
+    assert json.loads(done.out)["summary"]["goal"] == 2
