@@ -17,7 +17,7 @@ def warm_up() -> None:
     """Use each kernel once: both for networks, those of the built-in policies, the movers' and the node's lidar."""
     task = Task.load()
     policies = [make_builtin_policy(name, task.profile, _SEED) for name in ("untrained", "reactive", "dwa")]
-    policies.append(CompiledActor(admit(DEMO_PATH).network))
+    policies.append(CompiledActor(admit(DEMO_PATH).require_network()))
     for policy in policies:
         Job(task, ScenarioSource(_SEED), policy, _MAX_STEPS).play(range(_EPISODES))
     Job(Task.load("movers-v1"), ScenarioSource(_SEED), policies[0], _MAX_STEPS).play(range(_EPISODES))
