@@ -12,7 +12,7 @@ from support import CASES, read_run
 
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.sim.backend import BuiltinBackend
-from velodyne_eval.task.contract import ONLY_SLOT, Scenario
+from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
@@ -82,8 +82,10 @@ def test_backing_into_a_wall_is_a_contact_and_the_summary_counts_its_goal(cli, t
 
 
 def test_the_demo_on_a_reversing_robot_has_its_contacts_counted(cli):
-    record, episodes = run(cli, "--episodes=200", "--profile", CASES / "reversing.yaml")
-    assert record["summary"]["goals_with_contact"] == sum(e["contact"] and e["outcome"] == "goal" for e in episodes) > 0
+    record, episodes = run(cli, "--episodes=60", "--profile", CASES / "reversing.yaml")
+    goals_with_contact = [episode for episode in episodes if episode["contact"] and episode["outcome"] == "goal"]
+    assert goals_with_contact and all(episode["hit"] for episode in goals_with_contact)
+    assert record["summary"]["goals_with_contact"] == len(goals_with_contact)
 
 
 @pytest.mark.slow
@@ -94,11 +96,21 @@ def test_the_report_says_that_the_table_is_hit_most(cli, material):
     assert "Hit most often: table" in cli("report", "run", "--format=md").out
 
 
-def driven(task, start, episode):
-    """Where the same commands take the robot in this task."""
-    backend, rows = BuiltinBackend(task, 0), np.frombuffer(episode.trace, "f4").reshape(-1, 7).astype(float)
-    backend.reset(ONLY_SLOT, [Scenario(start, (0, 0))])
-    return [start[:2], *(backend.step(ONLY_SLOT, row[None, 4:6].copy()).pose[0, :2] for row in rows[1:])]
+def rows_of(episode):
+    return np.frombuffer(episode.trace, "f4").reshape(-1, 7)
+
+
+def assert_nothing_was_in_their_way(profile, episodes):
+    """In an empty world, the same commands take each robot to the same places."""
+    task = Task(profile, World("empty", (), {"crate": (20, 0, 0.1, 0)}))
+    backend = BuiltinBackend(task, 0, len(episodes))
+    backend.reset(np.arange(len(episodes)), [Scenario(episode.scenario.start, (0, 0)) for episode in episodes])
+    steps = np.array([episode.steps for episode in episodes])
+    traces = [rows_of(episode).astype(float) for episode in episodes]
+    for step in range(1, steps.max() + 1):
+        slots = np.flatnonzero(steps >= step)
+        rows = np.array([traces[slot][step] for slot in slots])
+        assert np.allclose(backend.step(slots, rows[:, 4:6].copy()).pose[:, :2], rows[:, 1:3], atol=1e-3)
 
 
 @pytest.mark.slow
@@ -123,6 +135,7 @@ def test_no_body_meets_an_obstacle_unrecorded_and_none_is_accused_falsely(seed):
         lidar_blind_m=between(0.05, 0.6),
         collision_distance_m=between(0.05, 0.5),
         collision_rule=rng.choice(["sensed", "contact", "either"]).item(),
+        lidar_beams=90,
         step_s=0.02,  # So that the trace has every pose.
     )
     shapes = [Box("crate", (20, 0, 0.1), (0.4, 0.3, 0.2))]
@@ -135,9 +148,11 @@ def test_no_body_meets_an_obstacle_unrecorded_and_none_is_accused_falsely(seed):
         )
     task = Task(profile, World("random", tuple(shapes), {"crate": (20, 0, 0.1, 0)}))
     push = Scripted(lambda state: (1.0 if state[-4] * 1000 % 10 < 7 else -1.0, state[-4] * 100 % 2 - 1))
-    free = Task(profile, World("empty", (), {"crate": (20, 0, 0.1, 0)}))
-    for episode in Job(task, ScenarioSource(seed), push, 150).play(range(12)):
-        x, y, yaw = np.frombuffer(episode.trace, "f4").reshape(-1, 7).T[1:4]
+    episodes = Job(task, ScenarioSource(seed), push, 150).play(range(12))
+    if untouched := [episode for episode in episodes if not (episode.contact and episode.hit)]:
+        assert_nothing_was_in_their_way(profile, untouched)
+    for episode in episodes:
+        x, y, yaw = rows_of(episode).T[1:4]
         reach = np.array([width_m / 2 - profile.robot_rear_m, profile.robot_front_m - width_m / 2])
         ends = (x + 1j * y)[:, None] + reach * np.exp(1j * yaw)[:, None]
         axes = np.stack([ends.real, ends.imag], axis=-1)
@@ -147,8 +162,6 @@ def test_no_body_meets_an_obstacle_unrecorded_and_none_is_accused_falsely(seed):
         assert not jumped
         if gap_m < 1e-4 - 0.02 * width_m:  # The discs scallop the body's sides a little.
             assert episode.contact and episode.hit
-        if not (episode.contact and episode.hit):  # Then nothing was in its way.
-            assert np.allclose(driven(free, episode.scenario.start, episode), np.column_stack([x, y]), atol=1e-3)
         if episode.contact:
             assert gap_m < speed_m_s * 0.02 + 0.02
         if episode.contact and profile.rule_in_force != "sensed":

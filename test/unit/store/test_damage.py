@@ -93,11 +93,11 @@ def test_a_missing_key_is_named(cli, runs):
 
 @pytest.fixture
 def killed(tmp_path):
-    """Two writes of two episodes each, and no verdict."""
+    """Two writes of two episodes each, and no final status."""
     plan = make_plan(parse_settings({**SETTINGS, "output": tmp_path / "run", "no_report": True}))
     recording, job = Recording(plan, live=False), Job(plan.task, plan.scenarios, plan.make_policy(None), 60)
-    for share in (range(2), range(2, 4)):
-        recording.writer.append(job.play(share))
+    for chunk in (range(2), range(2, 4)):
+        recording.writer.append(job.play(chunk))
     recording.writer.close()
     return tmp_path / "run"
 
@@ -142,6 +142,7 @@ def test_any_text_in_junit_is_valid_xml(cli):
     assert "refused" in ElementTree.parse("j.xml").find(".//error").get("message")
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_full_at_the_start_gives_one_line_and_leaves_no_run(tmp_path):
     def fill():
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))

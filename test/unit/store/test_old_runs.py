@@ -100,7 +100,7 @@ def test_a_new_metric_is_missing_from_old_episodes_and_measured_in_new_ones():
     commands = [["run", "--resume=format_1/killed"], ["run", "--resume=format_2/killed"]]
     commands.append(["run", *REACTIVE, "--baseline=format_1/complete", "--output=new"])
     commands += [["report", name, "--format", "csv", "md"] for name in expected]
-    commands += [["report", "format_1/complete"], ["compare", *expected]]
+    commands += [["report", "format_1/complete"], ["compare", "format_1/complete", "format_2/killed", "new"]]
     subprocess.run([sys.executable, "-c", WITH_NEW_METRIC, json.dumps(commands)], check=True)
 
     for name, values in expected.items():
