@@ -22,13 +22,13 @@
   <arg name="min_success" default="" doc="Gate: the fraction of goals to reach"/>
   <arg name="reward_threshold" default="" doc="Gate: the mean return to reach"/>
   <arg name="baseline" default="" doc="Gate: a run folder not to fall behind"/>
-  <arg name="junit" default="" doc="Write the verdict to this JUnit XML file"/>
-  <arg name="deadline" default="" doc="Wall-clock seconds for the run: 60 + episodes x max_steps"/>
+  <arg name="junit" default="" doc="Write the status and the gates to this JUnit XML file"/>
+  <arg name="deadline" default="" doc="Wall-clock seconds for a run: 60 + episodes x max_steps"/>
   <arg name="ready_timeout" default="" doc="Wall-clock seconds for the simulator to be ready (default: 120)"/>
   <arg name="stall_timeout" default="" doc="Wall-clock seconds for any one answer from it (default: 15)"/>
   <arg name="output" default="" doc="The run folder; else a new dated one under runs/"/>
   <arg name="resume" default="" doc="Continue the run in the output folder (default: false)"/>
-  <arg name="no_report" default="" doc="Write records and trajectories only (default: false)"/>
+  <arg name="no_report" default="" doc="Write the run folder without its page (default: false)"/>
   <arg name="rviz" default="" doc="Show cloud, goal, path and commands (default: false)"/>
   <arg name="verbose" default="" doc="Show the log, and the traceback of an error (default: false)"/>
 

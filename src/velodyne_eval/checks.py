@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that was looked at: what was found, what would pass, and what to do if it did not."""
+
     name: str
     passed: bool
     observed: str
@@ -12,6 +14,7 @@ class Check:
     remedy: str
 
     def complaint(self) -> str:
+        """Word a failed check for a message."""
         return f"{self.name}: {self.observed.rstrip('.')}; expected {self.expected}. {self.remedy}"
 
 

@@ -4,6 +4,8 @@ from enum import IntEnum
 
 
 class ExitCode(IntEnum):
+    """What every command exits with."""
+
     OK = 0
     THRESHOLD_MISSED = 1
     BAD_INPUT = 2
@@ -13,7 +15,7 @@ class ExitCode(IntEnum):
 
 
 class EvalError(Exception):
-    """Its message says what was found, what was expected and what to do."""
+    """An expected failure. Its message says what was found, what was expected and what to do."""
 
     exit_code = ExitCode.INCOMPLETE
 
@@ -25,7 +27,7 @@ class InputError(EvalError, ValueError):
 
 
 class CheckpointRejected(EvalError):
-    """The checkpoint did not pass the gate."""
+    """The policy's file cannot be loaded, or does not fit the profile."""
 
     exit_code = ExitCode.REJECTED
 
@@ -53,7 +55,7 @@ class EpisodeSpoiled(EvalError):
 
 
 def error_for(exit_code: int, message: str) -> EvalError:
-    """The error that a stored run, or another process, has reported."""
+    """Make the error that a stored run, or another process, has reported by its exit code."""
     kinds = {kind.exit_code: kind for kind in (InputError, CheckpointRejected, Blocked)}
     error = kinds.get(ExitCode(exit_code), Interrupted)(message)
     error.exit_code = ExitCode(exit_code or ExitCode.INCOMPLETE)

@@ -9,15 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made_runs import make_run, save_demo
+from made_runs import StandIn, save_demo
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import WebDriverWait
 from support import DATA, read_run
 
+from velodyne_eval import load_baseline
 from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.cli.main import main
 from velodyne_eval.data import WORLDS_DIR
-from velodyne_eval.jobs import confirm
+from velodyne_eval.execution import executor
 from velodyne_eval.report.wording import FAILURE_TITLES
 from velodyne_eval.rollout.trace import LINEAR, TIME, X
 from velodyne_eval.store.reader import Run
@@ -33,12 +34,9 @@ def ran(*words):
     assert main([str(word) for word in words]) == 0
 
 
-def on_a_stand_in_for_gazebo(plans, _):
-    """The real episodes of a confirmation, by a policy that differs enough to disagree."""
-    for plan in plans:
-        settings = plan.settings.model_dump(include={"scenarios", "world", "profile", "max_steps"})
-        make_run(plan.settings.output, labelled="gazebo", policy="reactive", **settings)
-    return [Run(plan.settings.output) for plan in plans]
+def stand_in_for_gazebo():
+    """For the real episodes of a confirmation, with a policy that differs enough to disagree."""
+    return StandIn(policy=load_baseline("reactive"))
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +45,7 @@ def pages(tmp_path_factory):
     home, moved = tmp_path_factory.mktemp("made"), tmp_path_factory.mktemp("moved #1")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
-        patch.setattr(confirm, "_play", on_a_stand_in_for_gazebo)
+        patch.setattr(executor, "GazeboPool", stand_in_for_gazebo)
         name = HOSTILE.replace("&", "&amp;").replace("<", "&lt;").replace('"', "&quot;")
         world = (WORLDS_DIR / "movers-v1.world").read_text()
         Path("<b>.world").write_text(re.sub('model name="(pillars|walls)"', rf'model name="\1 {name}"', world))

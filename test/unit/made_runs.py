@@ -1,17 +1,22 @@
 """Real run folders for the tests of results, driven by the demo actor or by a script."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 from support import save
 
-from velodyne_eval.config.plan import make_plan
-from velodyne_eval.config.settings import parse_settings
+from velodyne_eval.config.merge import merge_settings
+from velodyne_eval.config.plan import load_plan
+from velodyne_eval.config.spec import RunSpec
 from velodyne_eval.errors import Interrupted
-from velodyne_eval.jobs.run import run_with
+from velodyne_eval.execution.builtin_pool import job_of
+from velodyne_eval.execution.executor import Executor
+from velodyne_eval.execution.pool import Pool
+from velodyne_eval.execution.readiness import Readiness
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.loader import DEMO_PATH, admit
-from velodyne_eval.rollout.job import Job
+from velodyne_eval.rollout.chunks import PlayedChunk
 from velodyne_eval.rollout.stop import Stop
 
 
@@ -27,20 +32,36 @@ class Scripted(Policy):
         return np.array([self._rule(state) for state in states], np.float32)
 
 
-def make_run(folder, rule=None, stop_after=None, labelled="builtin", **settings):
-    """Returns the closing record, as JSON has it. A run `labelled` gazebo is stored as a live run is, bins and all."""
+class StandIn(Pool):
+    """The built-in simulator in place of any other. `labelled` gazebo, it keeps the bins, as a live one does."""
 
-    def drive(recording, _):
-        plan, checkpoint = recording.plan, recording.plan.admit_checkpoint()
-        recording.identify(checkpoint, labelled)
-        policy = Scripted(rule) if rule else plan.make_policy(checkpoint)
-        job = Job(plan.task, plan.scenarios, policy, plan.max_steps, labelled == "gazebo")
-        recording.writer.append(job.play(recording.remaining[:stop_after]))
-        if stop_after is not None:
+    def __init__(self, labelled="gazebo", policy=None, stop_after=None):
+        self.labelled, self.policy, self.stop_after = labelled, policy, stop_after
+
+    def prepare(self, assignment, stop):
+        return Readiness(self.labelled)
+
+    def play(self, assignment, stop):
+        job = replace(job_of(assignment), keep_scans=self.labelled == "gazebo")
+        job = replace(job, policy=self.policy or job.policy)
+        yield PlayedChunk(job.play(assignment.episodes[: self.stop_after], stop))
+        if self.stop_after is not None:
             raise Interrupted("Interrupted by Ctrl-C (SIGINT).")
 
-    plan = make_plan(parse_settings({"output": folder, "no_report": True, **settings}))
-    return run_with(drive, plan, Stop(), live=labelled == "gazebo")[0].model_dump()
+    def close(self):
+        pass
+
+
+def make_spec(folder, over_ros=False, **settings):
+    merged = merge_settings({"output": folder, "no_report": True, **settings})
+    return RunSpec(merged, load_plan(merged, Stop()), over_ros)
+
+
+def make_run(folder, rule=None, stop_after=None, labelled="builtin", **settings):
+    """Returns the finished `RunRecord`, as JSON has it."""
+    pool = StandIn(labelled, rule and Scripted(rule), stop_after)
+    spec = make_spec(folder, labelled == "gazebo", **settings)
+    return Executor(Stop(), pool, pool, quiet=True).execute(spec).record.model_dump()
 
 
 def write_scenarios(path, *entries):

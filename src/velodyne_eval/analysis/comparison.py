@@ -9,7 +9,7 @@ from typing import Mapping, Sequence
 import numpy as np
 
 from velodyne_eval.analysis import statistics
-from velodyne_eval.analysis.conditions import require_comparable
+from velodyne_eval.analysis.comparability import Setup, require_comparable
 from velodyne_eval.analysis.measures import Rate, rate, success_of
 from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
 from velodyne_eval.errors import InputError
@@ -110,7 +110,7 @@ def compare(runs: Mapping[str, Run], across_simulators: bool = False) -> Compari
     first_name, *other_names = runs
     first = runs[first_name]
     for name in other_names:
-        require_comparable(first_name, name, first.record, first.places, runs[name])
+        require_comparable(first_name, name, Setup.of(first), Setup.of(runs[name]))
     if not across_simulators:
         _require_one_simulator(runs)
     pairs = [pair_up(one, other, runs[one], runs[other]) for one, other in combinations(runs, 2)]

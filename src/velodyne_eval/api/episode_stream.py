@@ -14,7 +14,7 @@ from pydantic import JsonValue
 
 from velodyne_eval.api import spaces
 from velodyne_eval.api.scenario_queues import ScenarioQueues
-from velodyne_eval.config.settings import parse_settings
+from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError, SimulatorFault
 from velodyne_eval.rollout.engine import Engine, Step
 from velodyne_eval.sim.backend import BuiltinBackend
@@ -58,7 +58,7 @@ class EpisodeStream:
         seed: int | None = None,
     ) -> None:
         require_count("num_envs", count)
-        settings = parse_settings({"world": world, "max_steps": max_steps, "accept_unmodelled": accept_unmodelled})
+        settings = merge_settings({"world": world, "max_steps": max_steps, "accept_unmodelled": accept_unmodelled})
         self.profile = load_profile(profile)
         self.task = Task(self.profile, load_world(settings.world))
         self.task.require_modelled(settings.accept_unmodelled)

@@ -5,9 +5,12 @@ from pathlib import Path
 
 from velodyne_eval.analysis.confirmation import DEFAULT_EPISODES
 from velodyne_eval.cli.common import add_setting_flags, given_settings, show
+from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError
-from velodyne_eval.jobs.confirm import confirm
+from velodyne_eval.jobs.confirm import ConfirmationRequest, confirm
 from velodyne_eval.rollout.stop import Stop
+
+_OF_THE_SAMPLE = "episodes", "seed", "output"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +34,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.precision is not None and not 0 < arguments.precision < 0.5:
         raise InputError(f"--precision is {arguments.precision}, expected a fraction, such as 0.05 for 5 points.")
-    given, stop = given_settings(arguments), Stop()
-    del given["resume"]
-    folders = [folder for folder in (arguments.run, arguments.other) if folder]
+    given = given_settings(arguments)
+    request = ConfirmationRequest(
+        folders=[folder for folder in (arguments.run, arguments.other) if folder],
+        sample=merge_settings({name: given[name] for name in _OF_THE_SAMPLE}),
+        precision=arguments.precision,
+        code=arguments.policy or (),
+        flags={name: value for name, value in given.items() if name not in (*_OF_THE_SAMPLE, "policy", "resume")},
+        dry_run=arguments.dry_run,
+    )
+    stop = Stop()
     with stop.catching_signals():
-        exit_code, document = confirm(folders, given, arguments.precision, arguments.dry_run, stop)
-    show(document, arguments, document.data.get("output"))
-    return int(exit_code)
+        result = confirm(request, stop)
+    show(result.document, arguments, result.folder)
+    return result.exit_code

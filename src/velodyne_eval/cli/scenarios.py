@@ -11,7 +11,7 @@ from typing import Sequence
 from matplotlib.figure import Figure
 
 from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
-from velodyne_eval.config.settings import parse_settings
+from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.notices import about_plan
 from velodyne_eval.report.drawing import draw_scenarios
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    settings = parse_settings(given_settings(arguments))
+    settings = merge_settings(given_settings(arguments))
     count = settings.episodes or DEFAULT_COUNT
     if count > MAX_SCENARIOS:
         raise InputError(f"{count:,} scenarios were asked for; a file holds at most {MAX_SCENARIOS:,}.")

@@ -17,15 +17,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers", metavar="N", help="Processes, or Gazebos (default: one process per core, one Gazebo)"
     )
-    add_setting_flags(parser, ["scheduler"])
+    add_setting_flags(parser, ["scheduler", "deadline", "vec_normalize"])
     add_live_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    given, stop = given_settings(arguments), Stop()
-    del given["resume"]
-    folder = Path(os.path.abspath(os.path.expanduser(given.pop("output"))))
+    folder = Path(os.path.abspath(os.path.expanduser(arguments.output)))
+    flags = {**given_settings(arguments), "resume": None, "output": None}
+    stop = Stop()
     with stop.catching_signals():
-        result, document = study(arguments.file, folder, given, stop)
-    show(document, arguments, folder)
-    return int(result.exit_code)
+        result = study(arguments.file, folder, flags, stop)
+    show(result.document, arguments, result.folder)
+    return result.exit_code

@@ -1,1 +1,1 @@
-"""What the user asked for: settings, and the checked plan that follows from them."""
+"""What the user asked for: from flags, launch arguments and study files to the specification of each run."""

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Optional, Tuple
+from typing import Dict, Optional, Tuple
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from velodyne_eval.config.settings import MAX_EPISODES
 
 MAX_FILE_BYTES = 1 << 20
-MAX_RUNS, MAX_STUDY_EPISODES = 20_000, 20_000_000
+MAX_RUNS = 20_000
+MAX_STUDY_EPISODES = 20_000_000
 
 
-class _Part(BaseModel):
+class _WithProfile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    profile: Any = None  # A file's name, or keys. They are checked once all that apply to a run are together.
+
+    profile: JsonValue = None  # A file's name, or keys. They are checked once all that apply to a run are together.
 
 
-class Method(_Part):
+class Method(_WithProfile):
+    """One row of the study's table."""
+
     load_paths: Tuple[str, ...] = ()  # One file for each training seed. Each may be a pattern.
+    vec_normalize: Tuple[str, ...] = ()  # One for each of those files, or one for all. Each may be a pattern.
     policy: Optional[str] = None
 
-    @field_validator("load_paths", mode="before")
+    @field_validator("load_paths", "vec_normalize", mode="before")
     @classmethod
-    def _read_one_as_a_list(cls, paths: Any) -> Any:
+    def _read_one_as_a_list(cls, paths: object) -> object:
         return [paths] if isinstance(paths, str) and paths else paths
 
     @model_validator(mode="after")
@@ -33,7 +38,9 @@ class Method(_Part):
         return self
 
 
-class WorldEntry(_Part):
+class WorldEntry(_WithProfile):
+    """One column of the study's table."""
+
     world: str = Field(min_length=1)  # A world of the suite, a file or a pattern.
     name: Optional[str] = None
     scenarios: Optional[str] = None
@@ -42,17 +49,20 @@ class WorldEntry(_Part):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_text_as_the_world(cls, entry: Any) -> Any:
+    def _read_text_as_the_world(cls, entry: object) -> object:
         return {"world": entry} if isinstance(entry, str) else entry
 
 
-class StudyFile(_Part):
+class StudyFile(_WithProfile):
+    """The whole file."""
+
     methods: Dict[str, Method] = Field(min_length=1)
     worlds: Tuple[WorldEntry, ...] = Field(default=(WorldEntry(world="reference-v1"),), min_length=1)
-    conditions: Dict[str, Any] = Field(default={"clean": {}}, min_length=1)
+    conditions: Dict[str, JsonValue] = Field(default={"clean": {}}, min_length=1)
     episodes: Optional[int] = Field(default=None, ge=1, le=MAX_EPISODES)
     max_steps: Optional[int] = Field(default=None, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**63)
+    deadline: Optional[float] = Field(default=None, gt=0)
     accept_unmodelled: bool = False
 
 

@@ -1,1 +1,1 @@
-"""How a run begins and ends on disk: its record, its verdict and its hints."""
+"""The one executor: it admits the policy, starts the clock, plays the episodes, records them and finishes the run."""

@@ -1,101 +1,111 @@
-"""End a run: its status, its gates and its exit code. Every way of running ends here."""
+"""Finish a run: its status, its gates and its exit code, and then its hints and its page."""
 
 from __future__ import annotations
 
 import logging
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterator, NamedTuple
 
 from velodyne_eval.analysis.measures import summarise
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.execution import notices
-from velodyne_eval.execution.hints import constant_output, other_conventions
-from velodyne_eval.execution.start import Recording
-from velodyne_eval.execution.thresholds import judge_gates
+from velodyne_eval.execution.gates import judge_gates
+from velodyne_eval.execution.start import OpenRun
 from velodyne_eval.report.junit import write_junit
+from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import RunRecord, Status
+from velodyne_eval.store.record import Status
+from velodyne_eval.store.tally import Tally
 
 _HURRIED_EPISODES = 50_000  # A stopped run has only seconds left, and reading back more than this would use them up.
 _log = logging.getLogger(__name__)
 
 
-def conclude(recording: Recording, error: EvalError | None, probe: bool = True) -> RunRecord:
-    """Store the verdict and return the record. `error` is whatever ended the run early.
+class _Ending(NamedTuple):
+    status: Status
+    reason: str
+    exit_code: ExitCode
 
-    Hints and the page come after the verdict is stored. If one of them fails, the returned notices say so.
-    Without `probe`, no hint is sought that takes more episodes.
+
+def finish(run: OpenRun, error: EvalError | None, find_hints: Callable[[], dict[str, str]], stop: Stop) -> None:
+    """Store how the run ended. `error` is whatever ended it early.
+
+    The hints and the page come after the status and the score are on disk, so that nothing can cost the run those.
+    If one of them fails, the notices of `run.record` say so.
     """
-    record, settings = recording.record, recording.plan.settings
     if error:
         _log.debug("The run ended early.", exc_info=error)
-    record.timing = recording.timing()
-    record.status, record.reason, record.exit_code = _ending(recording, error)
+    troubles: list[str] = []
+    _judge(run, error)
+    with _optional("Looking for misleading results", troubles):
+        run.add_notices(notices.about_episodes(run.spec.plan.task, Run(run.folder, notices.SAMPLE)))
+    run.writer.finish()
+    _write_junit(run, troubles)
+    with _optional("Looking for a hint", troubles):
+        run.record.hints.update(find_hints())
+    if run.record.hints:
+        run.add_notices(run.record.hints.values())
+        with _optional("Storing the hints", troubles):
+            run.writer.save()
+        _write_junit(run, troubles)
+    run.writer.close()
+    if not run.spec.settings.no_report:
+        _write_page(run, troubles, hurried=bool(error or stop.reason))
+    run.add_notices(troubles)
+
+
+def _judge(run: OpenRun, error: EvalError | None) -> None:
+    """Fill in the timing, the status, the summary, the gates and the exit code."""
+    record = run.record
+    record.timing = run.timing()
+    record.status, record.reason, record.exit_code = _ending(run.tally, run.spec.plan.episodes, error)
     if record.status not in (Status.BLOCKED, Status.REJECTED):
-        record.summary = summarise(recording.tally, recording.plan.scenarios.units)
-    record.gates = judge_gates(recording)
+        record.summary = summarise(run.tally, run.spec.plan.scenarios.units)
+    record.gates = judge_gates(run.spec.settings, record, run.folder)
     if record.status is Status.COMPLETE and not all(gate.passed for gate in record.gates):
         # A baseline that turns out to be unusable is the input's fault, not the policy's.
-        record.exit_code = ExitCode.THRESHOLD_MISSED if all(g.judged for g in record.gates) else ExitCode.BAD_INPUT
-    troubles: list[str] = []
-    with _optional("Looking for misleading results", troubles):
-        recording.add_notices(notices.about_episodes(recording.plan.task, Run(recording.folder, notices.SAMPLE)))
-    recording.writer.finish()
-    _write_junit(recording, troubles)
-
-    with _optional("Looking for a hint", troubles):
-        if hint := constant_output(recording):
-            record.hints["constant_output"] = hint
-        elif probe and not error:
-            record.hints.update(other_conventions(recording))
-    if record.hints:
-        recording.add_notices(record.hints.values())
-        with _optional("Storing the hints", troubles):
-            recording.writer.save()
-        _write_junit(recording, troubles)
-    recording.writer.close()
-    if not settings.no_report and error and recording.tally.finished > _HURRIED_EPISODES:
-        troubles.append(f"To end promptly, no {REPORT} was written. `velodyne-eval report` makes it.")
-    elif not settings.no_report:
-        with _optional(f"Writing {REPORT}", troubles):
-            _write_page(recording.folder, hurried=error is not None)
-    recording.add_notices(troubles)
-    return record
+        all_judged = all(gate.judged for gate in record.gates)
+        record.exit_code = ExitCode.THRESHOLD_MISSED if all_judged else ExitCode.BAD_INPUT
 
 
-def _write_junit(recording: Recording, troubles: list[str]) -> None:
-    if recording.plan.settings.junit:
+def _ending(tally: Tally, planned: int, error: EvalError | None) -> _Ending:
+    if tally.finished < planned and error:
+        # A resumed run that cannot start again keeps the score that it has.
+        status = Status.INCOMPLETE if tally.finished else Status.of(error.exit_code)
+        return _Ending(status, str(error), error.exit_code)
+    if tally.finished < planned:
+        reason = f"Only {tally.finished} of {planned} episodes were recorded."
+        return _Ending(Status.INCOMPLETE, reason, ExitCode.INCOMPLETE)
+    if tally.counts["invalid"]:
+        reason = f"{tally.counts['invalid']} of {planned} episodes are invalid; each says why in episodes.jsonl."
+        return _Ending(Status.INVALID, reason, ExitCode.INCOMPLETE)
+    return _Ending(Status.COMPLETE, "", ExitCode.OK)
+
+
+def _write_junit(run: OpenRun, troubles: list[str]) -> None:
+    if run.spec.settings.junit:
         with _optional("Writing the JUnit file", troubles):
-            write_junit(Path(recording.plan.settings.junit), recording.record, recording.folder)
+            write_junit(Path(run.spec.settings.junit), run.record, run.folder)
+
+
+def _write_page(run: OpenRun, troubles: list[str], hurried: bool) -> None:
+    if hurried and run.tally.finished > _HURRIED_EPISODES:
+        troubles.append(f"To end promptly, no {REPORT} was written. `velodyne-eval report` makes it.")
+        return
+    with _optional(f"Writing {REPORT}", troubles):
+        from velodyne_eval.report.exports import export
+        from velodyne_eval.report.run_report import run_report
+
+        export(run_report(Run(run.folder), hurried=hurried), run.folder, Path(REPORT).stem, ["html"])
 
 
 @contextmanager
 def _optional(what: str, troubles: list[str]) -> Iterator[None]:
-    """Whatever goes wrong with an extra, the verdict stands."""
+    """Catch a failure to write an optional output, so that it cannot change the exit code."""
     try:
         yield
     except Exception as error:
         _log.debug("%s failed.", what, exc_info=True)
-        troubles.append(f"{what} failed, which does not change the verdict. {type(error).__name__}: {error}")
-
-
-def _write_page(folder: Path, hurried: bool) -> None:
-    from velodyne_eval.report.exports import export
-    from velodyne_eval.report.run_report import run_report
-
-    export(run_report(Run(folder), hurried=hurried), folder, Path(REPORT).stem, ["html"])
-
-
-def _ending(recording: Recording, error: EvalError | None) -> tuple[Status, str, ExitCode]:
-    tally, planned = recording.tally, recording.plan.episodes
-    if tally.finished < planned:
-        if error is None:
-            return Status.INCOMPLETE, f"Only {tally.finished} of {planned} episodes were recorded.", ExitCode.INCOMPLETE
-        # A resumed run that cannot start again keeps the score that it has.
-        return Status.INCOMPLETE if tally.finished else Status.of(error.exit_code), str(error), error.exit_code
-    if tally.counts["invalid"]:
-        reason = f"{tally.counts['invalid']} of {planned} episodes are invalid; each says why in episodes.jsonl."
-        return Status.INVALID, reason, ExitCode.INCOMPLETE
-    return Status.COMPLETE, "", ExitCode.OK
+        troubles.append(f"{what} failed, which does not change the result. {type(error).__name__}: {error}")

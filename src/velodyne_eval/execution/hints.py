@@ -3,39 +3,83 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Iterator, NamedTuple, get_args
+from functools import partial
+from pathlib import Path
+from typing import Iterator, NamedTuple, get_args
 
 import numpy as np
 
 from velodyne_eval.analysis.statistics import paired_p
 from velodyne_eval.config.plan import Plan
-from velodyne_eval.errors import CheckpointRejected, Interrupted
-from velodyne_eval.execution.start import Recording
+from velodyne_eval.errors import Interrupted
 from velodyne_eval.policy.actor import CompiledActor
-from velodyne_eval.policy.loader import Checkpoint
+from velodyne_eval.policy.base import Policy
+from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME
 from velodyne_eval.store.reader import read_traces
+from velodyne_eval.store.record import RunRecord
+from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Activation, Profile, profile_line
 
 CONSTANT_SHARE = 0.02  # Of each command's range.
-CONSTANT_EPISODES, CONSTANT_STEPS = 3, 100  # In fewer, a good policy may never have had to turn.
-POOR_RATE, LEAST_EPISODES = 0.6, 4  # With its bins half a turn round, a public actor still reaches 47%.
-SCREEN_EPISODES, PROBE_EPISODES = 40, 200  # Each convention plays the first few, and only the best plays them all.
-LEAST_GAIN, PROBE_P = 0.15, 0.001  # The best of seven tries must not be luck.
-_PROBE_WALL_S, _MOST_ROWS = 60.0, 200_000  # A hint must not hold a run up.
+CONSTANT_EPISODES = 3  # In fewer episodes or steps, a good policy may never have had to turn.
+CONSTANT_STEPS = 100
+POOR_RATE = 0.6  # With its bins half a turn round, a public actor still reaches 47%.
+LEAST_EPISODES = 4
+SCREEN_EPISODES = 40  # Each convention plays these,
+PROBE_EPISODES = 200  # and only the best plays these.
+LEAST_GAIN = 0.15
+PROBE_P = 0.001  # The best of seven tries must not be luck.
+_PROBE_WALL_S = 60.0  # A hint must not hold a run up.
+_MOST_ROWS = 200_000
 
 
-def constant_output(recording: Recording) -> str | None:
-    profile, rows = recording.record.profile, read_traces(recording.folder, recording.record)[:_MOST_ROWS]
+class _Convention(NamedTuple):
+    """One way in which forks differ, as a change to one key of the profile."""
+
+    hint: str  # Its key in `RunRecord.hints`.
+    suspicion: str
+    key: str
+    value: object
+
+
+class HintFinder:
+    """Looks for hints after each run of a job. A probe that found nothing is not repeated for the same policy."""
+
+    def __init__(self, stop: Stop) -> None:
+        self._stop = stop
+        self._cleared: set[tuple[str, tuple[_Convention, ...]]] = set()
+
+    def find(self, plan: Plan, record: RunRecord, folder: Path, checkpoint: Checkpoint | None) -> dict[str, str]:
+        """Return the hints about a run, by name. Without the loaded `checkpoint`, no more episodes are played."""
+        constant = constant_output(record, folder)
+        if constant:
+            return {"constant_output": constant}
+        if checkpoint is None or record.policy == "code" or not _is_poor(record):
+            return {}
+        conventions = tuple(_conventions(plan.task.profile, checkpoint))
+        if (checkpoint.identity, conventions) in self._cleared:
+            return {}
+        try:
+            hints = _Probe(plan, checkpoint, self._stop.with_deadline(_PROBE_WALL_S)).hints(conventions, record)
+        except Interrupted:
+            hints = {}
+        if not hints:
+            self._cleared.add((checkpoint.identity, conventions))
+        return hints
+
+
+def constant_output(record: RunRecord, folder: Path) -> str | None:
+    """Return a hint if the policy's commands hardly vary."""
+    rows = read_traces(folder, record)[:_MOST_ROWS]
     commands = rows[rows[:, TIME] > 0][:, [LINEAR, ANGULAR]].astype(float)
-    if len(recording.tally.lengths) < CONSTANT_EPISODES or len(commands) < CONSTANT_STEPS:
+    if not record.summary or record.summary.scored < CONSTANT_EPISODES or len(commands) < CONSTANT_STEPS:
         return None
-    ranges = profile.linear_range_m_s, profile.angular_range_rad_s
-    if any(spread >= CONSTANT_SHARE * (high - low) for spread, (low, high) in zip(commands.std(axis=0), ranges)):
+    widths = np.ptp([record.profile.linear_range_m_s, record.profile.angular_range_rad_s], axis=1)
+    if (commands.std(axis=0) >= CONSTANT_SHARE * widths).any():
         return None
     linear, angular = commands.mean(axis=0)
     return (
@@ -44,58 +88,19 @@ def constant_output(recording: Recording) -> str | None:
     )
 
 
-class _Convention(NamedTuple):
-    hint: str
-    suspicion: str
-    key: str
-    value: Any
-
-
-def other_conventions(recording: Recording) -> dict[str, str]:
-    """If a file scores poorly, try it on the built-in simulator under the conventions that forks differ in."""
-    plan, record, summary = recording.plan, recording.record, recording.record.summary
-    if not (record.checkpoint and summary) or record.policy == "code":
-        return {}
-    if summary.scored < LEAST_EPISODES or summary.goal >= POOR_RATE * summary.scored:
-        return {}
-    try:
-        checkpoint = plan.admit_checkpoint()
-    except CheckpointRejected:
-        checkpoint = None
-    if not (checkpoint and checkpoint.identity == record.checkpoint.identity):
-        cause = "the actor's file has changed since the run began"
-        return {
-            "opposite_steering": f"The opposite steering sign and other conventions were not tried, because {cause}."
-        }
-    probe = _Probe(plan, checkpoint)
-    count, before = len(probe.screened), probe.goals(probe.screened)
-    tried = [(probe.goals(probe.screened, each), each) for each in _conventions(plan.task.profile, checkpoint)]
-    after, best = max(tried, key=lambda pair: pair[0].sum())
-    if after.sum() - before.sum() < LEAST_GAIN * count / 2:
-        return {}
-    before, after = np.append(before, probe.goals(probe.rest)), np.append(after, probe.goals(probe.rest, best))
-    if probe.stop.reason or (after - before).mean() < LEAST_GAIN or paired_p(after - before) > PROBE_P:
-        return {}
-    line = profile_line(best.key, best.value)
-    text = (
-        f"This actor seems trained {best.suspicion}: with `{line}` it reached {after.sum()} of {len(after)} goals, "
-        f"against {before.sum()}, in a probe on the built-in simulator (not Gazebo). Nothing was switched. "
-        "If its training code agrees, put that line in a profile (--profile, profile:=)."
-    )
-    if best.key == "steering_sign" and record.simulator == "gazebo":
-        text += " That setting only describes the robot: in Gazebo its model must turn that way too."
-    return {best.hint: text}
+def _is_poor(record: RunRecord) -> bool:
+    summary = record.summary
+    return summary is not None and summary.scored >= LEAST_EPISODES and summary.goal < POOR_RATE * summary.scored
 
 
 def _conventions(profile: Profile, checkpoint: Checkpoint) -> Iterator[_Convention]:
-    yield _Convention(
-        "opposite_steering", "for a robot that turns the other way", "steering_sign", -profile.steering_sign
-    )
-    other = {"bins": "mirrored_bins", "mirrored_bins": "bins"}
-    state = tuple(other.get(part, part) for part in profile.state)
+    other_sign = -profile.steering_sign
+    yield _Convention("opposite_steering", "for a robot that turns the other way", "steering_sign", other_sign)
+    mirror = {"bins": "mirrored_bins", "mirrored_bins": "bins"}
+    state = tuple(mirror.get(part, part) for part in profile.state)
     yield _Convention("mirrored_bins", "on bins in the opposite order", "state", state)
     if profile.full_circle:
-        turned_rad = round(math.remainder(profile.begin_rad + math.pi, math.tau), 4) + 0.0
+        turned_rad = round(math.remainder(profile.begin_rad + math.pi, math.tau), 4) + 0.0  # Never minus zero.
         yield _Convention("half_turned_bins", "on bins that begin half a turn round", "first_bin_rad", turned_rad)
     for activation in get_args(Activation):
         if checkpoint.is_state_dict and activation != profile.activation:
@@ -103,20 +108,54 @@ def _conventions(profile: Profile, checkpoint: Checkpoint) -> Iterator[_Conventi
 
 
 class _Probe:
-    def __init__(self, plan: Plan, checkpoint: Checkpoint) -> None:
-        self._plan, self._checkpoint, self.stop = plan, checkpoint, Stop()
-        self.stop.start_clock(_PROBE_WALL_S)
-        episodes = range(min(len(plan.scenarios.listed) or PROBE_EPISODES, PROBE_EPISODES))
-        self.screened, self.rest = episodes[:SCREEN_EPISODES], episodes[SCREEN_EPISODES:]
+    """Tries a checkpoint under other conventions, on the built-in simulator. A stop raises `Interrupted`."""
 
-    def goals(self, episodes: range, convention: _Convention | None = None) -> np.ndarray:
-        """1 for each of these episodes that reaches its goal, else 0."""
-        plan, network, reached = self._plan, self._checkpoint.network, np.zeros(len(episodes), int)
+    def __init__(self, plan: Plan, checkpoint: Checkpoint, stop: Stop) -> None:
+        self._plan = plan
+        self._checkpoint = checkpoint
+        self._stop = stop
+
+    def hints(self, conventions: tuple[_Convention, ...], record: RunRecord) -> dict[str, str]:
+        """Return a hint for the best of the conventions, if it is clearly better than the profile's own."""
+        episodes = range(min(len(self._plan.scenarios.listed) or PROBE_EPISODES, PROBE_EPISODES))
+        screened = episodes[:SCREEN_EPISODES]
+        rest = episodes[SCREEN_EPISODES:]
+        before = self._goals(screened, None)
+        tried = {convention: self._goals(screened, convention) for convention in conventions}
+        best = max(tried, key=lambda convention: tried[convention].sum())
+        if tried[best].sum() - before.sum() < LEAST_GAIN * len(screened) / 2:
+            return {}
+        before = np.append(before, self._goals(rest, None))
+        after = np.append(tried[best], self._goals(rest, best))
+        if (after - before).mean() < LEAST_GAIN or paired_p(after - before) > PROBE_P:
+            return {}
+        text = (
+            f"This actor seems trained {best.suspicion}: with `{profile_line(best.key, best.value)}` it reached "
+            f"{after.sum()} of {len(after)} goals, against {before.sum()}, in a probe on the built-in simulator (not "
+            "Gazebo). Nothing was switched. If its training code agrees, put that line in a profile (--profile, "
+            "profile:=)."
+        )
+        if best.key == "steering_sign" and record.simulator == "gazebo":
+            text += " That setting only describes the robot: in Gazebo its model must turn that way too."
+        return {best.hint: text}
+
+    def _goals(self, episodes: range, convention: _Convention | None) -> np.ndarray:
+        """Return 1 for each of these episodes that reaches its goal, and 0 for the others."""
+        if not episodes:
+            return np.zeros(0, int)
+        plan = self._plan
         task = plan.task.driven_as(**{convention.key: convention.value}) if convention else plan.task
-        if self._checkpoint.is_state_dict:
-            network = replace(network, activation=task.profile.activation)
-        job = Job(task, plan.scenarios, self._checkpoint.policy or CompiledActor(network), plan.max_steps)
-        with suppress(Interrupted):
-            for record in job.play(episodes, self.stop) if episodes else ():
-                reached[record.episode - episodes.start] = record.outcome == "goal"
-        return reached
+        job = Job(task, plan.scenarios, self._policy(task.profile), plan.max_steps)
+        # Another activation may have a kernel to compile, during which nothing would look at the stop.
+        played = self._stop.await_work("Looking for a hint", partial(job.play, episodes, self._stop))
+        self._stop.check()
+        return np.array([episode.outcome is Outcome.GOAL for episode in played], int)
+
+    def _policy(self, profile: Profile) -> Policy:
+        checkpoint = self._checkpoint
+        if checkpoint.policy:
+            return checkpoint.policy
+        network = checkpoint.require_network()
+        if checkpoint.is_state_dict:
+            return CompiledActor(replace(network, activation=profile.activation))
+        return CompiledActor(network)

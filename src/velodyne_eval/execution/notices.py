@@ -1,4 +1,4 @@
-"""Does the result mean what it seems to? Each notice gives a cause and a remedy, and changes no score."""
+"""Notices, which say when a result may not mean what it seems to. Each gives a remedy, and changes no score."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import listing
 
-SAMPLE = 2000  # The first so many episodes show any habit that is common enough to matter.
+SAMPLE = 2000  # This many of the first episodes show any habit that is common enough to matter.
 _SHORT_GOAL_SHARE = 0.25  # Of the free floor's diagonal. The reference's longest goals are over half of it.
 _NOISE_SLACK_M = 0.05  # The reference's noise makes a bin read up to about 0.03 m short.
 _NOISE_SHARE = 0.25  # Of the collisions. Fewer can be the map's small errors.
@@ -29,28 +29,29 @@ _LEAST_CASES = 3  # One or two are chance, however short the run.
 
 
 def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
-    """What is known before the first episode."""
-    found = [f"Not modelled: {part}" for part in task.world.unmodelled]
+    """Return the notices that are known before the first episode."""
+    notices = [f"Not modelled: {part}" for part in task.world.unmodelled]
     if task.missing_boxes:
-        found.append(f"The world lacks {', '.join(task.missing_boxes)}, so scenarios do not place them.")
+        notices.append(f"The world lacks {', '.join(task.missing_boxes)}, so scenarios do not place them.")
     if live and task.world.unmodelled:
-        found.append(
+        notices.append(
             "Contact is judged from odometry and the map, so it cannot be judged with the parts that are not modelled: "
             "`contact` is null unless the robot touched something else. Mend those parts to have it judged."
         )
     if not task.profile.senses_collisions and task.profile.collision_rule != "contact":
-        found.append(_blind_profile(task.profile))
-    found += _unseen_obstacles(task)
-    if task.mover_count and scenarios.listed and not any(each.movers for each in scenarios.listed):
-        found.append("Nothing moves: movers are added only to sampled scenarios. List them in the scenario file.")
+        notices.append(_blind_profile(task.profile))
+    notices += _unseen_obstacles(task)
+    if task.mover_count and scenarios.listed and not any(scenario.movers for scenario in scenarios.listed):
+        notices.append("Nothing moves: movers are added only to sampled scenarios. List them in the scenario file.")
     if not scenarios.listed or scenarios.draws_starts:
-        found += _no_enclosure(task)
+        notices += _no_enclosure(task)
     if not scenarios.listed:
-        found += _short_goals(task)
-    return found
+        notices += _short_goals(task)
+    return notices
 
 
 def about_episodes(task: Task, run: Run) -> list[str]:
+    """Return the notices that a run's episodes call for."""
     if not run.scored.any():
         return []
     checks = _empty_bins, _free_goals, _uncounted_contacts, _altered_commands
@@ -58,6 +59,7 @@ def about_episodes(task: Task, run: Run) -> list[str]:
 
 
 def cannot_sense(cause: str, remedy: str) -> str:
+    """Word the notice that contact counts as a collision, because the lidar cannot sense one."""
     return (
         f"The lidar cannot sense a collision, because {cause}, which is not below collision_distance_m. "
         f"So contact of the body counts as a collision. {remedy}"
@@ -71,12 +73,12 @@ def _blind_profile(profile: Profile) -> str:
 
 
 def _unseen_obstacles(task: Task) -> Iterator[str]:
-    profile, models = task.profile, task.unseen_models
+    models = task.unseen_models
     if models:
         text = (
             f"The lidar cannot see {listing(models, 6)} from close by, at least in part, though the body would hit it."
         )
-        if profile.rule_in_force == "sensed":
+        if task.profile.rule_in_force == "sensed":
             text += " That is a contact, but no collision; `collision_rule: either` in a profile makes it one."
         yield f"{text} If your lidar does see it, correct lidar_height_m or min_height_m."
 
@@ -101,18 +103,23 @@ def _short_goals(task: Task) -> Iterator[str]:
 
 def _noise_collides(task: Task, run: Run) -> Iterator[str]:
     """Look again, without noise, from where each sensed collision happened."""
-    profile, collided = task.profile, np.flatnonzero(run.outcomes == Outcome.COLLISION.value)
+    profile = task.profile
+    builtin = run.record.simulator == "builtin"
+    hardly_noisy = builtin and 4 * profile.lidar_noise_m < _NOISE_SLACK_M
+    collided = np.flatnonzero(run.outcomes == Outcome.COLLISION.value)
     ends = run.last_rows(collided).astype(np.float64)
     by_mover = np.isin(run.failures[collided], [Failure.HIT_MOVER.value, Failure.STRUCK_BY_MOVER.value])
     sensed = (ends[:, LEAST_BIN] < profile.collision_distance_m) & ~by_mover
-    quiet = run.record.simulator == "builtin" and 4 * profile.lidar_noise_m < _NOISE_SLACK_M
-    if quiet or profile.collision_rule == "contact" or not sensed.any():
+    if hardly_noisy or profile.collision_rule == "contact" or not sensed.any():
         return
     lidar = Lidar(task.driven_as(lidar_noise_m=0.0))
-    boxes, rows = task.box_poses([run.scenario(i) for i in collided[sensed]]), np.arange(sensed.sum())
-    true_m = lidar.bins(rows, np.ascontiguousarray(ends[sensed, X:LINEAR]), boxes, rows.astype(np.uint64)).min(axis=1)
+    boxes = task.box_poses([run.scenario(episode) for episode in collided[sensed]])
+    slots = np.arange(sensed.sum())
+    poses = np.ascontiguousarray(ends[sensed, X:LINEAR])
+    true_m = lidar.bins(slots, poses, boxes, slots.astype(np.uint64)).min(axis=1)
     false = int((true_m > profile.collision_distance_m + _NOISE_SLACK_M).sum())
-    if false >= max(1 if run.record.simulator == "builtin" else _LEAST_CASES, _NOISE_SHARE * len(collided)):
+    least_cases = 1 if builtin else _LEAST_CASES
+    if false >= max(least_cases, _NOISE_SHARE * len(collided)):
         yield (
             f"Sensor noise trips the collision rule: in {false:,} of {len(collided):,} collisions, nothing on the map "
             f"was within {profile.collision_distance_m + _NOISE_SLACK_M:g} m of the lidar. They are not the policy's "
@@ -152,7 +159,8 @@ def _uncounted_contacts(run: Run) -> Iterator[str]:
 
 def _altered_commands(run: Run) -> Iterator[str]:
     steps = run.steps[run.scored].sum()
-    unanswered, clipped = (np.nansum(run.numbers[key]) / steps for key in ("unanswered_steps", "clipped_steps"))
+    unanswered = np.nansum(run.unanswered_steps) / steps
+    clipped = np.nansum(run.clipped_steps) / steps
     if unanswered > _ALTERED_SHARE:
         yield (
             f"In {unanswered:.0%} of the steps the controller sent nothing, so its last command stood. That is right "
@@ -166,8 +174,9 @@ def _altered_commands(run: Run) -> Iterator[str]:
 
 
 def _is_common(cases: np.ndarray, run: Run, share: float) -> bool:
-    """Whether these episodes are surely more than this share, and not just in this sample."""
-    count, total = int(cases.sum()), int(run.scored.sum())
+    """Say whether such episodes are surely more than this share of all, and not only of this sample."""
+    count = int(cases.sum())
+    total = int(run.scored.sum())
     return count >= min(_LEAST_CASES, total) and wilson_interval(count, total)[0] > share
 
 

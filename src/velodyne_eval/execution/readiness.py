@@ -1,49 +1,47 @@
-"""What a look at the checkpoint and at a live simulator found, and how a recording takes it in."""
+"""Whether a run may start: what a look at the policy and at the simulator has found."""
 
 from __future__ import annotations
 
-import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from velodyne_eval.checks import Check
-from velodyne_eval.errors import CheckpointRejected, EvalError
-from velodyne_eval.execution import notices
-from velodyne_eval.execution.start import Recording
-from velodyne_eval.policy.loader import Checkpoint
-from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
+from velodyne_eval.errors import EvalError
+from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.store.record import Simulator
 from velodyne_eval.task.task import Task
-from velodyne_eval.text import printable
 
 BLIND_SCAN = "range_min"  # This check is there only if the scan cannot show a collision. It blocks nothing.
+_POLICY_CHECK = "artifact"
+_EXPECTED_POLICY = "an actor that loads and fits the profile"
+_POLICY_REMEDY = "Choose another checkpoint; `velodyne-eval check` tests one."
 
 
-@dataclass
-class Verdict:
-    """Whether the run may start. It may if there is no `error`."""
+@dataclass(frozen=True)
+class Readiness:
+    """The result of the checks before a run. The run may start if there is no `error`."""
 
-    checkpoint: Checkpoint | None = None
-    simulator: Simulator | None = None
-    checks: list[Check] = field(default_factory=list)
+    simulator: Simulator | None = None  # Known once one has answered.
+    checks: tuple[Check, ...] = ()
     error: EvalError | None = None
 
     @property
     def blind_scan(self) -> Check | None:
+        """The check that found the scan unable to show a collision, if it is."""
         return next((check for check in self.checks if check.name == BLIND_SCAN), None)
 
     def task_in_force(self, task: Task) -> Task:
-        blind = self.blind_scan and task.profile.rule_in_force == "sensed"
-        return task.driven_as(collision_rule="either") if blind else task
+        """Return the task to play, in which contact counts as a collision if the scan cannot show one."""
+        if self.blind_scan and task.profile.rule_in_force == "sensed":
+            return task.driven_as(collision_rule="either")
+        return task
 
 
-def accept(recording: Recording, verdict: Verdict) -> None:
-    recording.record.readiness = verdict.checks
-    if not verdict.error:
-        recording.settle_rule(verdict.task_in_force(recording.plan.task).profile.rule_in_force)
-        if verdict.blind_scan:
-            recording.add_notices([notices.cannot_sense(verdict.blind_scan.observed, verdict.blind_scan.remedy)])
-    if not isinstance(verdict.error, CheckpointRejected):
-        recording.identify(verdict.checkpoint, verdict.simulator)
-    if not verdict.error:
-        simulator, policy = SIMULATOR_LABELS[verdict.simulator], policy_label(recording.record)
-        logging.getLogger(__name__).info(printable(f"Ready. Simulator: {simulator}. Policy: {policy}."))
+def admitted_check(checkpoint: Checkpoint | None) -> Check:
+    """Return the first check of a live run whose policy was admitted."""
+    observed = f"{checkpoint.path}, SHA-256 {checkpoint.sha256}" if checkpoint else "this policy needs none"
+    return Check(_POLICY_CHECK, True, observed, _EXPECTED_POLICY, _POLICY_REMEDY)
+
+
+def unadmitted(error: EvalError) -> Readiness:
+    """Return the readiness of a live run whose policy was not admitted."""
+    return Readiness(checks=(Check(_POLICY_CHECK, False, str(error), _EXPECTED_POLICY, _POLICY_REMEDY),), error=error)

@@ -1,7 +1,9 @@
-"""Open a run folder for a plan, with everything that a reader needs to trust and repeat the run."""
+"""Start a run on disk, with everything that a reader needs to trust and repeat it, and record it as it goes."""
 
 from __future__ import annotations
 
+import itertools
+import logging
 import platform
 import time
 from contextlib import suppress
@@ -9,138 +11,165 @@ from datetime import datetime, timezone
 from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Iterable, Mapping
 
 from velodyne_eval import __version__
-from velodyne_eval.analysis.conditions import task_differences
-from velodyne_eval.config.plan import Plan, new_output_folder
-from velodyne_eval.errors import InputError
+from velodyne_eval.analysis.comparability import Difference
+from velodyne_eval.config.spec import RunSpec
+from velodyne_eval.errors import ExitCode, InputError, Interrupted
 from velodyne_eval.execution import notices
-from velodyne_eval.policy.loader import Checkpoint
+from velodyne_eval.execution.admission import AdmittedPolicy
+from velodyne_eval.execution.readiness import Readiness
+from velodyne_eval.execution.resuming import change_text, has_unknown_files, refuse_changes
+from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
+from velodyne_eval.rollout.chunks import PlayedChunk
 from velodyne_eval.rollout.trace import trace_columns
+from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import (
     FORMAT,
-    UNFINISHED,
     Bounds,
     Contract,
     RunRecord,
     ScenarioFile,
     Simulator,
+    Status,
     Timing,
     WorldSource,
 )
 from velodyne_eval.store.writer import RunWriter
 from velodyne_eval.task.profile import CollisionRule, Rules
+from velodyne_eval.text import printable
+
+_log = logging.getLogger(__name__)
+_UNKNOWN_FILES = (
+    "This run was begun by a release that did not store the digests of the files which the policy imports. So nothing "
+    "shows that its first episodes were played by the same code. If you have edited those files, make the run again."
+)
 
 
-class Recording:
-    """A run in progress. `closing.conclude` ends it."""
+class OpenRun:
+    """A run whose folder is being written. `finish.finish` ends it."""
 
-    def __init__(self, plan: Plan, live: bool, launch: bool = False, cwd: Path | None = None) -> None:
-        self.plan, self._launch = plan, launch
-        self._began = self._stepping_began = time.monotonic()
-        self.folder = Path(plan.settings.output or new_output_folder(cwd or Path.cwd()))
-        record = planned_record(plan, live, launch)
-        if plan.resumed:
-            before = plan.resumed.record
-            renewed = {"settings": record.settings, "notices": record.notices, "hints": {}, "format": FORMAT}
-            record = before.model_copy(update={**renewed, "label": record.label, "resumed": before.resumed + 1})
-        self.writer = RunWriter(self.folder, record, plan.task.world, plan.resumed)
-        self.record, self.tally = self.writer.record, self.writer.tally
+    def __init__(self, spec: RunSpec, stored: Run | None) -> None:
+        self.spec = spec
+        self.folder = spec.output or new_output_folder(spec.launched_from or Path.cwd())
+        self._began = time.monotonic()
+        self._stepping_began = self._began
+        record = _resumed_record(spec, stored.record) if stored is not None else _new_record(spec)
+        self.writer = RunWriter(self.folder, record, spec.plan.task.world, stored)
+        self.record = self.writer.record
+        self.tally = self.writer.tally
         self._steps_before = self.tally.total_steps
+        if spec.launched_from:
+            _log.info(printable(f"Settings: {self.record.command}"))
+            _log.info(printable(f"Recording to {self.folder}"))
 
-    @property
-    def remaining(self) -> range:
-        return range(self.tally.finished, self.plan.episodes)
+    def note_policy(self, policy: AdmittedPolicy) -> None:
+        """Store who drives. A resumed run keeps the digests of the files that its earlier episodes used."""
+        earlier = self.record.checkpoint if self.tally.finished else None
+        if earlier and has_unknown_files(self.record, policy):
+            self._add_incidents([_UNKNOWN_FILES])
+        self.record.policy = policy.kind
+        self.record.checkpoint = policy.description
+        if earlier and earlier.own_files:
+            self._note_policy_files(earlier.own_files)
 
-    def identify(self, checkpoint: Checkpoint | None, simulator: Simulator | None) -> None:
-        """Record who drives, and on what. A resumed run must go on with the same."""
-        record, settings = self.record, self.plan.settings
-        policy = "demo" if checkpoint and checkpoint.demo else self.plan.policy_kind
+    def note_readiness(self, readiness: Readiness) -> None:
+        """Store which simulator plays, and under which collision rule. A resumed run must go on with the same."""
+        record = self.record
+        record.readiness = list(readiness.checks)
+        if self.tally.finished and readiness.simulator:
+            _refuse_change(Difference("simulator", record.simulator, readiness.simulator))
+        if readiness.simulator or not self.tally.finished:
+            record.simulator = readiness.simulator
+        record.command = _command(self.spec, record.simulator)
+        if readiness.error:
+            return
+        rule = readiness.task_in_force(self.spec.plan.task).profile.rule_in_force
         if self.tally.finished:
-            simulator = simulator or record.simulator
-            require_same_checkpoint(record, checkpoint)
-            _refuse_changes({"policy": (record.policy, policy), "simulator": (record.simulator, simulator)})
-        record.policy, record.checkpoint, record.simulator = policy, checkpoint, simulator
-        named = settings.simulator if settings.scenario_launch and simulator == "builtin" else simulator
-        repeat = {"simulator": named or settings.simulator, "episodes": self.plan.episodes}
-        record.command = settings.model_copy(update=repeat).command(self._launch)
-        if policy == "object":
-            record.command = "velodyne_eval.evaluate(policy=...), in Python"
+            _refuse_change(Difference("the collision rule", record.collision_rule, rule))
+        record.collision_rule = rule
+        record.termination_policy["collision"] = _collision_text(record.profile, rule)
+        if readiness.blind_scan:
+            self.add_notices([notices.cannot_sense(readiness.blind_scan.observed, readiness.blind_scan.remedy)])
         self.writer.save()
+        if self.spec.over_ros:
+            simulator = SIMULATOR_LABELS[record.simulator]
+            _log.info(printable(f"Ready. Simulator: {simulator}. Policy: {policy_label(record)}."))
         self._stepping_began = time.monotonic()
 
-    def settle_rule(self, rule: CollisionRule) -> None:
-        """A live simulator's scan may turn out to be blind to collisions."""
-        if self.tally.finished:
-            _refuse_changes({"the collision rule": (self.record.collision_rule, rule)})
-        self.record.collision_rule = rule
-        self.record.termination_policy["collision"] = _collision_text(self.record.profile, rule)
+    def append(self, chunk: PlayedChunk) -> None:
+        """Write the next episodes, with what was learned while they were played."""
+        self._note_policy_files(chunk.policy_files)
+        self._add_incidents(chunk.incidents)
+        self.writer.append(chunk.episodes)
 
-    def add_notices(self, found: Iterable[str]) -> None:
-        self.record.notices = list(dict.fromkeys([*self.record.notices, *found]))
+    def add_notices(self, new_notices: Iterable[str]) -> None:
+        self.record.notices = list(dict.fromkeys([*self.record.notices, *new_notices]))
 
     def timing(self) -> Timing:
-        now, steps = time.monotonic(), self.tally.total_steps - self._steps_before
+        """Return the timing of this sitting, were it to end now."""
+        now = time.monotonic()
+        steps = self.tally.total_steps - self._steps_before
+        stepping_wall_s = now - self._stepping_began
         return Timing(
             started=self.record.timing.started,
             finished=_now(),
             wall_s=round(now - self._began, 3),
-            stepping_wall_s=round(now - self._stepping_began, 3),
+            stepping_wall_s=round(stepping_wall_s, 3),
             steps=steps,
-            steps_per_s=round(steps / max(now - self._stepping_began, 1e-9), 1),
+            steps_per_s=round(steps / max(stepping_wall_s, 1e-9), 1),
         )
 
+    def _add_incidents(self, incidents: Iterable[str]) -> None:
+        for incident in incidents:
+            self.record.incidents = [*self.record.incidents, incident]
+            self.add_notices([incident])
 
-def require_resumable(plan: Plan, stored: RunRecord, checkpoint: Checkpoint | None = None) -> None:
-    """Raise `InputError` if the plan is not that of the stored run."""
-    changes = task_differences(stored, planned_record(plan), resuming=True)
-    if stored.through == "ros" and stored.format > 1:
-        changes.pop("the collision rule", None)  # The simulator has a say in it, and is asked later.
-    _refuse_changes(changes)
-    if not stored.checkpoint and stored.policy not in ("demo", "checkpoint", "code"):
-        _refuse_changes({"policy": (stored.policy, plan.policy_kind)})
-    if stored.checkpoint:
-        require_same_checkpoint(stored, checkpoint or plan.admit_checkpoint())
-
-
-def require_same_checkpoint(stored: RunRecord, checkpoint: Checkpoint | None, verb: str = "resume") -> None:
-    before, now = (each.identity[:16] if each else None for each in (stored.checkpoint, checkpoint))
-    _refuse_changes({"checkpoint (SHA-256)": (before, now)}, verb)
-
-
-def _refuse_changes(values: dict[str, tuple[Any, Any]], verb: str = "resume") -> None:
-    changes = [f"{name} was {before}, now {now}" for name, (before, now) in values.items() if before != now]
-    if changes:
-        raise InputError(f"Cannot {verb}, because the run has changed: {'; '.join(changes)}. Start a new run.")
+    def _note_policy_files(self, files: Mapping[str, str]) -> None:
+        """Add the digests of files that the user's code has imported since it was admitted."""
+        checkpoint = self.record.checkpoint
+        if not (checkpoint and files):
+            return
+        known = checkpoint.own_files or {}
+        for name, digest in files.items():
+            if known.get(name, digest) != digest:
+                raise Interrupted(f"{name} was edited while the run was going. Start a new run.")
+        self.record.checkpoint = checkpoint.model_copy(update={"own_files": {**known, **files}})
 
 
-def _now() -> str:
-    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+def new_output_folder(cwd: Path) -> Path:
+    """Make a dated folder under runs/. Runs that start in the same second get one each."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    names = itertools.chain([stamp], (f"{stamp}_{count}" for count in itertools.count(2)))
+    try:
+        (cwd / "runs").mkdir(exist_ok=True)
+        while True:
+            folder = cwd / "runs" / next(names)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                return folder
+    except OSError as error:
+        raise InputError(f"Cannot make a folder in {cwd}/runs: {error.strerror}. Choose an output folder.") from error
 
 
-def _collision_text(rules: Rules, rule: CollisionRule) -> str:
-    sensed, contact = f"least bin < {rules.collision_distance_m} m", "the body touches something"
-    return {"sensed": sensed, "contact": contact, "either": f"{sensed}, or {contact}"}[rule]
+def _refuse_change(difference: Difference) -> None:
+    if difference.ours != difference.theirs:
+        refuse_changes([change_text(difference)])
 
 
-@lru_cache(maxsize=None)
-def _versions() -> dict[str, str]:
-    versions = {"velodyne_eval": __version__, "python": platform.python_version(), "platform": platform.platform()}
-    for library in ("torch", "numpy", "numba", "scipy", "shapely"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions
-
-
-def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunRecord:
-    settings, task, profile = plan.settings, plan.task, plan.task.profile
-    world = {"name": task.world.name, "sha256": task.world.digest(), "unmodelled": task.world.unmodelled}
+def _new_record(spec: RunSpec) -> RunRecord:
+    settings = spec.settings
+    plan = spec.plan
+    profile = spec.profile
+    world = plan.task.world
     return RunRecord(
-        **UNFINISHED,
-        simulator=None if live else "builtin",
-        through="ros" if live else "in_process",
-        policy=plan.policy_kind,
+        status=Status.INCOMPLETE,
+        reason="",
+        exit_code=ExitCode.INCOMPLETE,
+        simulator=None if spec.over_ros else "builtin",
+        through="ros" if spec.over_ros else "in_process",
+        policy=spec.policy.kind,
         label=settings.label,
         checkpoint=None,
         device=settings.device,
@@ -151,15 +180,66 @@ def planned_record(plan: Plan, live: bool = False, launch: bool = False) -> RunR
             "collision": _collision_text(profile, profile.rule_in_force),
             "time_limit": f"neither, after {plan.max_steps} steps",
         },
-        world=WorldSource.model_validate({**world, "accept_unmodelled": settings.accept_unmodelled}),
+        world=WorldSource(
+            name=world.name,
+            sha256=world.digest(),
+            unmodelled=list(world.unmodelled),
+            accept_unmodelled=settings.accept_unmodelled,
+        ),
         scenarios=ScenarioFile(path=settings.scenarios, sha256=plan.scenarios.digest()),
-        bounds=Bounds(episodes=plan.episodes, max_steps=plan.max_steps, deadline_wall_s=plan.deadline_wall_s),
+        bounds=Bounds(episodes=plan.episodes, max_steps=plan.max_steps, deadline_wall_s=spec.deadline_wall_s),
         seed=settings.seed,
         settings=settings.model_dump(exclude_defaults=True),
-        command=settings.command(launch),
+        command=_command(spec, None),
         versions=_versions(),
         timing=Timing(started=_now()),
         resumed=0,
-        trajectory_columns=trace_columns(profile, live),
-        notices=[*plan.notices, *notices.about_plan(task, plan.scenarios, live)],
+        trajectory_columns=trace_columns(profile, spec.over_ros),
+        notices=[*spec.notices, *notices.about_plan(plan.task, plan.scenarios, spec.over_ros)],
+        summary=None,
+        gates=[],
     )
+
+
+def _resumed_record(spec: RunSpec, stored: RunRecord) -> RunRecord:
+    """Renew what belongs to one sitting. The notices about the episodes are worked out again at the end."""
+    new = _new_record(spec)
+    renewed = {
+        "format": FORMAT,
+        "label": new.label,
+        "settings": new.settings,
+        "notices": list(dict.fromkeys([*new.notices, *stored.incidents])),
+        "hints": {},
+        "resumed": stored.resumed + 1,
+    }
+    return stored.model_copy(update=renewed)
+
+
+def _command(spec: RunSpec, simulator: Simulator | None) -> str:
+    """Return the command that repeats the run, on the simulator that was found if one was."""
+    if spec.model is not None:
+        return "velodyne_eval.evaluate(policy=...), in Python"
+    settings = spec.settings
+    launch_started_our_node = settings.scenario_launch and simulator == "builtin"
+    named = settings.simulator if launch_started_our_node or simulator is None else simulator
+    repeated = settings.model_copy(update={"simulator": named, "episodes": spec.plan.episodes})
+    return repeated.command(as_launch=spec.launched_from is not None and spec.over_ros)
+
+
+def _collision_text(rules: Rules, rule: CollisionRule) -> str:
+    sensed = f"least bin < {rules.collision_distance_m} m"
+    contact = "the body touches something"
+    return {"sensed": sensed, "contact": contact, "either": f"{sensed}, or {contact}"}[rule]
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+@lru_cache(maxsize=None)
+def _versions() -> dict[str, str]:
+    versions = {"velodyne_eval": __version__, "python": platform.python_version(), "platform": platform.platform()}
+    for library in ("torch", "numpy", "numba", "scipy", "shapely"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions

@@ -1,1 +1,1 @@
-"""Whole jobs, one module each."""
+"""Whole jobs, one module each. A job specifies runs, has the executor play them, and reads their results."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Sequence
 
+from velodyne_eval.analysis.comparability import policy_differences
 from velodyne_eval.analysis.comparison import ComparedPair, ComparisonResult, Pair
-from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import Rate
 from velodyne_eval.report.document import (
     Cell,

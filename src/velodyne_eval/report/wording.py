@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from velodyne_eval.analysis.comparability import policy_differences
 from velodyne_eval.analysis.comparison import Pair
-from velodyne_eval.analysis.conditions import policy_differences
 from velodyne_eval.analysis.measures import Rate
 from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
 from velodyne_eval.policy.loader import assumed_network

@@ -11,6 +11,7 @@ from velodyne_eval.rollout.episode import Episode, make_episodes
 from velodyne_eval.rollout.runner import Runner
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import PlayedEpisode
+from velodyne_eval.rollout.watchdog import abandoning_stuck_calls
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
 from velodyne_eval.task.scenario_file import ScenarioSource
@@ -19,6 +20,8 @@ from velodyne_eval.task.task import Task
 
 @dataclass(frozen=True)
 class Job:
+    """A policy with its task and scenarios. Playing it writes no file."""
+
     task: Task
     scenarios: ScenarioSource
     policy: Policy
@@ -26,19 +29,18 @@ class Job:
     keep_scans: bool = False
 
     def play(self, episodes: range, stop: Stop | None = None) -> list[Episode]:
-        """The records in order. If `stop` cuts them short, the last is the interrupted one.
+        """Play these episodes, and return them in order. If they are cut short, the last is the interrupted one.
 
-        Raises `Interrupted` if it does so before they begin.
+        Raises `Interrupted` if `stop` comes before they begin.
         """
         stop = stop or Stop()
-        backend, scenarios = stop.await_work(
-            f"Preparing episodes from {episodes.start:,} on", lambda: self._prepare(episodes)
-        )
+        preparing = f"Preparing episodes from {episodes.start:,} on"
+        backend, scenarios = stop.await_work(preparing, lambda: self._prepare(episodes))
         runner = Runner(
             self.task.profile, backend, self.policy, self.max_steps, stop, self.keep_scans, seed=backend.seed
         )
         played: list[PlayedEpisode] = []
-        with suppress(Interrupted):
+        with suppress(Interrupted), abandoning_stuck_calls(stop):
             played.extend(runner.play(episodes.start, scenarios))
         return make_episodes(self.task, played)
 

@@ -1,4 +1,4 @@
-"""Why a run must end early: the deadline, a signal or an abort. Others set it; the main flow acts on it."""
+"""Why work must end early: a deadline, a signal or an abort. Anyone may ask for a stop; the main flow acts on it."""
 
 from __future__ import annotations
 
@@ -9,78 +9,105 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import contextmanager
+from types import FrameType
 from typing import Callable, Iterator, TypeVar
 
 from velodyne_eval.errors import Interrupted
 
 Result = TypeVar("Result")
-_QUICK_WALL_S, _TELL_EVERY_WALL_S = 1.0, 5.0
+_QUICK_WALL_S = 1.0
+_POLL_WALL_S = 0.05
+_TELL_EVERY_WALL_S = 5.0
+_SIGNAL_NAMES: dict[int, str] = {signal.SIGINT: "Ctrl-C (SIGINT)", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
 
 
 class Stop:
-    def __init__(self) -> None:
-        self._reason: str | None = None
-        self._deadline_wall_s = self._ends_at = math.inf
+    """A flag that every wait and every step looks at. Once it has a reason, it keeps that reason."""
 
-    def start_clock(self, deadline_wall_s: float) -> None:
-        self._deadline_wall_s, self._ends_at = deadline_wall_s, time.monotonic() + deadline_wall_s
+    def __init__(self, parent: Stop | None = None, deadline_wall_s: float = math.inf) -> None:
+        self.caught_signal: int | None = None
+        self._parent = parent
+        self._reason: str | None = None
+        self._deadline_wall_s = deadline_wall_s
+        self._ends_at = time.monotonic() + deadline_wall_s
+
+    def with_deadline(self, deadline_wall_s: float) -> Stop:
+        """Start a clock: return a flag that is set when this one is, or when the deadline passes.
+
+        The deadline does not set this flag, so a job can go on after one of its runs has run out of time.
+        """
+        return Stop(self, deadline_wall_s)
 
     def request(self, reason: str) -> None:
+        """Ask for a stop. A signal handler or another thread may call this."""
         self._reason = self._reason or reason
 
     @property
     def reason(self) -> str | None:
-        if time.monotonic() >= self._ends_at:
-            self.request(f"The deadline of {self._deadline_wall_s:g} s passed.")
+        """Why the work must end, or None while it may go on."""
+        if self._reason is None and self._parent and self._parent.reason:
+            self._reason = self._parent.reason
+        if self._reason is None and time.monotonic() >= self._ends_at:
+            self._reason = f"The deadline of {self._deadline_wall_s:g} s passed."
         return self._reason
 
     def check(self) -> None:
+        """Raise `Interrupted` if the work must end."""
         if self.reason:
             raise Interrupted(self.reason)
 
     def await_work(self, what: str, work: Callable[[], Result]) -> Result:
         """Do work that may take long and cannot look at this flag, such as one call to a geometry library.
 
-        It has a thread of its own, which is left behind if the run must end. Quick work is always finished.
+        The work has a thread of its own, which is left behind on a stop. Quick work is always finished.
         """
         answer: Future[Result] = Future()
-
-        def run() -> None:
-            try:
-                answer.set_result(work())
-            except BaseException as error:
-                answer.set_exception(error)
-
-        thread, began, told_s = threading.Thread(target=run, daemon=True), time.monotonic(), _TELL_EVERY_WALL_S
-        thread.start()
+        began = time.monotonic()
+        thread = start_thread(work, answer)
         thread.join(_QUICK_WALL_S)
+        tell_at_s = _TELL_EVERY_WALL_S
         while thread.is_alive():
             self.check()
-            if time.monotonic() - began > told_s:
-                logging.getLogger(__name__).info("%s: %.0f s so far.", what, told_s)
-                told_s += _TELL_EVERY_WALL_S
-            thread.join(0.05)
+            if time.monotonic() - began > tell_at_s:
+                logging.getLogger(__name__).info("%s: %.0f s so far.", what, tell_at_s)
+                tell_at_s += _TELL_EVERY_WALL_S
+            thread.join(_POLL_WALL_S)
         return answer.result()
 
     def catch_signals(self) -> None:
-        """Make Ctrl-C, SIGTERM and a closed terminal ask for a stop."""
-        for number in _SIGNALS:
-            signal.signal(number, lambda caught, _: self.request(f"Interrupted by {_SIGNALS[caught]}."))
+        """Make Ctrl-C, SIGTERM and a closed terminal ask for a stop, for the rest of this process's life."""
+        for number in _SIGNAL_NAMES:
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not under_nohup:
+                signal.signal(number, self._take_signal)
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Likewise, but only for a while, and only where Python allows it."""
-        earlier = {}
+        """Make those signals ask for a stop within a block. Python allows that only on the main thread."""
+        earlier_handlers = {}
         if threading.current_thread() is threading.main_thread():
-            earlier = {number: signal.getsignal(number) for number in _SIGNALS}
+            earlier_handlers = {number: signal.getsignal(number) for number in _SIGNAL_NAMES}
             self.catch_signals()
         try:
             yield
         finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
+            for number, handler in earlier_handlers.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _take_signal(self, number: int, _: FrameType | None) -> None:
+        self.caught_signal = number
+        self.request(f"Interrupted by {_SIGNAL_NAMES[number]}.")
 
 
-_SIGNALS: dict[int, str] = {signal.SIGINT: "Ctrl-C (SIGINT)", signal.SIGTERM: "SIGTERM"}
-if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup must keep working.
-    _SIGNALS[signal.SIGHUP] = "SIGHUP"
+def start_thread(work: Callable[[], Result], answer: Future[Result]) -> threading.Thread:
+    """Start work on a thread that cannot keep the process alive. Its result or its exception goes to `answer`."""
+
+    def run() -> None:
+        try:
+            answer.set_result(work())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread

@@ -21,6 +21,7 @@ _COMMAND = ["roslaunch", "velodyne_eval", "evaluate.launch"]
 
 
 def main(words: Sequence[str]) -> int:
+    """Run the launch with these NAME:=VALUE arguments, and return the run's exit code."""
     if "-h" in words or "--help" in words:
         print("usage: scripts/evaluate [NAME:=VALUE ...]", flush=True)
         return subprocess.call([*_COMMAND, "--ros-args"])
@@ -55,31 +56,33 @@ def _arguments(words: Sequence[str]) -> dict[str, str]:
 
 
 def _launch(given: dict[str, str]) -> int:
-    from velodyne_eval.config.plan import make_plan, new_output_folder, with_stored_settings
-    from velodyne_eval.jobs.run import preflight
+    from velodyne_eval.config.spec import launch_spec
+    from velodyne_eval.execution.executor import preflight
+    from velodyne_eval.execution.start import new_output_folder
+    from velodyne_eval.rollout.stop import Stop
     from velodyne_eval.store.files import RECORD
     from velodyne_eval.store.reader import read_record
 
-    plan = make_plan(with_stored_settings(dict(given)))
-    preflight(plan)
-    folder = Path(plan.settings.output or new_output_folder(Path.cwd()))
-    before = _identity(folder / RECORD)
+    spec = launch_spec(given, Path.cwd(), Stop())
+    preflight(spec)
+    folder = spec.output or new_output_folder(Path.cwd())
+    before = _content(folder / RECORD)
     words = [f"{name}:={value}" for name, value in {**given, "output": str(folder)}.items()]
     process = subprocess.Popen([*_COMMAND, "--skip-log-check", "--no-summary", *words])
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: process.terminate())
     process.wait()
-    if _identity(folder / RECORD) == before:
+    if _content(folder / RECORD) == before:
         with suppress(OSError):
             folder.rmdir()
-        raise Interrupted("This run wrote no record; the messages above say why.")
+        raise Interrupted("This run wrote no run.json; the messages above say why.")
     return read_record(folder).exit_code
 
 
-def _identity(record: Path) -> bytes | None:
-    """A resumed folder's old verdict must not pass for this run's."""
-    return record.read_bytes() if record.is_file() else None
+def _content(path: Path) -> bytes | None:
+    """Read `run.json` if it is there, so that a resumed folder's old status cannot pass for this run's."""
+    return path.read_bytes() if path.is_file() else None
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """How a run ends: gates, JUnit, hints and the page."""
 
 import json
-import shutil
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,9 +13,8 @@ import pytest
 from made_runs import forwards, make_run, save_demo, straight_runs
 from support import read_run, save_constant_actor
 
-from velodyne_eval.config.plan import Plan
-from velodyne_eval.execution import finish as closing
-from velodyne_eval.execution import thresholds
+from velodyne_eval.execution import finish, gates, hints
+from velodyne_eval.rollout.job import Job
 from velodyne_eval.store.reader import Run
 
 
@@ -47,12 +48,12 @@ def junit(path):
     [("min_success", 0.7, 0), ("min_success", 0.7001, 1), ("reward_threshold", 0, 0), ("reward_threshold", 99, 1)],
 )
 def test_a_threshold_sets_the_exit_code(run, gate, value, code):
-    result = run("run", "--" + gate.replace("_", "-"), value, "--junit", "run/ci/verdict.xml")
+    result = run("run", "--" + gate.replace("_", "-"), value, "--junit", "run/ci/result.xml")
     header, _ = read_run("run")
     assert (result.code, header["exit_code"], header["status"]) == (code, code, "complete")
     assert [(each["name"], each["passed"]) for each in header["gates"]] == [(gate, not code)]
     assert ("MISSED" in result.out) == bool(code)
-    assert junit("run/ci/verdict.xml") == {"run is complete": None, gate: "failure" if code else None}
+    assert junit("run/ci/result.xml") == {"run is complete": None, gate: "failure" if code else None}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_baseline_found_unusable_afterwards_is_not_the_policys_fault(tmp_path,
     make_run(tmp_path / "old", forwards, episodes=2)
     header = make_run(tmp_path / "new", forwards, labelled="gazebo", episodes=2, baseline=tmp_path / "old")
     assert (header["status"], header["exit_code"], header["gates"][0]["judged"]) == ("complete", 2, False)
-    monkeypatch.setattr(thresholds, "_CHECKED_BEFORE", 1)
+    monkeypatch.setattr(gates, "_CHECKED_BEFORE", 1)
     for name, ahead in (("a", 2), ("b", 1)):
         scenarios = straight_runs(tmp_path / "s.json", ahead, 2 - ahead)
         header = make_run(
@@ -109,7 +110,7 @@ def test_an_impossible_junit_path_is_refused_before_the_run(run, tmp_path, path)
     assert run("run", "--junit", path).code == 2 and not (tmp_path / "run").exists()
 
 
-def test_the_verdict_survives_a_page_and_a_junit_file_that_cannot_be_written(tmp_path):
+def test_the_result_survives_a_page_and_a_junit_file_that_cannot_be_written(tmp_path):
     def obstruct(state):
         for path in (tmp_path / "run" / "report.html", tmp_path / "j.xml"):
             path.mkdir(exist_ok=True)
@@ -118,18 +119,19 @@ def test_the_verdict_survives_a_page_and_a_junit_file_that_cannot_be_written(tmp
     settings = {"scenarios": straight_runs(tmp_path / "s.json", 1, 0), "junit": tmp_path / "j.xml", "no_report": False}
     header = make_run(tmp_path / "run", obstruct, reward_threshold=1000, **settings)
     assert header["exit_code"] == read_run(tmp_path / "run")[0]["exit_code"] == 1
-    assert sum("does not change the verdict" in notice for notice in header["notices"]) == 2
+    assert sum("does not change the result" in notice for notice in header["notices"]) == 2
 
 
 def test_a_stopped_run_gets_a_brief_page_or_if_it_is_large_none(tmp_path, monkeypatch):
     make_run(tmp_path / "small", forwards, stop_after=3, no_report=False)
     page = (tmp_path / "small" / "report.html").read_text()
     assert "INCOMPLETE, 3 of 10" in page and "<figure" not in page
-    monkeypatch.setattr(closing, "_HURRIED_EPISODES", 2)
+    monkeypatch.setattr(finish, "_HURRIED_EPISODES", 2)
     header = make_run(tmp_path / "run", forwards, stop_after=3, no_report=False)
     assert "velodyne-eval report" in header["notices"][-1] and not (tmp_path / "run" / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_no_report_imports_no_plotting_or_statistics(tmp_path):
     script = "import sys; from velodyne_eval.cli.main import main; code = main(sys.argv[1:]); "
     script += "sys.exit(code or str({'matplotlib', 'scipy.stats', 'jinja2'} & set(sys.modules) or '') or 0)"
@@ -156,11 +158,32 @@ def test_no_probe_without_enough_episodes_or_after_a_stop(tmp_path):
     assert not make_run(tmp_path / "stopped", stop_after=20, load_path=actor, episodes=21, max_steps=150)["hints"]
 
 
-def test_no_probe_of_a_file_that_has_changed(tmp_path, monkeypatch):
-    actor, admit = save_demo(tmp_path / "actor.pth", jolt=0.1), Plan.admit_checkpoint
-    other = save_demo(tmp_path / "mirrored.pth", mirrored=True)
-    monkeypatch.setattr(Plan, "admit_checkpoint", lambda plan: (admit(plan), shutil.copy(other, actor))[0])
-    assert "has changed" in make_run(tmp_path / "run", load_path=actor, max_steps=20)["hints"]["opposite_steering"]
+def test_the_probe_is_of_the_actor_that_was_scored_though_its_file_has_changed(tmp_path):
+    actor = save_demo(tmp_path / "actor.pth", mirrored=True)
+
+    def overwrite_and_turn(state):
+        if actor.exists():
+            actor.unlink()
+        return -1, np.sign(state[-3])
+
+    header = make_run(tmp_path / "run", overwrite_and_turn, load_path=actor, max_steps=150)
+    assert list(header["hints"]) == ["opposite_steering"]
+
+
+def test_ctrl_c_while_hints_are_tried_ends_the_probe_and_keeps_the_score(cli, monkeypatch):
+    probes = []
+
+    def interrupted_play(job, episodes, stop, play=Job.play):
+        if (json.loads(Path("run/run.json").read_text())["status"]) == "complete":
+            probes.append(episodes)
+            os.kill(os.getpid(), signal.SIGINT)
+        return play(job, episodes, stop)
+
+    monkeypatch.setattr(Job, "play", interrupted_play)
+    result = cli("run", "--load-path", save_demo("mirrored.pth", mirrored=True), "--max-steps=150", "--output=run")
+    header, episodes = read_run("run")
+    assert (result.code, header["status"], header["summary"]["scored"], len(episodes)) == (0, "complete", 10, 10)
+    assert (len(probes), header["hints"]) == (1, {})
 
 
 def test_a_constant_actor_is_flagged_once_and_gets_no_steering_hint(tmp_path):
@@ -172,21 +195,21 @@ def test_a_constant_actor_is_flagged_once_and_gets_no_steering_hint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "hints"),
+    ("name", "expected"),
     [("standard_steering", ["opposite_steering"]), ("untaught", ["constant_output"]), ("middling", [])],
 )
-def test_public_actors_get_their_hints(material, tmp_path, name, hints):
-    assert list(make_run(tmp_path / "run", model_dir=material / "checkpoints" / name)["hints"]) == hints
+def test_public_actors_get_their_hints(material, tmp_path, name, expected):
+    assert list(make_run(tmp_path / "run", model_dir=material / "checkpoints" / name)["hints"]) == expected
 
 
-def test_the_verdict_is_on_disk_before_any_hint_is_worked_out(tmp_path, monkeypatch):
+def test_the_result_is_on_disk_before_any_hint_is_worked_out(tmp_path, monkeypatch):
     seen = []
 
-    def constant_output(recording):
-        seen.append((Run(recording.folder).record.status, junit(tmp_path / "j.xml")))
+    def constant_output(record, folder):
+        seen.append((Run(folder).record.status, junit(tmp_path / "j.xml")))
         return "A hint."
 
-    monkeypatch.setattr(closing, "constant_output", constant_output)
+    monkeypatch.setattr(hints, "constant_output", constant_output)
     make_run(tmp_path / "run", episodes=2, junit=tmp_path / "j.xml")
     assert seen == [("complete", {"run is complete": None})]
     assert Run(tmp_path / "run").record.notices == ["A hint."] and "A hint." in (tmp_path / "j.xml").read_text()

@@ -15,7 +15,8 @@ from support import free_port, read_run, save_constant_actor
 
 from velodyne_eval.jobs import watch
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
-from velodyne_eval.jobs.watch import Snapshots, WatchStop
+from velodyne_eval.jobs.snapshots import Snapshots
+from velodyne_eval.jobs.watch import WatchStop
 from velodyne_eval.policy.loader import admit
 from velodyne_eval.report.exports import FORMATS
 
@@ -26,17 +27,18 @@ SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
 def lean(monkeypatch):
     """Pages and figures take seconds, and other tests look at them."""
     monkeypatch.setattr(Ranking, "save", lambda self, formats, save=Ranking.save: save(self, ["json"]))
-    monkeypatch.setattr("velodyne_eval.execution.finish._write_page", lambda folder, hurried: None)
+    monkeypatch.setattr("velodyne_eval.execution.finish._write_page", lambda *_, **__: None)
 
 
 def after_each_entry(monkeypatch, action):
-    def enter(self, name, path, original=Ranking.enter):
-        original(self, name, path)
+    def enter(self, file, original=Ranking.enter):
+        original(self, file)
         action(len(self.candidates))
 
     monkeypatch.setattr(Ranking, "enter", enter)
 
 
+@pytest.mark.slow
 def test_rank_finds_the_best_and_tests_it_on_other_scenarios(cli, tmp_path):
     save_constant_actor(tmp_path / "in" / "epoch_2_actor.pth", 1.0, 0.0)
     best = save_demo(tmp_path / "in" / "epoch_9_actor.pth")
@@ -87,6 +89,7 @@ def test_a_folder_of_rejects_has_no_winner(cli, tmp_path, lean):
     assert (result.code, json.loads(result.out)["best"]) == (3, None)
 
 
+@pytest.mark.slow
 def test_a_blocked_simulator_ends_the_ranking_and_blames_no_file(cli, tmp_path, monkeypatch, lean):
     monkeypatch.setenv("ROS_MASTER_URI", f"http://127.0.0.1:{free_port()}")
     for name in "ab":
@@ -118,16 +121,16 @@ def test_a_half_written_file_is_never_a_snapshot(tmp_path, zipped):
     whole = save_demo(tmp_path / "whole.pth", _use_new_zipfile_serialization=zipped).read_bytes()
     (tmp_path / "in").mkdir()
     target = tmp_path / "in" / "TD3_velodyne_actor.pth"
-    snapshots = Snapshots(target.parent, tmp_path / "kept", admit)
+    snapshots = Snapshots(target.parent, tmp_path / "kept", lambda file: admit(file.path), None)
     for size in (0, len(whole) // 2, len(whole) - 1):
         target.write_bytes(whole[:size])
         assert snapshots.look() == snapshots.look() == [] and target in snapshots.refused
     target.write_bytes(whole)
     assert snapshots.look() == []  # It has not stood still yet.
     (snapshot,) = snapshots.look()
-    assert snapshot.read_bytes() == whole and not snapshots.refused
+    assert snapshot.path.read_bytes() == whole and not snapshots.refused
     target.write_bytes(whole)
-    assert snapshots.look() == snapshots.look() == [] and list(snapshot.parent.iterdir()) == [snapshot]
+    assert snapshots.look() == snapshots.look() == [] and list(snapshot.path.parent.iterdir()) == [snapshot.path]
 
 
 def test_watch_keeps_the_best_and_misses_no_version_while_it_is_busy(cli, tmp_path, monkeypatch, lean):
@@ -171,10 +174,11 @@ def test_only_a_second_signal_or_the_deadline_stops_the_evaluations(monkeypatch)
     monkeypatch.setattr(watch, "_MOMENT_S", 0)
     assert (stop.watching, stop.reason) == (False, None)
     stop.request("second")
-    late.start_clock(0)
+    late = late.with_deadline(0)
     assert stop.reason == "second" and "deadline" in late.reason
 
 
+@pytest.mark.slow
 def test_a_killed_ranking_resumes_to_the_same_result_without_playing_anything_twice(cli, tmp_path, lean):
     for name, jolt in zip("abc", (0.8, 0.0, 0.4)):
         save_demo(tmp_path / "in" / f"{name}.pth", jolt=jolt)

@@ -108,7 +108,7 @@ def test_an_actor_that_overflows_makes_an_invalid_run(cli):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_deadline_leaves_an_incomplete_run(cli, workers):
-    words = "--episodes", 10**6, "--deadline", 0.5, "--workers", workers, "--min-success", 0, "--no-report"
+    words = "--episodes", 10**6, "--deadline", 1.5, "--workers", workers, "--min-success", 0, "--no-report"
     assert cli("run", *words, "--output", "a").code == 5
     header, episodes = read_run("a")
     assert (header["status"], "deadline" in header["reason"]) == ("incomplete", True)
@@ -116,6 +116,7 @@ def test_the_deadline_leaves_an_incomplete_run(cli, workers):
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGKILL, 2)])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_one_that_never_stopped(cli, tmp_path, unbroken, number, workers):
     folder = tmp_path / "a"
     process = start(folder, *MANY, "--workers", str(workers), start_new_session=True)
@@ -149,6 +150,7 @@ def test_resume_refuses_a_changed_checkpoint_or_task(cli, tmp_path):
     assert read_run("a") == before
 
 
+@pytest.mark.slow
 def test_resume_refuses_a_run_that_is_still_going(cli, tmp_path):
     process = start(tmp_path / "a", "--episodes", "1000000", "--no-report")
     try:
@@ -159,6 +161,7 @@ def test_resume_refuses_a_run_that_is_still_going(cli, tmp_path):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_whole_episodes(tmp_path, unbroken):
     process = start(tmp_path / "a", *MANY, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21)))
     output, _ = process.communicate()
@@ -168,6 +171,7 @@ def test_a_full_disk_keeps_whole_episodes(tmp_path, unbroken):
     assert all(whole.startswith(part) for whole, part in zip(unbroken, stored(tmp_path / "a")))
 
 
+@pytest.mark.slow
 def test_a_lost_worker_loses_and_repeats_nothing(tmp_path, unbroken):
     process = start(tmp_path / "a", *MANY, "--workers", "2")
     wait_for_records(process, tmp_path / "a")
@@ -177,6 +181,7 @@ def test_a_lost_worker_loses_and_repeats_nothing(tmp_path, unbroken):
     assert stored(tmp_path / "a") == unbroken
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_writes_the_same_episodes(tmp_path, unbroken):
     distributed = pytest.importorskip("distributed", reason="Dask is an optional extra")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -189,6 +194,7 @@ def test_a_dask_cluster_that_loses_a_worker_writes_the_same_episodes(tmp_path, u
     assert stored(tmp_path / "a") == unbroken
 
 
+@pytest.mark.slow
 def test_a_dask_scheduler_without_the_package_is_named(cli):
     pytest.importorskip("distributed", reason="Dask is an optional extra")
     code = """
@@ -233,4 +239,4 @@ def test_real_actors(cli, material, tmp_path):
     assert min(goals("cuda_pair"), goals("legacy_format")) >= 80
     assert goals("standard_steering", "steering_sign: 1") >= 80
     assert goals("standard_steering") < 20
-    assert isinstance(goals("near_misses/hidden_400_300", "hidden_widths: [400, 300]"), int)
+    assert goals("near_misses/hidden_400_300", "hidden_widths: [400, 300]") == 3

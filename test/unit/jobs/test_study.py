@@ -37,6 +37,7 @@ def cells(result):
     return {(each["method"], each["world"], each["condition"]): each for each in json.loads(result.out)["cells"]}
 
 
+@pytest.mark.slow
 def test_a_cell_is_the_single_runs_and_an_edit_plays_only_what_is_new(cli, files):
     first = cli(*WORDS, "--json")
     cell, rates = cells(first)["TD3", "clutter-v1", "late"], []
@@ -61,6 +62,7 @@ def test_a_cell_is_the_single_runs_and_an_edit_plays_only_what_is_new(cli, files
     assert "6 of the study's 18 runs" in cli(*WORDS).err
 
 
+@pytest.mark.slow
 def test_killed_halfway_it_resumes_to_the_same_result(cli, files):
     whole = cells(cli("study", "study.yaml", "--output=whole", "--json"))
     process = subprocess.Popen([sys.executable, "-m", "velodyne_eval", *WORDS], stderr=subprocess.DEVNULL)
@@ -121,6 +123,7 @@ def test_everything_is_checked_before_anything_is_played(cli, files, old, new, c
     assert (result.code, Path("out").exists()) == (code, False) and cause in result.err
 
 
+@pytest.mark.slow
 def test_the_example_makes_its_page_tables_and_figures(cli):
     text = (ROOT / "examples" / "study.yaml").read_text()
     Path("study.yaml").write_text(text.replace("episodes: 200", "episodes: 8"))

@@ -10,13 +10,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from made_runs import make_run
+from made_runs import make_run, make_spec
 from support import DATA, read_run
 
-from velodyne_eval.config.plan import make_plan
-from velodyne_eval.config.settings import parse_settings
+from velodyne_eval import load_baseline
 from velodyne_eval.execution.junit_file import mark_refused
-from velodyne_eval.execution.start import Recording
+from velodyne_eval.execution.start import OpenRun
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.store.reader import Run
 
@@ -94,11 +93,12 @@ def test_a_missing_key_is_named(cli, runs):
 @pytest.fixture
 def killed(tmp_path):
     """Two writes of two episodes each, and no final status."""
-    plan = make_plan(parse_settings({**SETTINGS, "output": tmp_path / "run", "no_report": True}))
-    recording, job = Recording(plan, live=False), Job(plan.task, plan.scenarios, plan.make_policy(None), 60)
+    spec = make_spec(tmp_path / "run", **SETTINGS)
+    run = OpenRun(spec, None)
+    job = Job(spec.plan.task, spec.plan.scenarios, load_baseline(SETTINGS["policy"]), 60)
     for chunk in (range(2), range(2, 4)):
-        recording.writer.append(job.play(chunk))
-    recording.writer.close()
+        run.writer.append(job.play(chunk))
+    run.writer.close()
     return tmp_path / "run"
 
 

@@ -18,8 +18,11 @@ from velodyne_eval.errors import Blocked
 from velodyne_eval.interpreter import signal_when_parent_ends
 from velodyne_eval.text import printable
 
+_END_WALL_S = 12.0  # Longer than the time-outs that roslaunch is given.
+
 
 def find_launch_file(settings: Settings) -> Path | None:
+    """Return the scenario launch file, if the settings name one. Raises `Blocked` if it is not there."""
     if not settings.scenario_launch:
         return None
     path = Path(settings.scenario_launch)
@@ -33,6 +36,8 @@ def find_launch_file(settings: Settings) -> Path | None:
 
 
 class ScenarioLaunch:
+    """A running `roslaunch` with these words, whose output goes to the file `log`."""
+
     def __init__(self, *words: str) -> None:
         self.log = Path(rospkg.get_log_dir()) / f"scenario_launch-{os.getpid()}.log"
         try:
@@ -51,6 +56,7 @@ class ScenarioLaunch:
             raise Blocked(f"Cannot start roslaunch {' '.join(words)}: {error}. Source your ROS workspace.") from error
 
     def failure(self) -> str | None:
+        """Say why roslaunch has ended, or return None while it runs."""
         if self._process.poll() is None:
             return None
         text = re.sub(r"\x1b\[\d*m", "", self.log.read_text(errors="replace"))  # roslaunch colours even a file.
@@ -61,6 +67,6 @@ class ScenarioLaunch:
     def close(self) -> None:
         self._process.terminate()
         try:
-            self._process.wait(12)
+            self._process.wait(_END_WALL_S)
         except subprocess.TimeoutExpired:
             self._process.kill()

@@ -12,9 +12,10 @@ import rospy
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 
-from velodyne_eval.config.plan import Plan
-from velodyne_eval.config.settings import EXTERNAL, parse_settings
+from velodyne_eval.config.merge import merge_settings
+from velodyne_eval.config.spec import PolicySpec
 from velodyne_eval.errors import InputError, Interrupted, SimulatorFault
+from velodyne_eval.execution.admission import admit_policy
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.nodes import start
@@ -23,11 +24,8 @@ from velodyne_eval.ros.transport.graph import POLL_WALL_S, absolute
 from velodyne_eval.ros.transport.messages import Scan, read_bins, read_odometry
 from velodyne_eval.task import contract
 from velodyne_eval.task.profile import Profile, load_profile
-from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.state import make_states, situation
-from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
-from velodyne_eval.world.geometry import World
 
 _log = logging.getLogger(__name__)
 _FAREWELL_WALL_S = 0.2  # For the last command to leave before the node does.
@@ -36,15 +34,15 @@ _FAREWELL_WALL_S = 0.2  # For the last command to leave before the node does.
 def main(stop: Stop) -> int:
     given = start.arguments()
     given["stall_timeout"] = given.pop("stale_timeout", "") or "0.5"
-    settings = parse_settings(given, start.callers_folder())
-    if settings.policy == EXTERNAL or not (settings.policy or settings.model_dir or settings.load_path):
+    settings = merge_settings(given, cwd=start.callers_folder())
+    spec = PolicySpec.of(settings)
+    profile = load_profile(settings.profile)
+    policy = None if spec.kind == "demo" else admit_policy(spec, profile, stop).for_one_robot(profile)
+    if policy is None:
         raise InputError("Name the policy that is to drive: model_dir, load_path or policy.")
-    no_boxes = load_profile(settings.profile).changed(box_models=())
-    plan = Plan(settings, Task(no_boxes, World("unknown", (), {})), ScenarioSource(0), 1, 1)
-    policy = plan.make_policy(plan.admit_checkpoint(), live=True)
     policy.act(np.ones((1, policy.state_size), np.float32))  # The first call may be slow.
     start.register("drive")
-    Driver(plan.task.profile, policy, settings.stall_timeout, stop).run()
+    Driver(profile, policy, settings.stall_timeout, stop).run()
     return 0
 
 

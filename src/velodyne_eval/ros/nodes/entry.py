@@ -8,6 +8,7 @@ from velodyne_eval.libraries import explaining_imports, require_libraries
 
 
 def run_node(name: str) -> NoReturn:
+    """Run the node in the module of this name, and exit with its code."""
     try:
         with explaining_imports():
             require_libraries()

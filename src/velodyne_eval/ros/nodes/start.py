@@ -22,7 +22,8 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.transport import graph
 
 NODE_NAMES = ("/readiness_checker", "/evaluator", "/recorder")
-OWNER_PARAMETER, LAUNCH_FAILURE_PARAMETER = "/eval/owner", "/eval/launch_failure"
+OWNER_PARAMETER = "/eval/owner"
+LAUNCH_FAILURE_PARAMETER = "/eval/launch_failure"
 START_WALL_S = 60.0  # Allowed to another node, beyond its own bounds, for imports and compilation.
 _log = logging.getLogger(__name__)
 _ROSLAUNCH = os.getppid()
@@ -33,7 +34,8 @@ _PREFIX = "VELODYNE_EVAL_ARG_"
 
 def start(name: str) -> NoReturn:
     """Run `main(stop)` of a node's module. Signals only set a flag, from before the slow imports."""
-    stop, code = Stop(), int(ExitCode.INCOMPLETE)
+    code = int(ExitCode.INCOMPLETE)
+    stop = Stop()
     stop.catch_signals()
     tune_process()
     show_log(verbose=arguments().get("verbose", "").lower() in ("true", "1", "yes", "on"))
@@ -62,24 +64,27 @@ def _stop_with_parent(stop: Stop) -> None:
 
 
 def arguments() -> dict[str, str]:
+    """Return the launch's arguments as they were typed. One that was not given is empty."""
     return {key[len(_PREFIX) :]: value for key, value in os.environ.items() if key.startswith(_PREFIX)}
 
 
 def run_token() -> str:
+    """Return the word that tells this launch's messages from any other's."""
     return os.environ.get("VELODYNE_EVAL_RUN", "")
 
 
 def callers_folder() -> Path:
-    """Nodes run in ROS_HOME, but roslaunch itself stays where the user typed the command."""
+    """Return the folder in which the user typed the command. Nodes run in ROS_HOME, but roslaunch stays there."""
     return Path(os.readlink(f"/proc/{os.getppid()}/cwd"))
 
 
 def register(name: str) -> None:
+    """Make this process a node, with rospy's own signal handlers and clock left out."""
     rospy.init_node(name, disable_signals=True, disable_rostime=True)
 
 
 def end_launch(reason: str) -> None:
-    """A launch ends when its recorder does, so one whose recorder is frozen has to be told."""
+    """Tell roslaunch to end. It does so by itself when the recorder ends, but not if that is frozen."""
     _log.warning("Ending the launch. %s", reason)
     if os.getppid() == _ROSLAUNCH:
         os.kill(_ROSLAUNCH, signal.SIGINT)

@@ -1,0 +1,96 @@
+"""Find the run that a folder already holds, and make sure that it is the one which is asked for."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Iterable
+
+from velodyne_eval.analysis.comparability import Difference, Setup, profile_differences, task_differences
+from velodyne_eval.config.spec import Reuse, RunSpec
+from velodyne_eval.errors import InputError
+from velodyne_eval.execution.admission import AdmittedPolicy
+from velodyne_eval.execution.builtin_pool import job_of
+from velodyne_eval.execution.pool import Assignment
+from velodyne_eval.policy.checkpoint import policy_changes
+from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.workers import play_all
+from velodyne_eval.store.digests import damaged
+from velodyne_eval.store.files import EPISODES, RECORD
+from velodyne_eval.store.reader import Run
+from velodyne_eval.store.record import RunRecord
+
+_FROM_FILES = "demo", "checkpoint", "code"
+
+
+def find_stored_run(spec: RunSpec) -> Run | None:
+    """Return the run to go on with or to keep, if there is one. Raises `InputError` if its task is another."""
+    folder = spec.output
+    if folder is None or (spec.reuse is Reuse.NEVER and not spec.settings.resume):
+        return None
+    if spec.reuse is not Reuse.NEVER and not (folder / RECORD).exists():
+        if (folder / EPISODES).exists() and (folder / EPISODES).stat().st_size:
+            raise damaged(folder / RECORD, "it is missing")
+        return None
+    stored = Run(folder)
+    if spec.reuse is not Reuse.NEVER and not len(stored):
+        return None
+    refuse_changes(map(change_text, _task_changes(spec, stored)))
+    return stored
+
+
+def changes_of_policy(stored: RunRecord, policy: AdmittedPolicy) -> list[str]:
+    """List the ways in which a stored run's policy is not this one."""
+    if stored.checkpoint and policy.checkpoint:
+        return policy_changes(stored.checkpoint, policy.checkpoint)
+    never_admitted = stored.checkpoint is None and stored.policy in _FROM_FILES
+    if never_admitted or stored.policy == policy.kind:
+        return []
+    return [change_text(Difference("policy", stored.policy, policy.kind))]
+
+
+def has_unknown_files(stored: RunRecord, policy: AdmittedPolicy) -> bool:
+    """Say whether the user's code has files of its own, of which the stored run is too old to have the digests."""
+    if not (stored.checkpoint and policy.checkpoint):
+        return False
+    return stored.checkpoint.own_files is None and bool(policy.checkpoint.own_files)
+
+
+def require_same_object(spec: RunSpec, policy: AdmittedPolicy, stored: Run, stop: Stop) -> None:
+    """Raise `InputError` unless a policy object drives every stored episode again, byte for byte.
+
+    An object has no file whose digest could be compared, so only this can show that the episodes are its own.
+    """
+    job = job_of(Assignment(spec, policy, finished={}))
+    with closing(play_all(job, range(stored.finished), stop, spec.settings.workers, spec.settings.scheduler)) as chunks:
+        for episode in (episode for chunk in chunks for episode in chunk.episodes):
+            stop.check()
+            if episode.trace != stored.trace(episode.episode).tobytes():
+                refuse_changes([f"the policy object drives episode {episode.episode} otherwise than the run's did"])
+
+
+def change_text(difference: Difference) -> str:
+    """Word a difference between a stored run, which is ours, and what is asked for now."""
+    return f"{difference.name} was {difference.ours}, now {difference.theirs}"
+
+
+def refuse_changes(changes: Iterable[str], verb: str = "resume") -> None:
+    """Raise `InputError` if there is any change."""
+    listed = "; ".join(changes)
+    if listed:
+        raise InputError(f"Cannot {verb}, because the run has changed: {listed}. Start a new run.")
+
+
+def _task_changes(spec: RunSpec, stored: Run) -> list[Difference]:
+    """A resumed run must be comparable with its own beginning, and agree in all else that decides an episode."""
+    record = stored.record
+    changes = task_differences(Setup.of(stored), spec.plan.setup(spec.settings.scenarios, most_scenarios=0))
+    if record.through == "ros" and record.format > 1:  # The simulator has a say in the rule, and is asked later.
+        changes = [change for change in changes if change.name != "the collision rule"]
+    changed_keys = record.profile.differences(spec.profile)
+    changes += [each for each in profile_differences(record.profile, spec.profile, changed_keys) if each not in changes]
+    others = (
+        Difference("scenarios (SHA-256)", record.scenarios.sha256, spec.plan.scenarios.digest()),
+        Difference("seed", record.seed, spec.settings.seed),
+        Difference("device", record.device, spec.settings.device),
+    )
+    return changes + [other for other in others if other.ours != other.theirs]
