@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Iterable
 
+_WALL_THICKNESS_M = 0.15
+
 
 def _model(name: str, x: float, y: float, z: float, geometry: str) -> str:
     link = f'<link name="link"><collision name="shape"><geometry>{geometry}</geometry></collision></link>'
@@ -16,14 +18,15 @@ def _box(name: str, x: float, y: float, length: float, width: float, height: flo
 
 
 def _room(path: Path, side: float, inside: Iterable[str]) -> Path:
-    walls = [_box(f"wall_y{way}", 0, way * side / 2, side, 0.15, 1) for way in (1, -1)]
-    walls += [_box(f"wall_x{way}", way * side / 2, 0, 0.15, side, 1) for way in (1, -1)]
+    """Write a square room of `side` metres around these models, and return its path."""
+    walls = [_box(f"wall_y{way}", 0, way * side / 2, side, _WALL_THICKNESS_M, height=1) for way in (1, -1)]
+    walls += [_box(f"wall_x{way}", way * side / 2, 0, _WALL_THICKNESS_M, side, height=1) for way in (1, -1)]
     path.write_text(f'<sdf version="1.6"><world name="room">\n{"".join([*walls, *inside])}</world></sdf>\n')
     return path
 
 
 def cube(folder: Path, divisions: int) -> Path:
-    """A room with a cube of 1 m, made of 12 times 4 to the power of `divisions` triangles."""
+    """Write a room with a cube of 1 m, made of 12 times 4 to the power of `divisions` triangles."""
     import trimesh
 
     mesh = trimesh.creation.box()
@@ -35,6 +38,8 @@ def cube(folder: Path, divisions: int) -> Path:
 
 
 def warehouse(folder: Path, side: int) -> Path:
-    places = [(x, y) for x in range(4 - side // 2, side // 2 - 3, 4) for y in range(6 - side // 2, side // 2 - 4, 10)]
-    racks = (_box(f"rack_{i}", x, y, 1, 7, 2) for i, (x, y) in enumerate(places))
+    """Write a room of `side` metres, filled with racks of 1 by 7 m that have aisles of 3 m between them."""
+    half = side // 2
+    places = [(x, y) for x in range(4 - half, half - 3, 4) for y in range(6 - half, half - 4, 10)]
+    racks = (_box(f"rack_{i}", x, y, length=1, width=7, height=2) for i, (x, y) in enumerate(places))
     return _room(folder / f"warehouse_{side}.world", side, racks)

@@ -1,175 +1,231 @@
 """Measure the evaluator's speed. Every comparison is a ratio of figures from this one run. For Linux.
 
-The evaluator's figure is the whole of `velodyne-eval run --no-report`: scenarios, simulator, actor, records and
-trajectories. It is given twice. "Stepping" runs from the loaded actor to the last record on disk. "With start-up"
-is the whole process, so it adds the imports and the checkpoint gate. The kernels are compiled before any timing,
-but reading them from the cache counts as stepping, so a run of few episodes looks slow.
+The evaluator's figure is the whole of `velodyne-eval run --no-report`: scenarios, simulator, actor, episodes and
+trajectories. It is given twice. "Stepping" runs from the loaded actor to the last episode on disk. "With start-up"
+is the whole process, so it adds the imports and the loading of the checkpoint. The kernels are compiled before any
+timing, but reading them from the cache counts as stepping, so a run of few episodes looks slow.
 """
 
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import os
 import platform
 import re
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import Any, Callable, Iterable, Sequence
+from typing import Callable, Iterable, NamedTuple, Sequence, TypeVar
 
 from large_worlds import cube, warehouse
 from speed_runs import (
+    STUDY_METHODS,
+    ForwardTiming,
+    IrSimTiming,
     NotMeasured,
-    keep_to_one_core,
+    Timing,
+    TorchTiming,
     time_fast_path,
     time_import_s,
     time_long_runs_s,
     time_nodes,
+    time_rival,
     time_study_s,
 )
 
 from velodyne_eval.data import DEMO_DIR
 
+Result = TypeVar("Result")
+OtherResult = TypeVar("OtherResult")
+
+
+class Architecture(NamedTuple):
+    hidden_widths: tuple[int, ...]
+    activation: str
+
+
+SECTIONS = ("torch", "networks", "worlds", "answer", "study", "irsim", "ros", "workers", "size")
 TORCH_BATCH = 1024
-NETWORKS = ((800, 600), "tanh"), ((400, 300), "relu"), ((256, 256, 256), "silu"), ((64, 64), "tanh"), ((384,), "elu")
+NETWORKS = (
+    Architecture((800, 600), "tanh"),
+    Architecture((400, 300), "relu"),
+    Architecture((256, 256, 256), "silu"),
+    Architecture((64, 64), "tanh"),
+    Architecture((384,), "elu"),
+)
 
 
-def _call_rival(name: str, *arguments: Any) -> dict[str, Any]:
-    import speed_rivals
-
-    return dict(getattr(speed_rivals, name)(*arguments)._asdict())
-
-
-def time_rival(name: str, *arguments: Any) -> dict[str, Any]:
-    """In a process of its own. This one must stay small, because a child's peak memory starts at its parent's."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_to_one_core) as pool:
-        return pool.submit(_call_rival, name, *arguments).result()
+def figure(value: float) -> str:
+    """Write a number with two decimals, or with none from 100 on."""
+    return f"{value:,.2f}" if value < 100 else f"{value:,.0f}"
 
 
 def spread(samples: Iterable[float]) -> str:
-    """The median, and the range."""
+    """Write the median of the samples, and their range."""
     ordered = sorted(samples)
     style = ",.2f" if ordered[0] < 100 else ",.0f"
     return f"{median(ordered):{style}} ({ordered[0]:{style}} to {ordered[-1]:{style}})"
 
 
-def show(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    def cell(value: Any) -> str:
-        return value if isinstance(value, str) else f"{value:,.{2 if isinstance(value, float) and value < 100 else 0}f}"
-
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in (headings, ["---"] * len(headings), *rows):
-        print(f"| {' | '.join(map(cell, row))} |", flush=True)
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def label(actor: Path) -> str:
     return f"{actor.parent.name}/{actor.name}"
 
 
+def geometric_means(ratios_by_actor: Sequence[Sequence[float]]) -> list[float]:
+    """Return the geometric mean over the actors for each repeat."""
+    return [geometric_mean(ratios) for ratios in zip(*ratios_by_actor)]
+
+
 class Benchmark:
+    """Each public method measures and prints one section, and its docstring is the section's title."""
+
     def __init__(self, options: argparse.Namespace) -> None:
-        self._options, self._first = options, options.actors[0]
+        self._options = options
+        self._actor: Path = options.actors[0]
+        self._time_actor = partial(time_fast_path, self._actor, options.episodes)
 
     def torch(self) -> None:
         """Beside torch's dense forward pass alone, at batch 1,024, on one core"""
-        options, rows, ratios = self._options, [], []
-        for actor in options.actors:
-            ours, dense = self._in_turns(
-                partial(time_fast_path, actor, options.episodes),
-                partial(time_rival, "time_torch", actor, TORCH_BATCH, options.seconds),
+        rows = []
+        stepping_ratios = []
+        process_ratios = []
+        for actor in self._options.actors:
+            pairs = self._in_pairs(
+                partial(time_fast_path, actor, self._options.episodes),
+                partial(time_rival, TorchTiming, "time_torch", actor, TORCH_BATCH, self._options.seconds),
             )
-            ratios.append([(a.rate / b["rate"], a.rate_with_start_up / b["rate"]) for a, b in zip(ours, dense)])
-            active = " and ".join(f"{share:.1%}" for share in dense[0]["active"])
-            rows.append([label(actor), active, spread(each.rate for each in ours), *map(spread, zip(*ratios[-1]))])
-        means = [[geometric_mean(column) for column in zip(*turn)] for turn in zip(*ratios)]
-        rows.append(["geometric mean", "", "", *map(spread, zip(*means))])
-        show(["actor", "hidden units active", "steps/s", "times torch", "with start-up"], rows)
+            stepping_ratios.append([ours.rate / theirs.rate for ours, theirs in pairs])
+            process_ratios.append([ours.rate_with_start_up / theirs.rate for ours, theirs in pairs])
+            _, first_rival = pairs[0]
+            active = " and ".join(f"{share:.1%}" for share in first_rival.active_shares)
+            rates = spread(ours.rate for ours, _ in pairs)
+            rows.append([label(actor), active, rates, spread(stepping_ratios[-1]), spread(process_ratios[-1])])
+        mean_stepping = spread(geometric_means(stepping_ratios))
+        mean_process = spread(geometric_means(process_ratios))
+        rows.append(["geometric mean", "", "", mean_stepping, mean_process])
+        print_table(["actor", "hidden units active", "steps/s", "times torch", "with start-up"], rows)
 
     def networks(self) -> None:
         """The forward pass alone of other networks, beside torch's, at batch 1,024, on one core"""
-        timings = (time_rival("time_forward", *each, TORCH_BATCH, self._options.repeats) for each in NETWORKS)
-        rows = [[str(widths), kind, spread(timing["ratios"])] for (widths, kind), timing in zip(NETWORKS, timings)]
-        show(["hidden widths", "activation", "times torch"], rows)
+        rows = []
+        for widths, activation in NETWORKS:
+            timing = time_rival(ForwardTiming, "time_forward", widths, activation, TORCH_BATCH, self._options.repeats)
+            rows.append([str(widths), activation, spread(timing.ratios)])
+        print_table(["hidden widths", "activation", "times torch"], rows)
 
     def worlds(self) -> None:
         """Large worlds beside small ones, on one core"""
-        options, rows = self._options, []
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            pairs = [[cube(folder, 7), cube(folder, 0)], [warehouse(folder, 200), warehouse(folder, 50)]]
-            for pair in [*pairs, *([world, Path("reference-v1")] for world in options.worlds)]:
-                runs = (partial(time_fast_path, self._first, options.episodes // 5, f"--world={each}") for each in pair)
-                large, small = self._in_turns(*runs)
-                rates = spread(each.rate for each in large), spread(a.rate / b.rate for a, b in zip(large, small))
-                rows.append([pair[0].stem, pair[1].stem, *rates])
-            (folder / "movers.yaml").write_text("movers: 5")
-            play = partial(time_fast_path, self._first, options.episodes)
-            moving, still = self._in_turns(partial(play, f"--profile={folder / 'movers.yaml'}"), play)
-            rates = spread(each.rate for each in moving), spread(a.rate / b.rate for a, b in zip(moving, still))
-            show(["world", "beside", "steps/s", "ratio"], [*rows, ["five movers", "none", *rates]])
-            (folder / "far.yaml").write_text("goal_offset_m: 200")
-            flags = f"--world={pairs[1][0]}", f"--profile={folder / 'far.yaml'}"
-            far, usual = self._in_turns(
-                *(partial(time_fast_path, self._first, 256, "--max-steps=1", *f) for f in (flags, ()))
-            )
-        ratio = spread(a.process_s / b.process_s for a, b in zip(far, usual))
-        print(f"\n256 goals anywhere in warehouse_200: {ratio} times the usual start-up, in {far[0].peak_mb:.0f} MB.")
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            large_warehouse = warehouse(folder, 200)
+            rows = [
+                self._world_row(cube(folder, 7), cube(folder, 0)),
+                self._world_row(large_warehouse, warehouse(folder, 50)),
+            ]
+            rows += [self._world_row(world, Path("reference-v1")) for world in self._options.worlds]
+            rows.append(self._movers_row(folder))
+            print_table(["world", "beside", "steps/s", "ratio"], rows)
+            self._print_distant_goals(folder, large_warehouse)
+
+    def _world_row(self, large: Path, small: Path) -> list[str]:
+        play = partial(time_fast_path, self._actor, self._options.episodes // 5)
+        rates = self._rate_and_ratio(partial(play, f"--world={large}"), partial(play, f"--world={small}"))
+        return [large.stem, small.stem, *rates]
+
+    def _movers_row(self, folder: Path) -> list[str]:
+        profile = folder / "movers.yaml"
+        profile.write_text("movers: 5")
+        rates = self._rate_and_ratio(partial(self._time_actor, f"--profile={profile}"), self._time_actor)
+        return ["five movers", "none", *rates]
+
+    def _rate_and_ratio(self, measure: Callable[[], Timing], measure_beside: Callable[[], Timing]) -> list[str]:
+        pairs = self._in_pairs(measure, measure_beside)
+        rates = spread(timing.rate for timing, _ in pairs)
+        ratios = spread(timing.rate / beside.rate for timing, beside in pairs)
+        return [rates, ratios]
+
+    def _print_distant_goals(self, folder: Path, world: Path) -> None:
+        profile = folder / "far.yaml"
+        profile.write_text("goal_offset_m: 200")
+        start_up = partial(time_fast_path, self._actor, 256, "--max-steps=1")
+        pairs = self._in_pairs(partial(start_up, f"--world={world}", f"--profile={profile}"), start_up)
+        ratio = spread(far.process_s / usual.process_s for far, usual in pairs)
+        first_far, _ = pairs[0]
+        print(f"\n256 goals anywhere in {world.stem}: {ratio} times the usual start-up, in {first_far.peak_mb:.0f} MB.")
 
     def answer(self) -> None:
         """1,000 episodes with their report, beside `import torch`, on one core"""
-        ours, imports_s = self._in_turns(partial(time_fast_path, self._first, 1000, report=True), time_import_s)
-        ratios = (each.process_s / import_s for each, import_s in zip(ours, imports_s))
-        show(
-            ["actor", "s", "times the import"],
-            [[label(self._first), spread(e.process_s for e in ours), spread(ratios)]],
-        )
+        pairs = self._in_pairs(partial(time_fast_path, self._actor, 1000, report=True), time_import_s)
+        seconds = spread(ours.process_s for ours, _ in pairs)
+        ratios = spread(ours.process_s / import_s for ours, import_s in pairs)
+        print_table(["actor", "s", "times the import"], [[label(self._actor), seconds, ratios]])
 
     def study(self) -> None:
         """A study of 108 runs of 500 episodes, beside the same steps in long runs, each on one core"""
-        actors = (self._options.actors * 3)[:3]
-        studies, singles = self._in_turns(partial(time_study_s, actors), partial(time_long_runs_s, actors))
-        show(["s", "times the long runs"], [[spread(studies), spread(a / b for a, b in zip(studies, singles))]])
+        actors = (self._options.actors * STUDY_METHODS)[:STUDY_METHODS]
+        pairs = self._in_pairs(partial(time_study_s, actors), partial(time_long_runs_s, actors))
+        seconds = spread(study_s for study_s, _ in pairs)
+        ratios = spread(study_s / long_runs_s for study_s, long_runs_s in pairs)
+        print_table(["s", "times the long runs"], [[seconds, ratios]])
 
     def irsim(self) -> None:
         """Beside IR-SIM's step alone, in the same world with as many beams, on one core"""
-        ours, rival = self._in_turns(
-            partial(time_fast_path, self._first, self._options.episodes),
-            partial(time_rival, "time_irsim", self._first, self._options.seconds),
-        )
-        ratios = spread(a.rate / b["rate"] for a, b in zip(ours, rival))
-        show(["actor", f"times IR-SIM {rival[0]['version']}"], [[label(self._first), ratios]])
-        print(f"\nIR-SIM's bins are {rival[0]['bin_error_m'] * 1000:.0f} mm from ours at the same poses (median).")
+        time_irsim = partial(time_rival, IrSimTiming, "time_irsim", self._actor, self._options.seconds)
+        pairs = self._in_pairs(self._time_actor, time_irsim)
+        ratios = spread(ours.rate / theirs.rate for ours, theirs in pairs)
+        _, rival = pairs[0]
+        print_table(["actor", f"times IR-SIM {rival.version}"], [[label(self._actor), ratios]])
+        print(f"\nIR-SIM's bins are {rival.bin_error_m * 1000:.0f} mm from ours at the same poses (median).")
 
     def ros(self) -> None:
         """Through the ROS nodes, with the built-in simulator, on all cores"""
-        time_nodes(self._first, 1)  # The first launch may have to build the workspace.
-        (timings,) = self._in_turns(partial(time_nodes, self._first, self._options.ros_episodes))
-        show(["actor", "steps/s"], [[label(self._first), spread(each.rate for each in timings)]])
+        time_nodes(self._actor, 1)  # The first launch may have to build the workspace.
+        timings = [time_nodes(self._actor, self._options.ros_episodes) for _ in range(self._options.repeats)]
+        print_table(["actor", "steps/s"], [[label(self._actor), spread(timing.rate for timing in timings)]])
 
     def workers(self) -> None:
         """Scaling with workers, on all cores"""
-        counts, play = sorted({1, *self._options.workers}), partial(time_fast_path, self._first, self._options.episodes)
-        timings = self._in_turns(*(partial(play, f"--workers={count}", one_core=False) for count in counts))
-        rows = [[n, spread(a.rate / b.rate for a, b in zip(each, timings[0]))] for n, each in zip(counts, timings)]
-        show(["workers", "times one"], rows)
+        counts = sorted({1, *self._options.workers})
+        series = self._in_turns([partial(self._time_actor, f"--workers={count}", one_core=False) for count in counts])
+        with_one_worker = series[0]
+        rows = []
+        for count, timings in zip(counts, series):
+            ratios = spread(timing.rate / alone.rate for timing, alone in zip(timings, with_one_worker))
+            rows.append([str(count), ratios])
+        print_table(["workers", "times one"], rows)
 
     def size(self) -> None:
         """Time and memory by number of episodes, on one core"""
         sizes = self._options.sizes
-        timings = self._in_turns(*(partial(time_fast_path, self._first, episodes) for episodes in sizes))
-        rows = [[n, spread(e.process_s for e in each), max(e.peak_mb for e in each)] for n, each in zip(sizes, timings)]
-        show(["episodes", "s, with start-up", "peak MB"], rows)
+        series = self._in_turns([partial(time_fast_path, self._actor, episodes) for episodes in sizes])
+        rows = []
+        for episodes, timings in zip(sizes, series):
+            seconds = spread(timing.process_s for timing in timings)
+            peak_mb = max(timing.peak_mb for timing in timings)
+            rows.append([f"{episodes:,}", seconds, figure(peak_mb)])
+        print_table(["episodes", "s, with start-up", "peak MB"], rows)
 
-    def _in_turns(self, *measurements: Callable[[], Any]) -> list[tuple[Any, ...]]:
-        """The results of each. They alternate, so that a machine whose speed drifts moves them all alike."""
-        return list(zip(*([measure() for measure in measurements] for _ in range(self._options.repeats))))
+    def _in_pairs(
+        self, first: Callable[[], Result], second: Callable[[], OtherResult]
+    ) -> list[tuple[Result, OtherResult]]:
+        """Repeat two measurements. They alternate, so that a machine whose speed drifts moves both alike."""
+        return [(first(), second()) for _ in range(self._options.repeats)]
 
-
-SECTIONS = ("torch", "networks", "worlds", "answer", "study", "irsim", "ros", "workers", "size")
+    def _in_turns(self, measurements: Sequence[Callable[[], Result]]) -> list[list[Result]]:
+        """Repeat any number of measurements in turns, and return the series of results of each."""
+        series: list[list[Result]] = [[] for _ in measurements]
+        for _ in range(self._options.repeats):
+            for measure, results in zip(measurements, series):
+                results.append(measure())
+        return series
 
 
 def positive(text: str) -> int:
@@ -181,6 +237,7 @@ def positive(text: str) -> int:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    worker_counts = sorted({min(2**power, cores) for power in range(cores.bit_length() + 1)})
     add = parser.add_argument
     add("actors", nargs="*", type=Path, help="Actor files; else the demo. Sections after torch use the first")
     add("--worlds", nargs="+", type=Path, default=[], help="More for worlds, each beside the reference world")
@@ -188,8 +245,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--episodes", type=positive, default=30_000, help="For most sections: %(default)s")
     add("--ros-episodes", type=positive, default=50, help="For ros: %(default)s")
     add("--sizes", nargs="+", type=positive, default=[10_000, 100_000], help="Episodes for size: %(default)s")
-    counts = sorted({min(2**power, cores) for power in range(cores.bit_length() + 1)})
-    add("--workers", nargs="+", type=positive, default=counts, help="Counts for workers: %(default)s")
+    add("--workers", nargs="+", type=positive, default=worker_counts, help="Counts for workers: %(default)s")
     add("--seconds", type=positive, default=3, help="How long to time torch and IR-SIM: %(default)s")
     add("--repeats", type=positive, default=5, help="Each figure is the median, with the range, of: %(default)s")
     options = parser.parse_args(argv)
@@ -197,27 +253,28 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def machine() -> str:
-    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+def describe_machine() -> str:
+    model_line = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model_line[1] if model_line else platform.machine()
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "numba", "numpy"))
     return (
-        f"{named[1] if named else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"{processor}, {len(os.sched_getaffinity(0))} cores, "
         f"load {os.getloadavg()[0]:.1f} at the start; Python {platform.python_version()}, {versions}"
     )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
-    print(
-        f"{machine()}.\nBuilt-in simulator, {options.episodes:,} episodes unless stated, median of {options.repeats}."
-    )
+    print(f"{describe_machine()}.")
+    print(f"Built-in simulator, {options.episodes:,} episodes unless stated, median of {options.repeats}.")
     try:
         for actor in options.actors:
             time_fast_path(actor, 1)  # Compiles the kernels, and finds a bad file before any long wait.
     except NotMeasured as error:
         print(f"NOT MEASURED. {error}")
         return 1
-    benchmark, missing = Benchmark(options), False
+    benchmark = Benchmark(options)
+    missing = False
     for name in options.sections:
         section = getattr(benchmark, name)
         print(f"\n## {section.__doc__}\n", flush=True)

@@ -9,11 +9,11 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence
+from typing import Sequence
 
 import numpy as np
 import yaml
-from speed_runs import NotMeasured
+from speed_runs import ForwardTiming, IrSimTiming, NotMeasured, TorchTiming
 
 from velodyne_eval import load_actor
 from velodyne_eval.api.vector_env import NavigationVectorEnv
@@ -25,71 +25,71 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import FIRST_BIN, LINEAR, X
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.contract import Reading, Scenario, reduce_rays
-from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.profile import Activation, Profile
 from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import Geometry, rings
 
-
-class TorchTiming(NamedTuple):
-    rate: float
-    active: tuple[float, ...]  # The share of each hidden layer that is not zero.
+_WARM_UP_STEPS = 20
+_CALLS_PER_REPEAT = 30
 
 
 def time_torch(path: Path, batch: int, seconds: float) -> TorchTiming:
-    """The dense forward pass, on states that the actor met two seconds into its episodes."""
+    """Time torch's dense forward pass, on states that the actor met two seconds into its episodes."""
     import torch
 
     torch.set_num_threads(1)
-    actor, envs = load_actor(path), NavigationVectorEnv(batch, seed=0)
+    actor = load_actor(path)
+    envs = NavigationVectorEnv(batch, seed=0)
     observations = envs.reset()[0]
-    for _ in range(20):
+    for _ in range(_WARM_UP_STEPS):
         observations = envs.step(actor.act(observations))[0]
-    network, states = TorchActor(actor.weights).network, torch.from_numpy(observations)
-    times: list[float] = []
+    network = TorchActor(actor.weights).network
+    states = torch.from_numpy(observations)
+    times_s: list[float] = []
     with torch.inference_mode():
-        active = tuple(float((network[:depth](states) > 0).float().mean()) for depth in (2, 4))
-        while sum(times) < seconds:
+        # Each hidden layer is two modules: a linear one and its activation.
+        active_shares = tuple(float((network[:depth](states) > 0).float().mean()) for depth in (2, 4))
+        while sum(times_s) < seconds:
             began = time.perf_counter()
             network(states)
-            times.append(time.perf_counter() - began)
-    return TorchTiming(batch / statistics.median(times), active)
+            times_s.append(time.perf_counter() - began)
+    return TorchTiming(batch / statistics.median(times_s), active_shares)
 
 
-class ForwardTiming(NamedTuple):
-    ratios: list[float]
-
-
-def time_forward(widths: Sequence[int], activation: Any, batch: int, repeats: int) -> ForwardTiming:
-    """Our forward pass alone against torch's, in turns, for a network with fresh weights."""
+def time_forward(widths: Sequence[int], activation: Activation, batch: int, repeats: int) -> ForwardTiming:
+    """Time our forward pass alone and torch's, in turns, for a network with fresh weights."""
     import torch
 
     torch.set_num_threads(1)
-    profile = Profile(hidden_widths=tuple(widths), actor_layers=tuple(map(str, range(len(widths) + 1))))
-    network, states = Network(untrained_weights(profile, 0), activation), 5 * torch.rand(batch, profile.state_size)
-    ours, theirs = CompiledActor(network), TorchActor(network).network
-    calls = (lambda: theirs(states)), (lambda: ours.act(states.numpy()))
+    layer_names = tuple(str(layer) for layer in range(len(widths) + 1))
+    profile = Profile(hidden_widths=tuple(widths), actor_layers=layer_names)
+    network = Network(untrained_weights(profile, 0), activation)
+    states = 5 * torch.rand(batch, profile.state_size)
+    ours = CompiledActor(network)
+    theirs = TorchActor(network).network
+    ratios = []
     with torch.inference_mode():
-        times = np.median(
-            [[[timeit.timeit(call, number=1) for call in calls] for _ in range(30)] for _ in range(repeats)], 1
-        )
-    return ForwardTiming((times[:, 0] / times[:, 1]).tolist())
-
-
-class IrSimTiming(NamedTuple):
-    rate: float
-    version: str
-    bin_error_m: float  # The median gap to the built-in simulator's bins, which shows that the world is the same.
+        for _ in range(repeats):
+            their_times_s = []
+            our_times_s = []
+            for _ in range(_CALLS_PER_REPEAT):
+                their_times_s.append(timeit.timeit(lambda: theirs(states), number=1))
+                our_times_s.append(timeit.timeit(lambda: ours.act(states.numpy()), number=1))
+            ratios.append(statistics.median(their_times_s) / statistics.median(our_times_s))
+    return ForwardTiming(ratios)
 
 
 def time_irsim(path: Path, seconds: float) -> IrSimTiming:
-    """The actor drives our scenarios in IR-SIM, but only the time inside IR-SIM's `step` is counted."""
-    task, actor = Task.load(), load_actor(path)
-    rival, ours = IrSimBackend(task), BuiltinBackend(task, 0)
+    """Let the actor drive our scenarios in IR-SIM, and count only the time inside IR-SIM's `step`."""
+    task = Task.load()
+    rival = IrSimBackend(task)
+    ours = BuiltinBackend(task, 0)
+    runner = Runner(task.profile, rival, load_actor(path), task.profile.max_steps, Stop(), keep_scans=True)
     gaps_m: list[np.ndarray] = []
-    runner = Runner(task.profile, rival, actor, task.profile.max_steps, Stop(), keep_scans=True)
     while sum(rival.step_times) < seconds:
-        (episode,) = runner.play(len(gaps_m), sample_scenarios(task, 0, [len(gaps_m)]))
+        index = len(gaps_m)
+        (episode,) = runner.play(index, sample_scenarios(task, 0, [index]))
         expected = ours.bins_along(episode.scenario, episode.trace[:, X:LINEAR])
         gaps_m.append(np.abs(episode.trace[:, FIRST_BIN:] - expected))
     return IrSimTiming(1 / statistics.median(rival.step_times), rival.version, float(np.median(np.vstack(gaps_m))))
@@ -136,7 +136,8 @@ class IrSimBackend:
         return Reading(bins_m[None], self._env.get_robot_state()[:3].T.copy(), np.array([self._env.time]))
 
 
-def _description(task: Task) -> dict[str, Any]:
+def _description(task: Task) -> dict[str, object]:
+    """Return the content of IR-SIM's world file for a task."""
     profile = task.profile
     x0, y0, x1, y1 = task.fixed_outline.bounds
     lidar = {
@@ -149,13 +150,14 @@ def _description(task: Task) -> dict[str, Any]:
         "std": profile.lidar_noise_m,
     }
     robot = {"kinematics": {"name": "diff"}, "shape": {"name": "circle", "radius": profile.robot_radius_m}}
+    outlines = [*task.box_outlines, task.fixed_outline]
     return {
         "world": {"width": x1 - x0, "height": y1 - y0, "offset": [x0, y0], "step_time": profile.step_s},
         "robot": [{**robot, "state": [0, 0, 0], "goal": [2 * x1, 2 * y1, 0], "sensors": [lidar]}],
-        "obstacle": [each for outline in (*task.box_outlines, task.fixed_outline) for each in _obstacles(outline)],
+        "obstacle": [obstacle for outline in outlines for obstacle in _obstacles(outline)],
     }
 
 
-def _obstacles(outline: Geometry) -> list[dict[str, Any]]:
+def _obstacles(outline: Geometry) -> list[dict[str, object]]:
     loops = [np.vstack([ring, ring[:1]]).tolist() for ring in rings(outline)]
     return [{"shape": {"name": "linestring", "vertices": loop}, "state": [0, 0, 0]} for loop in loops]

@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from velodyne_eval.api.sb3 import SB3VecEnv
 from velodyne_eval.policy.actor import CompiledActor
@@ -29,9 +31,13 @@ from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 
 # Far from the seeds that people type, so that an evaluation meets scenarios that training never saw.
-TRAINING_SEED, SELECTION_SEED = 3_141_592_653, 2_718_281_828
-ENVS, ROLLOUT_STEPS = 512, 32
-SELECTION_EPISODES, SELECTIONS = 2000, 12
+TRAINING_SEED = 3_141_592_653
+SELECTION_SEED = 2_718_281_828
+ENVS = 512
+ROLLOUT_STEPS = 32
+SELECTION_EPISODES = 2000
+SELECTIONS = 12  # How often the actor is evaluated during training.
+# The columns of a state that follow the bins.
 DISTANCE, BEARING, LINEAR, ANGULAR = range(REFERENCE.bins, REFERENCE.state_size)
 
 # The reference reward pays for driving fast in any direction. This one pays for arriving soon, with room to spare.
@@ -51,20 +57,39 @@ SHAPED = Profile.model_validate(
 JERK_PENALTY = 0.01  # Times the squared change in the commands.
 
 
+class Ramp(NamedTuple):
+    """A unit that reads one column of the state. It is 0 up to one value, and rises through 1 at another."""
+
+    column: int
+    zero_at: float
+    one_at: float
+
+
+def first_layer_ramps() -> list[Ramp]:
+    ramps = []
+    for column in range(REFERENCE.bins):
+        ramps += [Ramp(column, 0.8, 0.4), Ramp(column, 1.6, 0.4), Ramp(column, 4.0, 0.0)]
+    ramps += [Ramp(DISTANCE, 0.8, 0.4), Ramp(DISTANCE, 1.5, 0.7), Ramp(DISTANCE, 3.0, 1.5), Ramp(DISTANCE, 8.0, 4.0)]
+    for side in (-1, 1):
+        for bearing_rad in (-0.3, 0.0, 0.3, 0.8, 1.5, 2.3):
+            ramps.append(Ramp(BEARING, side * bearing_rad, side * (bearing_rad + 1.0)))
+        ramps.append(Ramp(ANGULAR, 0.0, side * 0.7))
+    ramps += [Ramp(LINEAR, 0.0, 0.7), Ramp(LINEAR, 1.0, 0.3)]
+    return ramps
+
+
 class Ramps(BaseFeaturesExtractor):
-    """The fixed first layer. Each unit is 0 up to one value of one input, and 1 at another."""
+    """The fixed first layer, with one unit for each ramp."""
 
     def __init__(self, observation_space: Box) -> None:
-        ramps = [(i, zero, one) for i in range(REFERENCE.bins) for zero, one in ((0.8, 0.4), (1.6, 0.4), (4.0, 0.0))]
-        ramps += [(DISTANCE, zero, one) for zero, one in ((0.8, 0.4), (1.5, 0.7), (3.0, 1.5), (8.0, 4.0))]
-        for side in (-1, 1):
-            ramps += [(BEARING, side * zero, side * (zero + 1.0)) for zero in (-0.3, 0.0, 0.3, 0.8, 1.5, 2.3)]
-            ramps += [(ANGULAR, 0.0, side * 0.7)]
-        ramps += [(LINEAR, 0.0, 0.7), (LINEAR, 1.0, 0.3)]
+        ramps = first_layer_ramps()
         super().__init__(observation_space, len(ramps))
-        self.weight, self.bias = torch.zeros(len(ramps), REFERENCE.state_size), torch.zeros(len(ramps))
-        for unit, (source, zero, one) in enumerate(ramps):
-            self.weight[unit, source], self.bias[unit] = 1 / (one - zero), -zero / (one - zero)
+        self.weight = torch.zeros(len(ramps), REFERENCE.state_size)
+        self.bias = torch.zeros(len(ramps))
+        for unit, ramp in enumerate(ramps):
+            width = ramp.one_at - ramp.zero_at
+            self.weight[unit, ramp.column] = 1 / width
+            self.bias[unit] = -ramp.zero_at / width
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
         return torch.relu(torch.nn.functional.linear(states, self.weight, self.bias))
@@ -76,21 +101,22 @@ class Steering(VecEnvWrapper):
     def __init__(self, envs: VecEnv) -> None:
         super().__init__(envs, action_space=Box(-10, 10, (2,), np.float32))
 
-    def reset(self) -> Any:
-        self._states: Any = self.venv.reset()
+    def reset(self) -> np.ndarray:
+        self._states: np.ndarray = self.venv.reset()
         return self._states
 
     def step_async(self, actions: np.ndarray) -> None:
         self.venv.step_async(np.tanh(actions))
 
-    def step_wait(self) -> Any:
+    def step_wait(self) -> VecEnvStepReturn:
         before = self._states
         self._states, rewards, ended, infos = self.venv.step_wait()
         jerk = np.square(self._states[:, LINEAR:] - before[:, LINEAR:]).sum(axis=1)
         return self._states, rewards - JERK_PENALTY * jerk * ~ended, ended, infos
 
 
-def full_size_weights(policy: Any) -> Weights:
+def full_size_weights(policy: ActorCriticPolicy) -> Weights:
+    """Write the small network into the reference architecture, whose other weights stay at zero."""
     weights = {key: np.zeros(shape, np.float32) for key, shape in actor_shapes(REFERENCE).items()}
     layers = policy.features_extractor, policy.mlp_extractor.policy_net[0], policy.action_net
     for name, layer in zip(ACTOR_LAYERS, layers):
@@ -105,8 +131,12 @@ class KeepBest(BaseCallback):
 
     def __init__(self, output: Path, steps: int, episodes: int) -> None:
         super().__init__()
-        self._output, self._episodes, self._task = output, episodes, Task.load()
-        self._period, self._due, self._most_goals = steps / SELECTIONS, steps / SELECTIONS, -1
+        self._output = output
+        self._episodes = episodes
+        self._task = Task.load()
+        self._period = steps / SELECTIONS
+        self._due = self._period
+        self._most_goals = -1
 
     def _on_step(self) -> bool:
         return True
@@ -114,16 +144,20 @@ class KeepBest(BaseCallback):
     def _on_rollout_start(self) -> None:
         if self.num_timesteps >= self._due:
             self._due += self._period
-            self._on_training_end()
+            self._evaluate()
 
     def _on_training_end(self) -> None:
+        self._evaluate()
+
+    def _evaluate(self) -> None:
         weights = full_size_weights(self.model.policy)
         job = Job(self._task, ScenarioSource(SELECTION_SEED), CompiledActor(weights), REFERENCE.max_steps)
-        records = job.play(range(self._episodes))
-        goals, collisions = (sum(each.outcome == outcome for each in records) for outcome in ("goal", "collision"))
+        episodes = job.play(range(self._episodes))
+        goals = sum(episode.outcome == "goal" for episode in episodes)
+        collisions = sum(episode.outcome == "collision" for episode in episodes)
         print(
             f"{self.num_timesteps:>10,} steps: {goals} goals and {collisions} collisions in {self._episodes} episodes, "
-            f"mean length {np.mean([each.steps for each in records]):.0f}",
+            f"mean length {np.mean([episode.steps for episode in episodes]):.0f}",
             flush=True,
         )
         if goals >= self._most_goals:
@@ -133,6 +167,7 @@ class KeepBest(BaseCallback):
 
 
 def train(output: Path, steps: int, selection_episodes: int = SELECTION_EPISODES) -> PPO:
+    """Train for this many simulator steps, save the best actor at `output`, and return the last model."""
     torch.set_num_threads(1)  # The order of a sum depends on the number of threads.
     model = PPO(
         "MlpPolicy",

@@ -4,9 +4,11 @@ import importlib
 import itertools
 import sys
 
+import numpy as np
 import pytest
 from support import ROOT
 
+from velodyne_eval import load_actor
 from velodyne_eval.policy.loader import DEMO_PATH
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmark is for Linux")
@@ -19,30 +21,44 @@ def speed(monkeypatch):
 
 
 def test_ratios_and_their_geometric_mean(speed, monkeypatch, capsys):
-    timing, drift = importlib.import_module("speed_runs").Timing, itertools.cycle([1000.0, 500.0, 2000.0])
+    torch_rates = itertools.cycle([1000.0, 500.0, 2000.0])
 
     def time_fast_path(actor, episodes):
-        return timing({"a.pth": 2000, "b.pth": 8000}[actor.name], 1.0, 4.0, 0.0)
+        return speed.Timing({"a.pth": 2000, "b.pth": 8000}[actor.name], 1.0, 4.0, 0.0)
 
     monkeypatch.setattr(speed, "time_fast_path", time_fast_path)
-    monkeypatch.setattr(speed, "time_rival", lambda *_: {"rate": next(drift), "active": (0.25, 0.5)})
+    monkeypatch.setattr(speed, "time_rival", lambda *_: speed.TorchTiming(next(torch_rates), (0.25, 0.5)))
     assert speed.main(["x/a.pth", "x/b.pth", "--sections", "torch", "--repeats", "3"]) == 0
     *_, first, _, mean = capsys.readouterr().out.splitlines()
     assert first == "| x/a.pth | 25.0% and 50.0% | 2,000 (2,000 to 2,000) | 2.00 (1.00 to 4.00) | 0.50 (0.25 to 1.00) |"
     assert mean.startswith("| geometric mean |") and mean.endswith("| 4.00 (2.00 to 8.00) | 1.00 (0.50 to 2.00) |")
 
 
+@pytest.mark.slow
 def test_a_real_run_is_measured(speed):
-    timing = speed.time_fast_path(DEMO_PATH, 5)
-    assert timing.steps >= 5 and 0 < timing.stepping_s < timing.process_s and timing.peak_mb > 50
+    timing = speed.time_fast_path(DEMO_PATH, 5, "--max-steps=2")
+    assert timing.steps == 10
+    assert 0 < timing.stepping_s < timing.process_s
+    assert 50 < timing.peak_mb < 20_000  # Not bytes, kilobytes or gigabytes.
 
 
+def test_the_seeds_of_the_study_differ_but_drive_alike(speed, tmp_path):
+    paths = [str(tmp_path / f"{seed}.pth") for seed in range(3)]
+    importlib.import_module("speed_runs").save_near_copies(DEMO_PATH, paths)
+    states = np.ones((1, 24), np.float32)
+    actors = [load_actor(path) for path in paths]
+    assert len({actor.weights["layer_3.bias"].tobytes() for actor in actors}) == 3
+    assert actors[-1].act(states) == pytest.approx(load_actor(DEMO_PATH).act(states), abs=1e-4)
+
+
+@pytest.mark.slow
 def test_a_run_that_does_not_complete_gives_no_figure(speed, tmp_path, capsys):
     assert speed.main([str(tmp_path / "absent.pth"), "--sections", "size"]) == 1
     out = capsys.readouterr().out
     assert "NOT MEASURED" in out and "does not exist" in out and "|" not in out
 
 
+@pytest.mark.slow
 def test_irsim_is_given_the_same_world(speed):
     pytest.importorskip("irsim", reason="IR-SIM is not installed")
     assert importlib.import_module("speed_rivals").time_irsim(DEMO_PATH, 1e-9).bin_error_m < 0.02
