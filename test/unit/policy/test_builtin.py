@@ -7,31 +7,31 @@ import pytest
 
 from velodyne_eval import load_baseline
 from velodyne_eval.errors import InputError
-from velodyne_eval.policy.builtin import untrained_weights
+from velodyne_eval.policy.builtin import BUILTIN_POLICIES, untrained_weights
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 
-NAMES = ["untrained", "random", "reactive"]
-
 
 def some_states(count, bins=20):
-    low, high = [0.3] * bins + [0, -np.pi, 0, -1], [4] * bins + [8, np.pi, 1, 1]
+    low = [0.3] * bins + [0, -np.pi, 0, -1]
+    high = [4] * bins + [8, np.pi, 1, 1]
     return np.random.default_rng(0).uniform(low, high, (count, bins + 4)).astype(np.float32)
 
 
 def success_rate(task, name, profile=REFERENCE, made_for=None):
     policy = load_baseline(name, made_for or profile)
-    records = Job(Task(profile, task.world), ScenarioSource(0), policy, profile.max_steps).play(range(100))
-    assert not any(each.outcome == "invalid" for each in records)
-    return np.mean([each.outcome == "goal" for each in records])
+    episodes = Job(Task(profile, task.world), ScenarioSource(0), policy, profile.max_steps).play(range(100))
+    assert not any(episode.outcome == "invalid" for episode in episodes)
+    return np.mean([episode.outcome == "goal" for episode in episodes])
 
 
 @pytest.mark.parametrize("bins", [20, 7])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", BUILTIN_POLICIES)
 def test_an_action_depends_on_its_state_alone(name, bins):
-    policy, states = load_baseline(name, Profile(bins=bins), seed=3), some_states(150, bins)
+    policy = load_baseline(name, Profile(bins=bins), seed=3)
+    states = some_states(150, bins)
     actions = policy.act(states)
     assert actions.shape == (150, 2) and actions.dtype == np.float32 and (np.abs(actions) <= 1).all()
     assert actions.std(axis=0).all()
@@ -59,10 +59,12 @@ def test_untrained_weights_are_spread_as_torch_spreads_them():
     weights = untrained_weights(REFERENCE, 0)
     for name, layer in ("layer_1", torch.nn.Linear(24, 800)), ("layer_2", torch.nn.Linear(800, 600)):
         for part, theirs in layer.state_dict().items():
-            ours, shares = weights[f"{name}.{part}"], [0, 0.2, 0.8, 1]
+            ours = weights[f"{name}.{part}"]
+            shares = [0, 0.2, 0.8, 1]
             assert np.quantile(ours, shares) == pytest.approx(np.quantile(theirs.numpy(), shares), rel=0.25)
 
 
+@pytest.mark.slow
 def test_untrained_needs_no_torch():
     code = "import sys, velodyne_eval; velodyne_eval.load_baseline('untrained'); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

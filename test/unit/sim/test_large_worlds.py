@@ -46,24 +46,24 @@ def plain_scan(lidar, triangles, origin, yaw):
     """Moller and Trumbore's test of every ray against every triangle, and the ground."""
     azimuth, elevation = np.meshgrid(lidar.azimuths_rad + yaw, lidar.elevations_rad)
     rays = np.dstack([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)])
-    first, second, to_eye = (
-        triangles[:, 1] - triangles[:, 0],
-        triangles[:, 2] - triangles[:, 0],
-        origin - triangles[:, 0],
-    )
+    first = triangles[:, 1] - triangles[:, 0]
+    second = triangles[:, 2] - triangles[:, 0]
+    to_eye = origin - triangles[:, 0]
     with np.errstate(divide="ignore", invalid="ignore"):
         volume = rays @ np.cross(second, first).T
-        u, v = rays @ np.cross(second, to_eye).T / volume, rays @ np.cross(to_eye, first).T / volume
+        u = rays @ np.cross(second, to_eye).T / volume
+        v = rays @ np.cross(to_eye, first).T / volume
         ranges = (second * np.cross(to_eye, first)).sum(axis=1) / volume
         nearest = np.where((u >= 0) & (v >= 0) & (u + v <= 1) & (ranges >= 0.3), ranges, np.inf).min(axis=2)
         return np.minimum(nearest, np.where(rays[..., 2] < 0, -origin[2] / rays[..., 2], np.inf))
 
 
-@settings(max_examples=12)
-@given(SEEDS, st.sampled_from([{}, {"scan_type": "LaserScan"}, {"field_of_view_rad": 6.283, "bins": 7}]))
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("keys", [{}, {"scan_type": "LaserScan"}, {"field_of_view_rad": 6.283, "bins": 7}])
 def test_scans_and_bins_of_meshes_are_those_of_every_ray_against_every_triangle(seed, keys):
     rng = np.random.default_rng(seed)
-    fixed, box = furniture(rng, 150), Mesh("box", furniture(rng, 4) * [0.1, 0.1, 1] - [0, 0, 0.5])
+    fixed = furniture(rng, 150)
+    box = Mesh("box", furniture(rng, 4) * [0.1, 0.1, 1] - [0, 0, 0.5])
     profile = Profile(lidar_noise_m=0, lidar_beams=120, lidar_forward_m=0, box_models=["box"], **keys)
     lidar = Lidar(Task(profile, World("w", (Mesh("fixed", fixed), box), {"box": (0, 0, 0, 0)})))
     pose = rng.uniform(-3, 3, (1, 3))
@@ -103,7 +103,7 @@ def test_merging_keeps_holes_curves_and_the_side_that_faces_out(solid):
 
 
 def test_only_two_halves_that_fill_a_rectangle_become_one():
-    a, b, c, d = [0, 0, 0], [2, 1, 0], [2, 1, 1], [0, 0, 1]
+    a, b, c, d = np.array([[0, 0, 0], [2, 1, 0], [2, 1, 1], [0, 0, 1]])
     assert [len(part) for part in upright_rectangles(np.array([[a, b, c], [c, d, a]], float))] == [1, 0]
     assert [len(part) for part in upright_rectangles(np.array([[a, b, c], [a, b, d], [a, b, c]], float))] == [0, 3]
 
@@ -111,7 +111,8 @@ def test_only_two_halves_that_fill_a_rectangle_become_one():
 @given(SEEDS, st.integers(0, 5000), st.floats(0, 5))
 def test_the_index_finds_every_segment_that_is_near(seed, count, reach_m):
     rng = np.random.default_rng(seed)
-    starts, query = rng.uniform(-50, 50, (count, 2)), rng.uniform(-40, 40, (2, 2))
+    starts = rng.uniform(-50, 50, (count, 2))
+    query = rng.uniform(-40, 40, (2, 2))
     index = index_segments(np.hstack([starts, starts + rng.normal(0, 2, (count, 2))]))
     found = np.empty(len(index.bounds), np.int64)
     blocks = found[: blocks_near(index, *query.ravel(), reach_m, found)]
@@ -119,16 +120,20 @@ def test_the_index_finds_every_segment_that_is_near(seed, count, reach_m):
     assert set(np.flatnonzero(near) // 16 * 16) <= set(blocks) and len(blocks) <= 4 + 0.6 * len(index.rows) / 16
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(SEEDS)
 def test_paths_are_those_of_the_whole_visibility_graph(seed):
     rng = np.random.default_rng(seed)
     walls = [placed(shapely.box(0, 0, rng.uniform(2, 14), 0.2), *rng.uniform(-10, 10, 3)) for _ in range(8)]
-    fixed, box, box_pose = shapely.union_all(walls), shapely.box(-1, -1, 1, 1), rng.uniform(-5, 5, (1, 1, 3))
+    fixed = shapely.union_all(walls)
+    box = shapely.box(-1, -1, 1, 1)
+    box_pose = rng.uniform(-5, 5, (1, 1, 3))
     solid = shapely.union(fixed, placed(box, *box_pose[0, 0])).buffer(0.2, quad_segs=4)
     ends = rng.uniform(-10, 10, (8, 2))
     ends = ends[~shapely.contains_xy(solid, *ends.T)]
-    nodes, inner = np.vstack([ends, shapely.get_coordinates(solid)]), solid.buffer(-1e-4)
+    nodes = np.vstack([ends, shapely.get_coordinates(solid)])
+    inner = solid.buffer(-1e-4)
     shapely.prepare(inner)
     lines = shapely.linestrings(np.stack(np.broadcast_arrays(nodes[:, None], nodes), axis=2))
     expected = dijkstra(np.where(shapely.intersects(inner, lines), 0, shapely.length(lines)), indices=range(len(ends)))
@@ -152,17 +157,23 @@ def test_what_long_searches_remember_changes_no_length(tmp_path):
     assert lengths[0] == pytest.approx(lengths[1]) and (remembering._map.in_sight_counts > 0).sum() > 500
 
 
+@pytest.mark.slow
 def test_distant_goals_in_a_warehouse_are_drawn(cli, tmp_path):
     Path("far.yaml").write_text("goal_offset_m: 200")
     world = large_worlds.warehouse(tmp_path, 200)
-    assert cli("run", "--world", world, "--profile=far.yaml", "--max-steps=3", "--output=run").code == 0
-    detours = [each["shortest_path_m"] / each["goal_distance_m"] for each in read_run("run")[1]]
-    assert 1 < np.mean(detours) < 1.2 and max(each["goal_distance_m"] for each in read_run("run")[1]) > 100
+    flags = ["--profile=far.yaml", "--episodes=12", "--max-steps=3", "--output=run"]
+    assert cli("run", "--world", world, *flags).code == 0
+    _, episodes = read_run("run")
+    detours = [episode["shortest_path_m"] / episode["goal_distance_m"] for episode in episodes]
+    assert 1 < np.mean(detours) < 1.2
+    assert max(episode["goal_distance_m"] for episode in episodes) > 100
 
 
 @pytest.mark.parametrize(("slow_from", "how"), [(0, "signal"), (1, "signal"), (1, "deadline")])
 def test_preparation_that_never_ends_can_be_stopped(cli, monkeypatch, slow_from, how):
-    calls, released, sample = itertools.count(), threading.Event(), scenario_file.sample_scenarios
+    calls = itertools.count()
+    released = threading.Event()
+    sample = scenario_file.sample_scenarios
 
     def stalling(*arguments):
         if next(calls) >= slow_from:

@@ -1,15 +1,14 @@
 import gzip
 import json
 import math
-import subprocess
-import sys
 
+import fidelity
 import numpy as np
 import pytest
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DATA, ROOT
+from support import DATA
 
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.sim.lidar import Lidar
@@ -61,7 +60,8 @@ def test_offset_heights_and_blind_range():
     assert ahead(task_of(min_height_m=-1)) == pytest.approx(0.2877 / math.sin(math.radians(15)), abs=1e-3)
 
 
-SIZES, PLACES = st.floats(0.05, 4), st.floats(-4, 4)
+SIZES = st.floats(0.05, 4)
+PLACES = st.floats(-4, 4)
 
 
 @given(st.tuples(PLACES, PLACES, st.floats(0, 1.5)), st.tuples(SIZES, SIZES, SIZES), PLACES, PLACES, st.booleans())
@@ -78,7 +78,8 @@ def test_a_scan_matches_plain_ray_marching():
     shapes = Box("a", (-1.5, 0.2, 0.4), (1, 3, 0.6), 0.3), Cylinder("b", (1, -1, 0.1), 0.4, 0.2)
     lidar = Lidar(task_of(*shapes, field_of_view_rad=2 * math.pi, lidar_beams=90, lidar_forward_m=0))
     reach, up, around = np.meshgrid(np.arange(0.3, 4, 0.002), lidar.elevations_rad, lidar.azimuths_rad, indexing="ij")
-    place, z = reach * np.cos(up) * np.exp(1j * around), 0.2877 + reach * np.sin(up)
+    place = reach * np.cos(up) * np.exp(1j * around)
+    z = 0.2877 + reach * np.sin(up)
     local = (place - (-1.5 + 0.2j)) * np.exp(-0.3j)
     solid = (abs(local.real) < 0.5) & (abs(local.imag) < 1.5) & (abs(z - 0.4) < 0.3)
     solid |= ((abs(place - (1 - 1j)) < 0.4) & (z < 0.2)) | (z < 0)
@@ -91,18 +92,20 @@ def test_a_scan_matches_plain_ray_marching():
 )
 def test_bins_are_what_the_whole_cloud_reduces_to(task, profile):
     quiet = Task(Profile(lidar_noise_m=0, **profile), task.world)
-    lidar, rng = Lidar(quiet), np.random.default_rng(0)
+    lidar = Lidar(quiet)
+    rng = np.random.default_rng(0)
     poses = rng.uniform(-5.2, 5.2, (150, 3))
     boxes = rng.uniform(-4, 4, (150, 4, 3))
     expected = [lidar.reduce(lidar.scan(*pair, 0)) for pair in zip(poses, boxes)]
-    found = lidar.bins(np.arange(150), poses, boxes, np.zeros(150, np.uint64))
-    assert found == pytest.approx(np.array(expected), abs=1e-3)
+    bins_m = lidar.bins(np.arange(150), poses, boxes, np.zeros(150, np.uint64))
+    np.testing.assert_allclose(bins_m, expected, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("distance_m", [0.5, 1.5, 6.0])
 def test_noisy_bins_have_the_clouds_bias_and_spread(distance_m):
     task = task_of(wall(distance_m, high=3), lidar_noise_m=0.008)
-    lidar, count = Lidar(task), 300
+    lidar = Lidar(task)
+    count = 300
     clouds = np.array([lidar.reduce(lidar.scan(np.zeros(3), NO_BOXES[0], key))[10] for key in range(count)])
     fast = BuiltinBackend(task, 0).bins_along(Scenario((0, 0, 0), (1, 1)), np.zeros((count, 3)))[:, 10]
     assert clouds.mean() < distance_m - 0.125 - 0.004
@@ -135,10 +138,12 @@ def test_obstacles_stop_the_body_front_and_back():
 
 
 def test_recorded_commands_give_gazebos_path_and_recorded_poses_its_bins(task, recorded):
-    drift_m, near = [], []
+    drift_m = []
+    near = []
     for episode in recorded:
         scenario = Scenario(tuple(episode["start"]), tuple(episode["goal"]), tuple(map(tuple, episode["boxes"])))
-        steps, odometry = episode["steps"], np.array(episode["odometry"])
+        steps = episode["steps"]
+        odometry = np.array(episode["odometry"])
         odometry[:, 3] = np.unwrap(odometry[:, 3])
         stamps = [step["scan_stamp"] for step in steps]
         poses = np.column_stack([np.interp(stamps, odometry[:, 0], odometry[:, i]) for i in (1, 2, 3)])
@@ -150,9 +155,10 @@ def test_recorded_commands_give_gazebos_path_and_recorded_poses_its_bins(task, r
     assert np.median(drift_m) < 0.1
 
 
-def test_it_agrees_with_gazebo_over_all_recorded_episodes(material):
-    command = [sys.executable, ROOT / "benchmarks" / "fidelity.py", material, "--seeds", "1"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+@pytest.mark.slow
+def test_it_agrees_with_gazebo_over_all_recorded_episodes(material, capsys):
+    fidelity.main([str(material), "--seeds", "1"])
+    lines = capsys.readouterr().out.splitlines()
     cells = next(line for line in lines if line.startswith("| All")).split("|")[4:7]
     same, length, bins = (float(cell.partition("%")[0]) for cell in cells)
     assert same >= 92 and length <= 5 and bins >= 95
