@@ -14,14 +14,13 @@ import hashlib
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Callable, Tuple, TypeVar
+from typing import Any, Callable, TypeVar
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 
 Array = np.ndarray
-Numbers = Tuple[float, ...]
 Result = TypeVar("Result")
 
 _CACHE_LINE_BYTES = 64
@@ -51,7 +50,9 @@ def _compile(function: Callable[..., Result], counts_references: bool) -> Callab
         compiled.enable_caching()
         # numba stamps a cache with the kernel's own file, and so misses an edit to code or a constant from another.
         constants = {name: value for name, value in function.__globals__.items() if isinstance(value, (int, float))}
-        compiled._cache._cache_file._source_stamp = (_source_digest(), constants)
+        compiled._cache._cache_file._source_stamp = constants
+        # numba reads the version first. The stamp is read with the argument types, whose classes an edit can remove.
+        compiled._cache._cache_file._version = (numba.__version__, _source_digest())
         compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # A full disk only slows it.
     return compiled
 

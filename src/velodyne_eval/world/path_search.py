@@ -227,7 +227,7 @@ def _look_round(path_map: PathMap, here: int, scratch: Array) -> int:
     if path_map.in_sight_counts[here] == _UNKNOWN:
         rows = path_map.corners.rows
         count = 0
-        blocker = np.int64(CLEAR)
+        blocker: int | np.int64 = np.int64(CLEAR)
         for i in range(len(rows)):
             if not is_taut(rows, _CORNER_COLUMN, here, i):
                 continue

@@ -87,3 +87,19 @@ def test_another_process_is_served_from_the_cache(package):
     code = f"from {NAME}.whole import whole; print(whole(), len(whole.stats.cache_hits))"
     environment = {**os.environ, "PYTHONPATH": str(package.parent)}
     assert subprocess.check_output([sys.executable, "-B", "-c", code], env=environment, text=True) == "2 1\n"
+
+
+def test_a_cache_that_names_a_class_which_is_gone_is_renewed(package):
+    source = (
+        f"from {NAME}.kernels import kernel\n"
+        "from collections import namedtuple\n"
+        "Old = namedtuple('Old', 'value')\n"
+        "@kernel\n"
+        "def value_of(pair): return pair.value\n"
+        "@kernel\n"
+        "def whole(): return value_of(Old(7))\n"
+    )
+    (package / "whole.py").write_text(source)
+    import_and_call()
+    (package / "whole.py").write_text(source.replace("Old", "New"))
+    assert import_and_call() == Call(7, False, package / "__pycache__")
