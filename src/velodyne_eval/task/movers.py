@@ -31,7 +31,7 @@ _POINT_SIZE = 3
 class MoverEntry(TypedDict):
     """A mover as a scenario file and a run's episodes have it."""
 
-    path: Sequence[Sequence[float]]
+    path: tuple[tuple[float, float], ...]
     speed_m_s: float
     radius_m: float
 
@@ -42,12 +42,6 @@ class Mover(NamedTuple):
     path: tuple[tuple[float, float], ...]
     speed_m_s: float
     radius_m: float
-
-    @staticmethod
-    def of(entry: MoverEntry) -> Mover:
-        """Make a mover from its stored entry."""
-        path = tuple((x, y) for x, y in entry["path"])
-        return Mover(path, entry["speed_m_s"], entry["radius_m"])
 
     def entry(self) -> MoverEntry:
         """Return the mover as it is stored."""

@@ -172,7 +172,7 @@ def _search(nodes: Array, numbers: Array, path_map: PathMap, box_walls: Array, m
     cost_m[_START] = 0.0
     frontier = np.empty(count, np.int64)
     frontier_size = 0
-    blocker = int(np.int64(CLEAR))
+    blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `path_lengths`.
     here = _START
     while here != _GOAL:
         seen = _look_round(path_map, numbers[here], scratch) if remembers and here >= first_fixed else _UNKNOWN
@@ -227,7 +227,7 @@ def _look_round(path_map: PathMap, here: int, scratch: Array) -> int:
     if path_map.in_sight_counts[here] == _UNKNOWN:
         rows = path_map.corners.rows
         count = 0
-        blocker: int | np.int64 = np.int64(CLEAR)
+        blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `path_lengths`.
         for i in range(len(rows)):
             if not is_taut(rows, _CORNER_COLUMN, here, i):
                 continue
