@@ -35,7 +35,7 @@ class RunContents:
         self.hits = columns.hits  # An empty string where there is none.
         self.places = columns.places  # As `places_of` gives them.
         self.line_bytes = columns.line_bytes
-        self.numbers = dict(zip(NUMBER_KEYS, columns.numbers.T))
+        self._numbers = dict(zip(NUMBER_KEYS, columns.numbers.T))
 
         self.steps = self.column("steps").astype(np.int64)
         self.returns = self.column("return")
@@ -80,7 +80,7 @@ class RunContents:
 
     def column(self, key: str) -> np.ndarray:
         """Return one number of every episode, by its key in `episodes.jsonl`, such as an entry of `NUMBERS`."""
-        return self.numbers[key]
+        return self._numbers[key]
 
     def episode(self, index: int) -> Episode:
         """Read one episode from the folder."""
