@@ -65,6 +65,7 @@ def spoil(path, how, other):
 def test_every_reader_exits_2_names_the_file_and_changes_nothing(cli, runs, source, name, how):
     for copy in ("run", "sound"):
         shutil.copytree(runs / source, copy)
+    shutil.copy(runs / "format_1" / "profile.yaml", ".")  # The run of format 1 names it.
     spoil(Path("run", name), how, runs / "other" / name)
     before = snapshot()
     for words in READERS:
