@@ -1,0 +1,2 @@
+bins: 30
+steering_sign: 1
