@@ -16,6 +16,8 @@ CASES = DATA / "cases"
 # The folder with other people's checkpoints and worlds, and the full Gazebo recordings.
 MATERIAL = Path(os.environ["VELODYNE_EVAL_MATERIAL"]) if os.environ.get("VELODYNE_EVAL_MATERIAL") else None
 NO_MATERIAL = "VELODYNE_EVAL_MATERIAL does not name the folder of outside checkpoints and worlds"
+# With this environment, catkin makes no messages for other languages, which would double the time of a build.
+ONLY_PYTHON_MESSAGES = {"ROS_LANG_DISABLE": "gencpp:geneus:genlisp:gennodejs"}
 
 
 def read_lines(path):

@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import ROOT, free_port, read_run
+from support import ONLY_PYTHON_MESSAGES, ROOT, free_port, read_run
 
 WITHOUT_ROS = {key: value for key, value in os.environ.items() if not key.startswith(("PYTHONPATH", "ROS", "CMAKE"))}
 
@@ -50,7 +50,7 @@ def python(tmp_path_factory):
     return folder / "bin" / "python"
 
 
-def test_a_wheel_and_a_git_url_install_the_whole_product(repository, python, tmp_path):
+def test_a_wheel_from_a_git_url_installs_the_whole_product(repository, python, tmp_path):
     (site,) = python.parents[1].glob("lib/python*/site-packages")
     package = site / "velodyne_eval"
 
@@ -62,19 +62,20 @@ def test_a_wheel_and_a_git_url_install_the_whole_product(repository, python, tmp
 
     source = repository / "src" / "velodyne_eval"
     whole = {path.relative_to(source): path.read_bytes() for path in files(source)}
-    call(python, "-m", "pip", "install", f"git+{repository.as_uri()}")
-    assert installed() == whole
-    call(python, "-m", "pip", "uninstall", "--yes", "velodyne_eval")
-    call(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
+    # `pip install URL` takes the same two steps.
+    call(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{repository.as_uri()}")
     call(python, "-m", "pip", "install", *tmp_path.glob("*.whl"))
     assert installed() == whole
 
     assert call(python, "-c", "import importlib.util as u; print(u.find_spec('rospy'))").strip() == "None"
     lend_compiled_kernels(package)
     command = python.with_name("velodyne-eval")
-    call(command, "run", "--episodes", 1000, "--output", "run", cwd=tmp_path)
-    assert read_run(tmp_path / "run")[0]["summary"]["goal"] >= 850
-    assert (tmp_path / "run" / "report.html").stat().st_size > 10_000
+    call(command, "run", "--episodes", 100, "--workers", 2, "--output", "run", cwd=tmp_path)
+    same_run = "--episodes=100", "--no-report", "--output=from_source"
+    call(sys.executable, "-m", "velodyne_eval", "run", *same_run, cwd=tmp_path, env=os.environ)
+    record, episodes = read_run(tmp_path / "run")
+    assert episodes == read_run(tmp_path / "from_source")[1]
+    assert f"{record['summary']['goal']} of 100" in (tmp_path / "run" / "report.html").read_text()
     blocked = subprocess.run(
         [command, "run", "--simulator", "gazebo"], cwd=tmp_path, env=WITHOUT_ROS, capture_output=True
     )
@@ -87,11 +88,13 @@ def test_it_runs_from_the_install_space_of_a_users_workspace(repository, tmp_pat
     (tmp_path / "src" / "gazebo_msgs").symlink_to(repository / "scripts" / "gazebo_msgs")
     noetic = Path("/opt/ros/noetic/env.sh")
     underlay = [noetic] if noetic.exists() else []
-    call(*underlay, "catkin_make", "-C", tmp_path, "install", f"-DPYTHON_EXECUTABLE={sys.executable}")
+    build = "catkin_make", "-C", tmp_path, "install", f"-DPYTHON_EXECUTABLE={sys.executable}"
+    call(*underlay, *build, env={**WITHOUT_ROS, **ONLY_PYTHON_MESSAGES})
     for scaffolding in ("src", "build", "devel"):
         shutil.rmtree(tmp_path / scaffolding)
     lend_compiled_kernels(next(tmp_path.glob("install/lib/python*/*-packages/velodyne_eval")))
     environment = {**WITHOUT_ROS, "ROS_IP": "127.0.0.1", "ROS_HOME": str(tmp_path / "ros")}
     launch = "roslaunch", "-p", free_port(), "velodyne_eval", "evaluate.launch", "episodes:=2", "no_report:=true"
     output = call(tmp_path / "install" / "env.sh", *launch, "output:=run", cwd=tmp_path, env=environment)
-    assert read_run(tmp_path / "run")[0]["status"] == "complete", output
+    record, episodes = read_run(tmp_path / "run")
+    assert (record["status"], record["through"], len(episodes)) == ("complete", "ros", 2), output

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ONLY_PYTHON_MESSAGES, ROOT
 
 PIP = """
 import os, sys
@@ -44,6 +44,7 @@ def script(tmp_path):
     def run(name, *words, piped="", **environment):
         (tmp_path / "asked").write_text("")
         environment = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "VELODYNE_EVAL_BUILD": "build", **environment}
+        environment.update(ONLY_PYTHON_MESSAGES)
         command = ["bash", "-o", "pipefail", "-c", f'"$@" {piped}', "-", ROOT / "scripts" / name, *words]
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return result.returncode, result.stderr, (tmp_path / "asked").read_text()
