@@ -21,16 +21,34 @@ from velodyne_eval.ros.transport import graph
 
 PATIENCE_S = 90
 LAUNCHER = [sys.executable, "-m", "velodyne_eval.ros.launcher"]
+FORK_SERVER = "VELODYNE_EVAL_FORK_SERVER"  # See fork_server/serve.py.
 
 
 def until(condition, what):
+    """Wait until the condition gives a true value, and return that."""
     ends_at = time.monotonic() + PATIENCE_S
     while time.monotonic() < ends_at:
         found = condition()
         if found:
             return found
-        time.sleep(0.02)
+        time.sleep(0.05)
     pytest.fail(f"Gave up waiting for {what}")
+
+
+def program_behind(process):
+    """Return the process that does the work: this one or, if it is a proxy, its fork. None until that has started."""
+    address = process.environ().get(FORK_SERVER)
+    if not address:
+        return process
+    with suppress(FileNotFoundError, ValueError):
+        return psutil.Process(int(Path(address).with_name(str(process.pid)).read_text()))
+    return None
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Process:
@@ -60,9 +78,12 @@ class Process:
     def node(self, name):
         def find():
             with suppress(psutil.Error):
-                return [each for each in self.family() if f"__name:={name}" in each.cmdline()]
+                for process in self.family():
+                    if f"__name:={name}" in process.cmdline():
+                        return program_behind(process)
+            return None
 
-        return until(find, f"the {name} node")[0]
+        return until(find, f"the {name} node")
 
     def send(self, number):
         """To the whole group, as a terminal does."""
@@ -75,10 +96,16 @@ class Process:
         return self.process.returncode
 
     def kill(self):
-        for process in self.family():
+        """Kill the command and all that it started, and wait until none of them listens any more."""
+        victims = self.family()
+        for process in list(victims):
+            with suppress(psutil.Error):
+                victims.append(program_behind(process) or process)
+        for process in victims:
             with suppress(psutil.Error):
                 process.kill()
         self.process.wait()
+        until(lambda: not any(map(is_alive, victims)), "the killed processes to end")
 
 
 class Evaluation(Process):
@@ -189,7 +216,9 @@ def forget_dead_nodes():
 
 
 @pytest.fixture
-def rig(tmp_path):
+def rig(tmp_path, request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.delenv(FORK_SERVER, raising=False)
     rig = Rig(tmp_path)
     yield rig
     for process in rig.started:
@@ -197,6 +226,12 @@ def rig(tmp_path):
         print(process.text[-3000:])
     with suppress(rosgraph.MasterError, TypeError):  # A name that went meanwhile has no address.
         forget_dead_nodes()
+
+
+def await_heartbeats(statuses, count=3):
+    """Wait for more of the evaluator's statuses. It has then had the time to do whatever it must not."""
+    wanted = len(statuses) + count
+    until(lambda: len(statuses) >= wanted, "the evaluator's heartbeat")
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ from velodyne_eval.world.geometry import Box
 class FaultySimulator(SimulatorServer):
     def __init__(self, factor, faults):
         self.faults, self.armed, self.calls, self.held_scan, self.left = set(faults), None, 0, None, math.inf
+        self.withheld_ticks = 0
         task = Task.load()
         world, profile = task.world, task.profile
         if "standard_steering" in faults:
@@ -63,6 +64,7 @@ class FaultySimulator(SimulatorServer):
     def state(self, _):
         speed = float(np.abs(self.robot[0, [drive.SPEED, drive.YAW_RATE]]).max())
         state = {"command": self._command[0].tolist(), "speed": speed, "calls": self.calls, "faults": [*self.faults]}
+        state["withheld_ticks"] = self.withheld_ticks
         return True, json.dumps(state)
 
     def take_command(self, twist):
@@ -78,7 +80,9 @@ class FaultySimulator(SimulatorServer):
         super().take_command(twist)
 
     def _advance(self, ticks):
-        if "frozen_clock" not in self.faults:
+        if "frozen_clock" in self.faults:
+            self.withheld_ticks += ticks
+        else:
             super()._advance(ticks)
 
     def reset_world(self, request):

@@ -42,6 +42,7 @@ def test_instances_that_die_lose_no_episode_and_repeat_none(rig, launch):
     assert run.expect("complete", 0)[1] == whole and "A simulator was lost" in run.text
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_running(rig, launch, number):
     run = rig.cli(*RUN, launch, "--workers=2")
@@ -56,7 +57,8 @@ def test_a_confirmation_resumes_and_says_what_it_is(rig, launch):
     words = *COMMAND, "confirm", "fast", "--episodes=14", launch, "--workers=2"
     stopped, folder = rig.run(*words), rig.folder / "fast" / "confirm-14"
     lines = folder / "gazebo" / "episodes.jsonl"
-    until(lambda: lines.exists() and lines.stat().st_size, "an episode")
+    until(lambda: (lines.exists() and lines.stat().st_size) or stopped.process.poll() is not None, "an episode")
+    assert stopped.process.poll() is None, stopped.text
     stopped.send(signal.SIGINT)
     assert stopped.wait() == 5 and json.loads((folder / "confirmation.json").read_text())["estimate"] is None
     finished = rig.run(*words)

@@ -2,27 +2,41 @@
 
 import resource
 import signal
-import time
 
+import psutil
 import pytest
-from conftest import until
+from conftest import await_heartbeats, until
 from support import read_run
 
 from velodyne_eval import msg
 from velodyne_eval.store.reader import Run
 
 
+def until_idle(process):
+    """Wait until a process has done its imports, and does little but sleep."""
+    until(lambda: process.cpu_percent(0.5) < 10 and process.status() == psutil.STATUS_SLEEPING, "a node to settle")
+
+
+@pytest.mark.cold  # The recorder is then frozen during its imports, before it has claimed the master.
 def test_a_late_recorder_is_waited_for_and_misses_nothing(rig, listen):
     published = listen("/eval/episode", msg.EpisodeResult)
-    run = rig.drive(episodes=30, stall_timeout=30)
+    statuses = listen("/eval/status", msg.RunStatus)
+    run = rig.drive(stall_timeout=60)
     recorder = run.node("recorder")
-    for episodes, late_s in ((0, 5), (2, 3)):
-        run.wait_for_episodes(episodes)
-        recorder.send_signal(signal.SIGSTOP)
-        time.sleep(late_s)
-        assert len(published) <= run.recorded() + 1
-        recorder.send_signal(signal.SIGCONT)
-    assert run.expect("complete", 0)[0]["summary"]["goal"] == 30
+    recorder.send_signal(signal.SIGSTOP)
+    until_idle(run.node("evaluator"))
+    assert published == []
+    recorder.send_signal(signal.SIGCONT)
+
+    run.wait_for_episodes(2)
+    recorder.send_signal(signal.SIGSTOP)
+    await_heartbeats(statuses, count=6)
+    recorded = run.recorded()
+    assert len(published) <= recorded + 1
+    recorder.send_signal(signal.SIGCONT)
+    run.wait_for_episodes(recorded + 2)
+    run.send(signal.SIGINT)
+    run.expect_cut_short("Ctrl-C", kept=recorded + 2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
@@ -59,6 +73,7 @@ def test_a_killed_readiness_checker_blocks(rig):
     run.expect("blocked", 4, "no verdict")
 
 
+@pytest.mark.cold
 def test_ctrl_c(rig):
     simulator = rig.simulator(factor=2)
     run = rig.drive()
@@ -91,9 +106,14 @@ def test_a_second_launch_exits_4_and_leaves_the_first_unharmed(rig):
     assert read_run(first.folder)[0]["summary"] is None
     first.wait_for_episodes(first.recorded() + 2)
     first.send(signal.SIGINT)
-    first.expect_cut_short("")
+    first.expect_cut_short("Ctrl-C", kept=4)
 
 
 def test_of_two_launches_at_once_exactly_one_runs(rig):
-    runs = [rig.drive(name, episodes=60, stall_timeout=30) for name in ("a", "b")]
-    assert sorted(run.wait() for run in runs) == [0, 4]
+    runs = [rig.drive(name, stall_timeout=30) for name in ("a", "b")]
+    (loser,) = until(lambda: [run for run in runs if run.process.poll() is not None], "one to give way")
+    loser.expect("blocked", 4, "already running")
+    (winner,) = [run for run in runs if run is not loser]
+    winner.wait_for_episodes()
+    winner.send(signal.SIGINT)
+    winner.expect_cut_short("Ctrl-C")

@@ -1,11 +1,9 @@
 """Whatever is wrong before the first episode blocks the run, with no score."""
 
 import signal
-import time
 
 import pytest
-import rospy
-from conftest import until
+from conftest import await_heartbeats, until
 from support import random_tensors, save
 
 from velodyne_eval import msg
@@ -18,18 +16,18 @@ def failed_check(header):
     return check["name"]
 
 
-def test_the_evaluator_does_nothing_until_the_verdict(rig):
-    run = rig.drive(episodes=2)
+def test_the_evaluator_does_nothing_until_the_simulator_is_found_ready(rig, listen):
+    statuses = listen("/eval/status", msg.RunStatus)
+    run = rig.drive(episodes=2, simulator="gazebo", ready_timeout=600)
+    until(lambda: statuses and graph.publishers("/eval/readiness"), "the nodes")
     checker = run.node("readiness_checker")
     checker.send_signal(signal.SIGSTOP)
-    status = rospy.wait_for_message("/eval/status", msg.RunStatus, 60)
-    until(lambda: graph.provider("/gazebo/reset_world"), "the simulator")
-    time.sleep(2)
-    assert status.state == "waiting"
-    assert graph.publishers("/r1/cmd_vel") == []
-    assert run.recorded() == 0
+    simulator = rig.simulator("anonymous")
+    await_heartbeats(statuses)
+    assert {status.state for status in statuses} == {"waiting"}
+    assert (graph.publishers("/r1/cmd_vel"), simulator.state()["calls"], run.recorded()) == ([], 0, 0)
     checker.send_signal(signal.SIGCONT)
-    run.expect("complete", 0)
+    assert run.expect("complete", 0)[0]["summary"]["goal"] == 2
 
 
 def test_a_rejected_checkpoint_never_touches_the_simulator(rig):

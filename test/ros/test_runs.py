@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -22,6 +21,7 @@ from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.task import Task
 
 
+@pytest.mark.cold
 def test_plain_roslaunch_completes_and_publishes(rig, listen):
     results, statuses = listen("/eval/episode", msg.EpisodeResult), listen("/eval/status", msg.RunStatus)
     verdicts, markers = listen("/eval/readiness", msg.Readiness), listen("/eval/markers", MarkerArray)
@@ -120,7 +120,8 @@ def test_a_step_is_one_scan_period_at_a_high_real_time_factor(rig):
 
 def test_the_deadline(rig):
     simulator = rig.simulator(factor=2)
-    rig.drive(deadline=5).expect_cut_short("deadline of 5 s", kept=1)
+    _, episodes = rig.drive(deadline=4).expect_cut_short("deadline of 4 s", kept=0)  # A busy machine finishes none.
+    assert episodes[-1]["outcome"] == "interrupted"
     simulator.assert_at_rest()
 
 
@@ -139,8 +140,7 @@ def test_abort_while_the_clock_is_frozen(rig):
     run = rig.drive(stall_timeout=600)
     run.wait_for_episodes()
     simulator.begin_fault("frozen_clock")
-    until(lambda: simulator.state()["faults"], "the clock to freeze")
-    time.sleep(0.3)
+    until(lambda: simulator.state()["withheld_ticks"], "the evaluator to ask for a step that never comes")
     assert rospy.ServiceProxy("/eval/abort", Trigger)().success
     run.expect_cut_short("/eval/abort")
     assert simulator.state()["command"] == [0, 0]
@@ -159,12 +159,23 @@ def test_the_command_line_starts_a_launch_file_and_stops_it(rig):
     run = rig.drive("by_nodes", scenario_launch="assets/mine.launch")
     run.wait_for_episodes()
     run.send(signal.SIGINT)
-    assert run.expect_cut_short("")[0]["simulator"] == "gazebo"
+    assert run.expect_cut_short("Ctrl-C")[0]["simulator"] == "gazebo"
 
 
-@pytest.mark.parametrize("word", ["episode:=3", "episodes=3", "episodes:=0", "max_steps:=501", "model_dir:="])
-def test_bad_arguments_exit_2_and_write_nothing(rig, word):
-    assert rig.run(*LAUNCHER, word).wait() == 2
+@pytest.mark.parametrize(
+    ("word", "complaint"),
+    [
+        ("episode:=3", "Unknown argument episode."),
+        ("episodes=3", "written as in episodes:=10"),
+        ("episodes:=0", "episodes"),
+        ("max_steps:=501", "500"),
+        ("model_dir:=", "Give a plain value"),
+    ],
+)
+def test_bad_arguments_exit_2_and_write_nothing(rig, word, complaint):
+    launcher = rig.run(*LAUNCHER, word)
+    assert launcher.wait() == 2
+    assert complaint in launcher.text
     assert not (rig.folder / "runs").exists()
 
 

@@ -1,5 +1,6 @@
 """A simulator that fails in the middle of a run is never charged to the policy."""
 
+import re
 import signal
 
 import pytest
@@ -45,12 +46,18 @@ def test_a_simulator_lost_in_mid_step_is_named_as_the_cause(rig, fault, reason):
     run.expect_cut_short(reason)
 
 
-@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "killed"])
-def test_the_embedded_simulator_is_lost(rig, number):
+@pytest.mark.parametrize(
+    ("number", "reason"),
+    [(signal.SIGSTOP, "The simulator is frozen|did not answer within 3 s"), (signal.SIGKILL, "The simulator is gone")],
+    ids=["frozen", "killed"],
+)
+def test_the_embedded_simulator_is_lost(rig, number, reason):
     run = rig.drive()
     run.wait_for_episodes()
     run.node("simulator").send_signal(number)
-    assert run.expect_cut_short("")[1][-1]["outcome"] == "interrupted"
+    header, episodes = run.expect_cut_short("")
+    assert re.search(reason, header["reason"])  # It may freeze within a call, or between two.
+    assert episodes[-1]["outcome"] == "interrupted"
 
 
 def test_the_simulator_comes_back_without_its_robot(rig):
@@ -62,25 +69,23 @@ def test_the_simulator_comes_back_without_its_robot(rig):
     run.expect_cut_short("")
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("flip", "flipped"), ("bad_reset", "from the start")])
-def test_a_spoiled_episode_is_retried_twice_and_then_invalid(rig, fault, cause):
-    simulator = rig.simulator()
-    run = rig.drive(episodes=40)
-    run.wait_for_episodes()
-    simulator.begin_fault(f"{fault}*6")
-    header, episodes = run.expect("invalid", 5)
-    spoiled = [episode for episode in episodes if episode["outcome"] != "goal"]
-    assert {(each["outcome"], each["retries"], cause in each["note"]) for each in spoiled} == {("invalid", 2, True)}
-    assert len(episodes) == 40
-    assert episodes[-1]["outcome"] == "goal"
+@pytest.mark.parametrize(
+    ("fault", "cause", "outcomes"),
+    [
+        ("flip", "flipped", ["invalid", "invalid", "goal", "goal"]),
+        ("bad_reset", "from the start", ["goal", "invalid", "goal", "goal"]),
+    ],
+)
+def test_a_spoiled_episode_is_retried_twice_and_then_invalid(rig, fault, cause, outcomes):
+    rig.simulator().begin_fault(f"{fault}*6")  # It begins in the first episode, and ends with the sixth reset after.
+    header, episodes = rig.drive(episodes=4).expect("invalid", 5)
+    assert [episode["outcome"] for episode in episodes] == outcomes
+    spoiled = [episode for episode in episodes if episode["outcome"] == "invalid"]
+    assert {(episode["retries"], cause in episode["note"]) for episode in spoiled} == {(2, True)}
     assert header["summary"]["success_rate"] == 1
 
 
 def test_one_flip_costs_only_a_retry(rig):
-    simulator = rig.simulator()
-    run = rig.drive(episodes=30)
-    run.wait_for_episodes()
-    simulator.begin_fault("flip*1")
-    header, episodes = run.expect("complete", 0)
-    assert header["summary"]["goal"] == 30
-    assert sum(episode.get("retries", 0) for episode in episodes) == 1
+    rig.simulator().begin_fault("flip*1")
+    _, episodes = rig.drive(episodes=2).expect("complete", 0)
+    assert [(episode["outcome"], episode.get("retries", 0)) for episode in episodes] == [("goal", 1), ("goal", 0)]
