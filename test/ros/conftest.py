@@ -187,7 +187,7 @@ class Rig:
     def simulator(self, *faults, factor=0):
         command = [sys.executable, Path(__file__).with_name("faulty_simulator.py"), factor, *faults]
         simulator = self.keep(Simulator(command, self.folder))
-        until(lambda: graph.provider("/gazebo/reset_world"), "the simulator")
+        until(lambda: "Serving." in simulator.text, "the simulator")  # The master may still list an earlier one.
         return simulator
 
 

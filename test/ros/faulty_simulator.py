@@ -139,4 +139,5 @@ if __name__ == "__main__":
     simulator = FaultySimulator(float(sys.argv[1]), rospy.myargv()[2:])
     rospy.init_node("faulty_simulator", argv=[], disable_signals=True, disable_rostime=True)
     simulator.advertise()
+    print("Serving.", flush=True)
     simulator.spin(stop)

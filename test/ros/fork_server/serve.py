@@ -19,6 +19,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from fcntl import F_DUPFD_CLOEXEC, fcntl
+from functools import partial
 from multiprocessing.reduction import recvfds
 from pathlib import Path
 
@@ -128,7 +129,9 @@ def become(request):
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
-    os.getppid = psutil.Process(request["proxy"]).ppid  # A node asks for its roslaunch in this way.
+    # A node asks for its roslaunch with getppid. A worker that is forked from here asks for its true parent.
+    os.register_at_fork(after_in_child=partial(setattr, os, "getppid", os.getppid))
+    os.getppid = psutil.Process(request["proxy"]).ppid
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
