@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Mapping
 
@@ -11,7 +10,7 @@ from velodyne_eval.report.document import Cell, Document, Section, Table, number
 from velodyne_eval.report.figures import learning_curve
 from velodyne_eval.report.remedies import invalid_text, remedy_text
 from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells
-from velodyne_eval.report.wording import INTERVAL_NOTE, TOO_CLOSE, network_text, rate_text, setting_stamp
+from velodyne_eval.report.wording import INTERVAL_NOTE, TOO_CLOSE, network_text, on_one_line, rate_text, setting_stamp
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.record import RunRecord, Status
 
@@ -104,9 +103,7 @@ def _leaderboard_table(result: RankingResult, folder: Path) -> Table:
 
 
 def _not_ranked_table(result: RankingResult) -> Table:
-    rows = [
-        (candidate.name, candidate.status, re.sub(r":?\n *", "; ", candidate.reason)) for candidate in result.not_ranked
-    ]
+    rows = [(candidate.name, candidate.status, on_one_line(candidate.reason)) for candidate in result.not_ranked]
     return Table("Not ranked", ("File", "Status", "Why"), rows)
 
 

@@ -23,7 +23,14 @@ from velodyne_eval.report.document import (
 )
 from velodyne_eval.report.remedies import RESUMES, cause_text, remedy_text
 from velodyne_eval.report.study_figures import overlaid_paths, robustness_curves
-from velodyne_eval.report.wording import OTHER_PROFILE, SIMULATOR_LABELS, departures, network_text, policy_source
+from velodyne_eval.report.wording import (
+    OTHER_PROFILE,
+    SIMULATOR_LABELS,
+    departures,
+    network_text,
+    on_one_line,
+    policy_source,
+)
 from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.record import RunRecord, Status
@@ -72,6 +79,9 @@ def study_report(result: StudyResult, folder: Path) -> Document:
 def _stamp(result: StudyResult) -> str:
     simulators = set()
     all_departures = set()
+    for run in result.unfinished.values():
+        if run.record and run.record.simulator:
+            simulators.add(SIMULATOR_LABELS[run.record.simulator])
     for key, cell in result.cells.items():
         for record in cell.records:
             simulators.add(SIMULATOR_LABELS[record.simulator])
@@ -202,7 +212,7 @@ def _improvement_table(result: StudyResult) -> Table:
 
 
 def _unfinished_table(result: StudyResult) -> Table:
-    rows = [(_cell_name(key), cause_text(run), _remedy(run)) for key, run in result.unfinished.items()]
+    rows = [(_cell_name(key), on_one_line(cause_text(run)), _remedy(run)) for key, run in result.unfinished.items()]
     return Table("Not finished", ("Cell", "Why", "Remedy"), rows)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from velodyne_eval.analysis.comparability import policy_differences
 from velodyne_eval.analysis.comparison import Pair
 from velodyne_eval.analysis.measures import Rate
@@ -131,6 +133,11 @@ def gate_line(gate: Gate) -> str:
     if gate.judged:
         return f"{gate.name} MISSED: {gate.detail}"
     return f"{gate.name} NOT JUDGED: {gate.detail}"
+
+
+def on_one_line(reason: str) -> str:
+    """Join the lines of a reason, such as a traceback, for a cell of a table."""
+    return re.sub(r":?\n *", "; ", reason)
 
 
 def p_text(p: float) -> str:

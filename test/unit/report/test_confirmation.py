@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from made_runs import make_run, straight_runs
+from made_runs import StandIn, make_run, straight_runs
 
 from velodyne_eval.analysis import strata
 from velodyne_eval.analysis.confirmation import design_confirmation, summarise_confirmation
 from velodyne_eval.errors import ExitCode, InputError
+from velodyne_eval.execution import executor
 from velodyne_eval.report import confirmation_report as pages
 from velodyne_eval.report.document import Document, Section, Table
 from velodyne_eval.report.exports import TEXT_FORMATS, export, terminal_text
@@ -89,6 +90,20 @@ def test_eight_episodes_of_a_run_too_short_for_any_usual_precision_give_an_estim
     assert (result.exit_code, result.better, result.costs) == (ExitCode.OK, None, [])
     assert document.headline[0] == "Estimated success: 100.0% (95% interval 67.6% to 100.0%)"
     assert shown(document, tmp_path)["interval"] == pytest.approx([8 / (8 + 1.96**2), 1], abs=1e-4)  # Wilson's.
+
+
+@pytest.mark.slow
+def test_confirm_with_8_episodes_of_a_run_of_24(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(executor, "GazeboPool", StandIn)
+    make_run(tmp_path / "run", policy="reactive", episodes=24, max_steps=60)
+    forecast = json.loads(cli("confirm", "run", "--episodes=8", "--dry-run", "--json").out)
+    assert (forecast["episodes"], forecast["costs"]) == (8, [])
+    result = cli("confirm", "run", "--episodes=8", "--output=out", "--json")
+    data = json.loads(result.out)
+    low, high = data["interval"]
+    assert (result.code, data["status"], len(data["chosen"])) == (0, "complete", 8)
+    assert low < data["builtin"] < high and data["estimate"] == pytest.approx(data["builtin"], abs=0.15)
+    assert f"{data['estimate']:.1%}" in (tmp_path / "out" / "confirmation.html").read_text("utf-8")
 
 
 def test_a_table_without_rows_can_be_shown(tmp_path):

@@ -115,6 +115,7 @@ def test_cells_with_different_causes_are_each_told_theirs(runs):
     assert invalid_remedy.startswith("Resuming cannot help") and "delete" not in invalid_remedy
     assert (absent, absent_remedy) == ("absent / world / clean: absent was not played.", RESUMES)
     assert "no such layer" in raised[-2] and raised[-1].startswith("Mend the policy")
+    assert document.stamp == "Simulator: built-in simulator (not Gazebo); INCOMPLETE"
 
 
 @pytest.mark.slow
