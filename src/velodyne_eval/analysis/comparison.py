@@ -133,8 +133,8 @@ def pair_up(first: str, second: str, ours: Run, theirs: Run) -> Pair:
     if not episodes:
         raise InputError(f"No episode was scored in both {first} and {second}, so there is nothing to compare.")
     episode_gains = (ours.reached.astype(int) - theirs.reached) * scored
-    scenario_gains = np.bincount(ours.units, episode_gains).astype(int)
-    repeats = np.bincount(ours.units, scored).astype(int)
+    scenario_gains = np.bincount(ours.scenario_ids, episode_gains).astype(int)
+    repeats = np.bincount(ours.scenario_ids, scored).astype(int)
     difference, mean_square, trials = statistics.paired_moments(scenario_gains, repeats)
     p = statistics.paired_p(scenario_gains)
     return Pair(
@@ -182,16 +182,16 @@ def _require_one_simulator(runs: Mapping[str, Run]) -> None:
 
 def _in_full(pair: Pair, ours: Run, theirs: Run) -> ComparedPair:
     scored = ours.scored & theirs.scored
-    units = ours.units[scored]
+    scenario_ids = ours.scenario_ids[scored]
     same_outcomes = int((ours.outcomes == theirs.outcomes)[scored].sum())
     return_gains = (ours.returns - theirs.returns)[scored]
     return ComparedPair(
         success=pair,
         first=ours.record,
         second=theirs.record,
-        same_outcome=rate(same_outcomes, units),
+        same_outcome=rate(same_outcomes, scenario_ids),
         return_difference=float(np.mean(return_gains)),
-        return_interval=statistics.bootstrap_interval(return_gains, units),
+        return_interval=statistics.bootstrap_interval(return_gains, scenario_ids),
     )
 
 

@@ -121,14 +121,14 @@ class Measures(BaseModel):
         return sorted(causes, key=lambda cause: -cause.failures)
 
 
-def summarise(tally: Tally, units: np.ndarray | None = None) -> Summary:
+def summarise(tally: Tally, scenario_ids: np.ndarray | None = None) -> Summary:
     """Make the summary that `run.json` stores.
 
-    `units` gives each planned episode the number of its scenario, if there are repeats.
+    `scenario_ids` gives each planned episode the number of its scenario, if there are repeats.
     """
-    if units is None:
-        units = np.arange(tally.finished)
-    scored_units = np.delete(units[: tally.finished], tally.invalid)
+    if scenario_ids is None:
+        scenario_ids = np.arange(tally.finished)
+    scored_units = np.delete(scenario_ids[: tally.finished], tally.invalid)
     success = rate(tally.counts["goal"], scored_units)
     summary = Summary.model_validate({"episodes": tally.finished, "scored": success.of, **tally.counts})
     summary.scenarios = int(np.count_nonzero(np.bincount(scored_units)))
@@ -146,11 +146,11 @@ def summarise(tally: Tally, units: np.ndarray | None = None) -> Summary:
 
 def measure(run: Run, bootstrap: bool = True) -> Measures:
     """Compute the numbers of a run's report. Without `bootstrap`, which takes seconds, means have no interval."""
-    units = run.units[run.scored]
+    scenario_ids = run.scenario_ids[run.scored]
     labels = run.failures[run.scored & ~run.reached]
     return Measures(
         counts=_counts(run),
-        rates={outcome.value: rate(run.counts[outcome.value], units) for outcome in SCORED},
+        rates={outcome.value: rate(run.counts[outcome.value], scenario_ids) for outcome in SCORED},
         metrics=_metrics(run, bootstrap),
         failures={failure.value: int((labels == failure.value).sum()) for failure in Failure},
         hits=_hits(run),
@@ -159,26 +159,28 @@ def measure(run: Run, bootstrap: bool = True) -> Measures:
     )
 
 
-def rate(count: int, units: np.ndarray) -> Rate:
-    """Return the rate of `count` among some episodes. `units` has the number of each one's scenario."""
-    if not len(units):
+def rate(count: int, scenario_ids: np.ndarray) -> Rate:
+    """Return the rate of `count` among some episodes. Each is given by its scenario's id."""
+    if not len(scenario_ids):
         return Rate(count=count, of=0, rate=None, interval=None)
-    return Rate(count=count, of=len(units), rate=count / len(units), interval=rate_interval(count, units))
+    return Rate(
+        count=count, of=len(scenario_ids), rate=count / len(scenario_ids), interval=rate_interval(count, scenario_ids)
+    )
 
 
 def success_of(run: Run) -> Rate:
     """Return the rate of goals among a run's scored episodes."""
-    return rate(run.counts["goal"], run.units[run.scored])
+    return rate(run.counts["goal"], run.scenario_ids[run.scored])
 
 
 def _counts(run: Run) -> Counts:
-    units = run.units[run.scored]
+    scenario_ids = run.scenario_ids[run.scored]
     touched = run.contacts == 1
     return Counts(
         **run.counts,
-        scored=len(units),
+        scored=len(scenario_ids),
         planned=run.record.bounds.episodes,
-        scenarios=len(np.unique(units)),
+        scenarios=len(np.unique(scenario_ids)),
         contacts=int(touched.sum()),
         goals_with_contact=int((touched & run.reached).sum()),
         contact_unknown=int(np.isnan(run.contacts[run.scored]).sum()),
@@ -189,11 +191,13 @@ def _metrics(run: Run, bootstrap: bool) -> dict[str, Spread]:
     keys = [key for key in NUMBERS if key not in METRICS or METRICS[key].title]
     if np.isfinite(run.latencies_s).any():
         keys.append("latency_s")
-    units = run.units[run.scored]
-    return {key: _spread(run.column(key)[run.scored], units, bootstrap and key in _WITH_INTERVAL) for key in keys}
+    scenario_ids = run.scenario_ids[run.scored]
+    return {
+        key: _spread(run.column(key)[run.scored], scenario_ids, bootstrap and key in _WITH_INTERVAL) for key in keys
+    }
 
 
-def _spread(column: np.ndarray, units: np.ndarray, with_interval: bool) -> Spread:
+def _spread(column: np.ndarray, scenario_ids: np.ndarray, with_interval: bool) -> Spread:
     known = np.isfinite(column)
     values = column[known]
     if not len(values):
@@ -203,7 +207,7 @@ def _spread(column: np.ndarray, units: np.ndarray, with_interval: bool) -> Sprea
         mean=values.mean(),
         sd=values.std(),
         median=np.median(values),
-        interval=bootstrap_interval(values, units[known]) if with_interval else None,
+        interval=bootstrap_interval(values, scenario_ids[known]) if with_interval else None,
     )
 
 
@@ -221,13 +225,13 @@ def _success_by_distance(run: Run) -> list[Band]:
     counted = run.scored & np.isfinite(all_distances_m)
     distances_m = all_distances_m[counted]
     reached = run.reached[counted]
-    units = run.units[counted]
+    scenario_ids = run.scenario_ids[counted]
     width_m = next(width_m for width_m in _BAND_WIDTHS_M if (distances_m < width_m * _MOST_BANDS).all())
     band_numbers = (distances_m // width_m).astype(int)
     bands = []
     for number in np.unique(band_numbers).tolist():
         inside = band_numbers == number
-        success = rate(int(reached[inside].sum()), units[inside])
+        success = rate(int(reached[inside].sum()), scenario_ids[inside])
         bands.append(Band(from_m=number * width_m, to_m=(number + 1) * width_m, **success.model_dump()))
     return bands
 

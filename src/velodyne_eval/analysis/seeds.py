@@ -32,16 +32,18 @@ class Goals:
     """Which episodes each training seed of one method won, in one world under one condition."""
 
     reached: np.ndarray  # (training seed, episode)
-    units: np.ndarray  # For each episode, a number that only repeats of its scenario share.
+    scenario_ids: np.ndarray  # For each episode, a number that only repeats of its scenario share.
 
     @property
     def rates(self) -> np.ndarray:
         """Each training seed's success."""
         return np.asarray(self.reached.mean(axis=1))
 
-    def deviations(self, units: np.ndarray) -> np.ndarray:
+    def deviations(self, scenario_ids: np.ndarray) -> np.ndarray:
         """Return how far each scenario moves each rate, as (scenario, training seed)."""
-        return np.column_stack([np.bincount(units, row - row.mean()) for row in self.reached]) / len(units)
+        return np.column_stack([np.bincount(scenario_ids, row - row.mean()) for row in self.reached]) / len(
+            scenario_ids
+        )
 
 
 def mean_success(goals: Goals) -> Estimate:
@@ -53,8 +55,8 @@ def mean_success(goals: Goals) -> Estimate:
     rates = goals.rates
     seeds = len(rates)
     mean = float(rates.mean())
-    scenarios = effective_count(goals.units)
-    variance = float(np.square(goals.deviations(goals.units).mean(axis=1)).sum())
+    scenarios = effective_count(goals.scenario_ids)
+    variance = float(np.square(goals.deviations(goals.scenario_ids).mean(axis=1)).sum())
     trials = np.clip(mean * (1 - mean) / variance, scenarios, seeds * scenarios) if variance else scenarios
     wilson_low, wilson_high = wilson_interval(mean * trials, trials)
     over_seeds = _student(seeds) * rates.std(ddof=1) / math.sqrt(seeds) if seeds > 1 else 0.0
@@ -116,7 +118,7 @@ def _independent_trials(methods: Sequence[Sequence[Goals]], worlds: Sequence[str
     if len(methods) > 1:
         return sum(len(tasks[0].reached) for tasks in methods)
     one_task_by_world = dict(zip(worlds, methods[0]))
-    return sum(effective_count(task.units) for task in one_task_by_world.values())
+    return sum(effective_count(task.scenario_ids) for task in one_task_by_world.values())
 
 
 def _with_other_seeds(scores: Sequence[np.ndarray], method: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -135,8 +137,8 @@ def _with_other_scenarios(
     for world in dict.fromkeys(worlds):
         tasks = [task for task, name in enumerate(worlds) if name == world]
         cells = list(product(range(len(methods)), tasks))
-        units = methods[0][tasks[0]].units
-        deviations = np.hstack([methods[method][task].deviations(units) for method, task in cells])
+        scenario_ids = methods[0][tasks[0]].scenario_ids
+        deviations = np.hstack([methods[method][task].deviations(scenario_ids) for method, task in cells])
         factor = np.linalg.qr(deviations, mode="r")
         errors = rng.standard_normal((_DRAWS, len(factor))) @ factor  # A column for each seed of each cell.
         first = 0

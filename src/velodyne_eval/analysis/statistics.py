@@ -37,31 +37,31 @@ def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     return low, high
 
 
-def effective_count(units: np.ndarray) -> float:
+def effective_count(scenario_ids: np.ndarray) -> float:
     """How many independent trials some episodes are worth, if repeats of one scenario tell nothing new.
 
     This is Kish's effective sample size. With equal repeats it is the number of scenarios.
     """
-    return len(units) ** 2 / float(np.square(np.bincount(units)).sum())
+    return len(scenario_ids) ** 2 / float(np.square(np.bincount(scenario_ids)).sum())
 
 
-def rate_interval(count: int, units: np.ndarray) -> tuple[float, float]:
-    """Return Wilson's interval for `count` among some episodes. `units` has the number of each one's scenario."""
-    trials = effective_count(units)
-    successes = trials if count == len(units) else count * (trials / len(units))
+def rate_interval(count: int, scenario_ids: np.ndarray) -> tuple[float, float]:
+    """Return Wilson's interval for `count` among some episodes. Each is given by its scenario's id."""
+    trials = effective_count(scenario_ids)
+    successes = trials if count == len(scenario_ids) else count * (trials / len(scenario_ids))
     return wilson_interval(successes, trials)
 
 
-def bootstrap_interval(values: np.ndarray, units: np.ndarray | None = None) -> tuple[float, float] | None:
+def bootstrap_interval(values: np.ndarray, scenario_ids: np.ndarray | None = None) -> tuple[float, float] | None:
     """Return the seeded percentile interval of the mean, drawing whole scenarios; None for fewer than two.
 
     The method is that of scipy.stats.bootstrap, whose import would take longer than a thousand episodes.
     """
-    if units is None:
-        units = np.arange(len(values))
-    all_counts = np.bincount(units)
+    if scenario_ids is None:
+        scenario_ids = np.arange(len(values))
+    all_counts = np.bincount(scenario_ids)
     counts = all_counts[all_counts > 0]
-    sums = np.bincount(units, values)[all_counts > 0]
+    sums = np.bincount(scenario_ids, values)[all_counts > 0]
     scenarios = len(sums)
     if scenarios < 2:
         return None

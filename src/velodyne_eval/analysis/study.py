@@ -152,8 +152,8 @@ def _read_cell(key: CellKey, entries: Sequence[StudyEntry]) -> StudyCell:
     """Score a cell. Where its world is a pattern of several, their episodes are pooled."""
     records: list[RunRecord] = []
     reached_by_seed: dict[int, list[np.ndarray]] = defaultdict(list)
-    units: list[np.ndarray] = []
-    next_unit = 0
+    scenario_ids: list[np.ndarray] = []
+    next_id = 0
     collisions = 0
     spl_sum = 0.0
     for entry in entries:
@@ -165,10 +165,10 @@ def _read_cell(key: CellKey, entries: Sequence[StudyEntry]) -> StudyCell:
         collisions += run.counts["collision"]
         spl_sum += float(run.metrics["spl"].sum())
         if entry.training_seed == 0:  # Every seed meets the same scenarios.
-            units.append(run.units + next_unit)
-            next_unit = int(units[-1].max()) + 1
+            scenario_ids.append(run.scenario_ids + next_id)
+            next_id = int(scenario_ids[-1].max()) + 1
     reached = np.array([np.concatenate(by_world) for by_world in reached_by_seed.values()])
-    goals = Goals(reached, np.concatenate(units))
+    goals = Goals(reached, np.concatenate(scenario_ids))
     spl = None if np.isnan(spl_sum) else spl_sum / reached.size
     score = CellScore(goals, seeds.mean_success(goals), collisions / reached.size, spl)
     return StudyCell(key, entries, records, score=score)

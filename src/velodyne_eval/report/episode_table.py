@@ -35,7 +35,7 @@ def write_episode_table(run: Run, path: Path) -> None:
                     *source,
                     _contact_text(run.contacts[index]),
                     csv_cell(run.hits[index]),
-                    run.units[index],
+                    run.scenario_ids[index],
                 ]
             )
 

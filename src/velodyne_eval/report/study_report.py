@@ -225,7 +225,7 @@ def _cell_table(result: StudyResult, folder: Path) -> Table:
             numbers = [number(None)] * (len(columns) - 1)
         else:
             numbers = [
-                number(len(score.goals.units)),
+                number(len(score.goals.scenario_ids)),
                 number(score.success.value, ".1%"),
                 *interval_cells(score.success.interval, ".1%"),
                 number(score.collision_rate, ".1%"),

@@ -70,13 +70,13 @@ class RunContents:
             raise damaged(path, repr(error)) from error
 
     @cached_property
-    def units(self) -> np.ndarray:
+    def scenario_ids(self) -> np.ndarray:
         """For each episode, a number that only repeats of its scenario have in common."""
         if not self.record.scenarios.path:
             return np.arange(len(self))
         places = self.places + 0.0  # This turns -0.0 into 0.0.
-        _, units = np.unique(places, axis=0, return_inverse=True)
-        return np.asarray(units).reshape(-1)
+        _, scenario_ids = np.unique(places, axis=0, return_inverse=True)
+        return np.asarray(scenario_ids).reshape(-1)
 
     def column(self, key: str) -> np.ndarray:
         """Return one number of every episode, by its key in `episodes.jsonl`, such as an entry of `NUMBERS`."""
