@@ -35,14 +35,19 @@ def until(condition, what):
     pytest.fail(f"Gave up waiting for {what}")
 
 
+def forked_for(name):
+    """Return the pids that the fork server has noted for a proxy's pid, or for a command's mark."""
+    with suppress(KeyError, FileNotFoundError):
+        return [int(pid) for pid in Path(os.environ[FORK_SERVER]).with_name(str(name)).read_text().split()]
+    return []
+
+
 def program_behind(process):
     """Return the process that does the work: this one or, if it is a proxy, its fork. None until that has started."""
-    address = process.environ().get(FORK_SERVER)
-    if not address:
+    if FORK_SERVER not in os.environ:
         return process
-    with suppress(FileNotFoundError, ValueError):
-        return psutil.Process(int(Path(address).with_name(str(process.pid)).read_text()))
-    return None
+    forks = [psutil.Process(pid) for pid in forked_for(process.pid)[-1:]]
+    return next((fork for fork in forks if fork.create_time() >= process.create_time()), None)
 
 
 def is_alive(process):
@@ -68,12 +73,15 @@ class Process:
         return self.log.read_text()
 
     def family(self):
-        found = []
+        """Return the running processes that the command has started. Each forked program has a session of its own."""
+        sessions = forked_for(self.mark)
+        members = []
         for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("TEST_MARK") == self.mark:
-                    found.append(process)
-        return found
+            with suppress(psutil.Error, ProcessLookupError):
+                is_forked = os.getsid(process.pid) in sessions and is_alive(process)
+                if is_forked or process.environ().get("TEST_MARK") == self.mark:
+                    members.append(process)
+        return members
 
     def node(self, name):
         def find():
@@ -97,15 +105,12 @@ class Process:
 
     def kill(self):
         """Kill the command and all that it started, and wait until none of them listens any more."""
-        victims = self.family()
-        for process in list(victims):
-            with suppress(psutil.Error):
-                victims.append(program_behind(process) or process)
-        for process in victims:
-            with suppress(psutil.Error):
-                process.kill()
+        while members := self.family():
+            for process in members:
+                with suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.02)
         self.process.wait()
-        until(lambda: not any(map(is_alive, victims)), "the killed processes to end")
 
 
 class Evaluation(Process):

@@ -38,7 +38,7 @@ def load():
 
     for module in pkgutil.walk_packages(velodyne_eval.__path__, "velodyne_eval."):
         source = Path(module.module_finder.path, module.name.rpartition(".")[2] + ".py")
-        is_program = source.stem == "__main__" or (source.exists() and "__main__" in source.read_text())
+        is_program = source.stem == "__main__" or (source.exists() and "if __name__ ==" in source.read_text())
         if not is_program and not module.name.startswith(("velodyne_eval.ros.nodes", "velodyne_eval.api")):
             importlib.import_module(module.name)
     for name in LIBRARIES:
@@ -85,7 +85,10 @@ class Server:
             return request
         for descriptor in request["received"]:
             os.close(descriptor)
-        (self.folder / str(request["proxy"])).write_text(str(pid))  # Here a test finds the program behind a proxy.
+        # From these notes a test learns which program is behind a proxy, and which programs a command has started.
+        for name in (str(request["proxy"]), request["environment"].get("TEST_MARK", "unmarked")):
+            with (self.folder / name).open("a") as note:
+                print(pid, file=note)
         self.proxies[pid] = connection
         tell(connection, pid)
         return None
