@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import importlib
 import json
 import logging
+import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -35,10 +37,16 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. Without `argv`, the process is the command's own, and is tuned for it."""
-    if argv is None:
-        tune_process()
-        argv = sys.argv[1:]
-    words = list(argv)
+    if argv is not None:
+        return _execute(list(argv))
+    tune_process()
+    code = _execute(sys.argv[1:])
+    # This runs before the libraries' own exit handlers, so that one more Ctrl-C cannot replace the exit code.
+    atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    return code
+
+
+def _execute(words: list[str]) -> int:
     show_log(verbose=False)
     try:
         with explaining_imports():
