@@ -70,7 +70,7 @@ def test_a_killed_readiness_checker_blocks(rig):
     run = rig.drive(simulator="gazebo", ready_timeout=600)
     until(lambda: "Waiting for the simulator" in run.text, "the checker to start")
     run.node("readiness_checker").kill()
-    run.expect("blocked", 4, "no verdict")
+    run.expect("blocked", 4, "The readiness checker gave no result")
 
 
 @pytest.mark.cold

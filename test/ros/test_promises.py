@@ -25,7 +25,7 @@ class Policy:
     def predict(self, observation, state, episode_start, deterministic):
         self.batches += state is None
         if TROUBLE and self.batches == 2 and len(observation) == int(os.environ["ROWS"]):
-            open("in_trouble", "w").close()
+            open(os.environ["FOLDER"] + "/in_trouble", "w").close()  # A node runs in another folder.
             if TROUBLE == "raises":
                 raise ValueError("a fault in driving")
             time.sleep(1000)
@@ -94,7 +94,8 @@ class Trial:
             assert rig.cli(FAST[0], "--episodes=3", "--max-steps=3", "--no-report", output="fast").wait() == 0
 
     def start(self, *words, trouble=""):
-        return self.rig.run(*self.job.command, *words, TROUBLE=trouble, ROWS="1" if self.job.live else "64")
+        rows = "1" if self.job.live else "64"
+        return self.rig.run(*self.job.command, *words, TROUBLE=trouble, ROWS=rows, FOLDER=str(self.rig.folder))
 
     def start_and_hang(self):
         process = self.start(trouble="hangs")

@@ -79,6 +79,7 @@ def imported_modules():
                 yield node.module.partition(".")[0]
 
 
+@pytest.mark.slow
 def test_the_manifest_names_every_library_and_every_ros_package_that_is_imported():
     declared = {entry.text for entry in ElementTree.parse(ROOT / "package.xml").iter("exec_depend")}
     libraries = {ROSDEP_KEYS.get(library.name, f"python3-{library.name}") for library in LIBRARIES}

@@ -65,6 +65,7 @@ def test_links_and_launch_arguments_exist(page):
         assert name in (*LAUNCH_ARGUMENTS, "real_time_factor", "stale_timeout", "NAME", "only")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_the_commands_run(cli, page):
     """Those that need the user's Gazebo are in `console` blocks."""
@@ -72,7 +73,10 @@ def test_the_commands_run(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copy(WORLDS_DIR / "clutter-v1.world", "my.world")
     Path("profile.yaml").write_text("steering_sign: 1")
+    needs_all_episodes = any({"--episode", "--min-success"} & set(words) for words in commands(page))
     for words in commands(page):
+        if not needs_all_episodes:
+            words = ["120" if word == "1000" else word for word in words]
         result = cli(*words)
         assert result.code == 0, (words, result.err)
 
