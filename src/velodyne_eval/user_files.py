@@ -20,7 +20,7 @@ MAX_VALUES = 5_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
 _Value = TypeVar("_Value")
-Place = Tuple[Union[int, str], ...]  # The keys and indices that lead to a value.
+KeyPath = Tuple[Union[int, str], ...]  # The keys and indices that lead to a value.
 
 _SHOWN_VALUE = 60  # A message quotes at most so many characters of a value,
 _SHOWN_LINE = 80  # or of a line.
@@ -47,7 +47,7 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 class Explanation(NamedTuple):
     """Where a model's input is wrong, and how."""
 
-    place: Place
+    place: KeyPath
     cause: str
 
 
@@ -138,7 +138,7 @@ class YamlFile:
             place, cause = explain(error, keys)
             raise self.error_at(place, cause) from error
 
-    def error_at(self, place: Place, cause: str) -> InputError:
+    def error_at(self, place: KeyPath, cause: str) -> InputError:
         """Make an error that names the line of the value at `place`, or of the nearest one that holds it."""
         value = self.content
         line = 1

@@ -10,7 +10,6 @@ from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.config.plan import load_plan
 from velodyne_eval.config.spec import RunSpec
 from velodyne_eval.errors import Interrupted
-from velodyne_eval.execution.builtin_pool import job_of
 from velodyne_eval.execution.executor import Executor
 from velodyne_eval.execution.pool import Pool
 from velodyne_eval.execution.readiness import Readiness
@@ -42,7 +41,7 @@ class StandIn(Pool):
         return Readiness(self.labelled)
 
     def play(self, assignment, stop):
-        job = replace(job_of(assignment), keep_scans=self.labelled == "gazebo")
+        job = replace(assignment.policy.builtin_job(assignment.spec.plan), keep_scans=self.labelled == "gazebo")
         job = replace(job, policy=self.policy or job.policy)
         yield PlayedChunk(job.play(assignment.episodes[: self.stop_after], stop))
         if self.stop_after is not None:

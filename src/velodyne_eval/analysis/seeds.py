@@ -114,7 +114,7 @@ def _student(seeds: int) -> float:
 
 
 def _independent_trials(methods: Sequence[Sequence[Goals]], worlds: Sequence[str]) -> float:
-    """For one method, its scenarios in all the worlds. For two, their seeds."""
+    """Count the independent trials: one method's scenarios in all the worlds, or the seeds of two."""
     if len(methods) > 1:
         return sum(len(tasks[0].reached) for tasks in methods)
     one_task_by_world = dict(zip(worlds, methods[0]))

@@ -185,7 +185,7 @@ class EpisodeStream:
         return self._queues_by_seeded_slot.get(slot, self._shared_queues).seed
 
     def _scenario_from(self, entry: Mapping[str, JsonValue]) -> Scenario:
-        """An entry without a start gets a new start each time."""
+        """Read an entry of a scenario file. One without a start gets a new start each time."""
         return parse_scenario(entry, self.task, self._seeds_of_chosen_scenarios.getrandbits(SEED_BITS))
 
     def _keep(self, step: Step) -> None:

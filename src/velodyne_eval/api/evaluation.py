@@ -19,6 +19,7 @@ from velodyne_eval.config.settings import Settings
 from velodyne_eval.config.spec import RunSpec, needs_ros, run_settings
 from velodyne_eval.errors import EvalError, InputError, error_for
 from velodyne_eval.execution.executor import Executor, RunResult
+from velodyne_eval.execution.junit_file import refusal_in_junit
 from velodyne_eval.policy.actor import CompiledActor, TorchActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.builtin import make_builtin_policy
@@ -98,15 +99,16 @@ def evaluate(
         policy = "untrained"
     given = {"config_dir": config_dir, "episodes": episodes, "load_path": load_path, "output": output, **settings}
     given["policy"] = policy if model is None else None
-    merged = run_settings(given, usual_simulator="builtin")
-    if needs_ros(merged):
-        raise InputError("evaluate runs in process. For Gazebo or an external controller, use velodyne-eval run.")
     with ExitStack() as cleanup:
-        if not merged.output:
-            _require_no_gate(merged)
-            scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="velodyne_eval_"))
-            merged = merge_settings(merged, {"output": scratch, "no_report": True})
-        result = _execute(merged, model)
+        with refusal_in_junit(given):
+            merged = run_settings(given, usual_simulator="builtin")
+            if needs_ros(merged):
+                raise InputError("evaluate runs in process. For Gazebo or a ROS controller, use velodyne-eval run.")
+            if not merged.output:
+                _require_no_gate(merged)
+                scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="velodyne_eval_"))
+                merged = merge_settings(merged, {"output": scratch, "no_report": True})
+            result = _execute(merged, model)
         summary = _summary(result, folder_is_kept=bool(output))
     return {
         "mean_episode_length": summary.mean_length,

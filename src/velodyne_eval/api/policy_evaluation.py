@@ -176,7 +176,7 @@ class _Totals:
             self._add_episode(slot, self.running_returns[slot], self.running_lengths[slot])
 
     def _pass_over_ending(self, slot: int) -> None:
-        """A wrapper has signalled an ending, as for a lost life, but the episode goes on beneath it."""
+        """Count an ending that only a wrapper signalled, as for a lost life, while the episode goes on beneath it."""
         self._unrecorded_endings[slot] += 1
         if self._unrecorded_endings[slot] > MAX_UNRECORDED_ENDINGS:
             raise InputError(
@@ -185,7 +185,7 @@ class _Totals:
             )
 
     def _add_episode(self, slot: int, total: object, length: object) -> None:
-        """A monitor may give each number as an array with one entry."""
+        """Add a finished episode. A monitor may give each number as an array with one entry."""
         episode_return = float(np.asarray(total).item())
         if not math.isfinite(episode_return):
             raise EvalError(

@@ -10,6 +10,7 @@ import numpy as np
 from velodyne_eval.api import spaces
 from velodyne_eval.api.episode_stream import EpisodeStream, TaskOptions, info_of
 from velodyne_eval.errors import InputError
+from velodyne_eval.policy.base import ACTION_SIZE
 
 try:
     from stable_baselines3.common.monitor import Monitor
@@ -52,7 +53,7 @@ class SB3VecEnv(VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         """Keep the actions for `step_wait`."""
-        self._actions = spaces.checked_actions(actions, (self.num_envs, spaces.ACTION_SIZE))
+        self._actions = spaces.checked_actions(actions, (self.num_envs, ACTION_SIZE))
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, object]]]:
         """Drive one step and restart the episodes that end. Return states, rewards, which ended, and infos."""

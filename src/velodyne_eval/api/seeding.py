@@ -20,7 +20,7 @@ class Seeded:
     _generator_in_step: np.random.Generator | None  # The one that the stream's seed belongs with.
 
     def _seed(self, seed: int | None) -> None:
-        """Without a seed the episodes go on, unless the user has assigned another generator to `np_random`."""
+        """Restart the episodes from a seed. Without one they go on, unless `np_random` is another generator now."""
         if seed is not None:
             self._stream.reseed(seed)
             self._np_random, self._np_random_seed = seeding.np_random(int(seed))

@@ -9,10 +9,10 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from velodyne_eval.errors import InputError
+from velodyne_eval.policy.base import ACTION_SIZE
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import MAX_COORDINATE
 
-ACTION_SIZE = 2  # Linear and angular.
 _FARTHEST_START_M = 3 * MAX_COORDINATE  # More than the diagonal of the square that holds every start and goal.
 
 

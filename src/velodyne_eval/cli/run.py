@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     stop = Stop()
-    with stop.catching_signals(), closing(Executor(stop, GazeboPool(lone_on_callers_master=True))) as executor:
+    with stop.catching_signals(), closing(Executor(stop, GazeboPool(callers_master_if_single=True))) as executor:
         settings = _settings(given_settings(arguments))
         record, folder = executor.execute(RunSpec(settings, load_plan(settings, stop), needs_ros(settings)))
     if arguments.json:

@@ -14,7 +14,7 @@ from velodyne_eval.user_files import explain, is_nothing
 
 Layer = Mapping[str, object]  # Settings by name, as they were typed or stored. None and "" mean not given.
 
-_OF_ONE_SITTING = "deadline", "scheduler", "workers", "rviz", "verbose"
+_OF_ONE_INVOCATION = "deadline", "scheduler", "workers", "rviz", "verbose"
 _CONFIG_FILES = {
     "profile": ("profile.yaml", "profile.yml"),
     "scenarios": ("scenarios.yaml", "scenarios.yml", "scenarios.json"),
@@ -33,7 +33,7 @@ def merge_settings(
     values: dict[str, object] = {}
     for layer in layers:
         given = layer.model_dump(exclude_unset=True) if isinstance(layer, Settings) else layer
-        values.update({name: resolved(name, value, cwd) for name, value in given.items() if _is_given(value)})
+        values.update({name: absolute_setting(name, value, cwd) for name, value in given.items() if _is_given(value)})
     config_dir = values.get("config_dir")
     if isinstance(config_dir, str):
         del values["config_dir"]
@@ -60,7 +60,7 @@ def stored_layer(stored: Layer, given: Layer, source: str) -> Layer:
         raise InputError(
             f"{source} was driven by {stored['policy']}. Code runs only when you name it: give it again as --policy."
         )
-    dropped = set(_OF_ONE_SITTING)
+    dropped = set(_OF_ONE_INVOCATION)
     if given.get("model_dir") or given.get("load_path") or (given.get("policy") and not stored_code):
         dropped.update(POLICY_SETTINGS)
     return {name: value for name, value in stored.items() if name not in dropped}
@@ -70,7 +70,7 @@ def _is_given(value: object) -> bool:
     return value is not None and value != ""
 
 
-def resolved(name: str, value: object, cwd: Path | None) -> object:
+def absolute_setting(name: str, value: object, cwd: Path | None) -> object:
     """Return a setting's value, made absolute from `cwd` if it is a path."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)

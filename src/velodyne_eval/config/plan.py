@@ -53,7 +53,7 @@ def load_plan(settings: Settings, stop: Stop, usual_episodes: int = DEFAULT_EPIS
         lambda: prepare_task(Task.load(settings.world, settings.profile), settings),
     )
     # This may have to compile, which is no fault of the run's, so the deadline does not bound it.
-    return stop.await_work("Checking the scenarios", lambda: plan_in(task, settings, usual_episodes))
+    return stop.await_work("Checking the scenarios", lambda: plan_episodes(task, settings, usual_episodes))
 
 
 def prepare_task(task: Task, settings: Settings) -> Task:
@@ -64,7 +64,7 @@ def prepare_task(task: Task, settings: Settings) -> Task:
     return task
 
 
-def plan_in(task: Task, settings: Settings, usual_episodes: int) -> Plan:
+def plan_episodes(task: Task, settings: Settings, usual_episodes: int) -> Plan:
     """Plan the episodes in a prepared task. Without a number or a scenario file, there are `usual_episodes`."""
     source = ScenarioSource(settings.seed)
     if settings.scenarios:

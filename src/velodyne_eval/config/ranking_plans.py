@@ -44,18 +44,20 @@ class Stage:
 
     settings: Settings  # Their `load_path` is the folder of all the files.
     plan: Plan
+    reuse: Reuse
 
     def spec(self, file: CandidateFile, output: Path) -> RunSpec:
         """Specify one file's run."""
         shared = self.settings.model_dump(exclude_unset=True, exclude={"vec_normalize"})
+        vec_normalize = file.vec_normalize or vec_normalize_for(str(file.path), self.settings.vec_normalize)
         of_the_file = {
             "load_path": file.path,
-            "vec_normalize": file.vec_normalize or vec_normalize_for(str(file.path), self.settings.vec_normalize),
+            "vec_normalize": None if self.settings.code else vec_normalize,  # The user's code applies its own.
             "episodes": self.plan.episodes,
             "output": output,
         }
         settings = merge_settings(shared, of_the_file)
-        return RunSpec(settings, self.plan, needs_ros(settings), reuse=Reuse.OR_REFUSE)
+        return RunSpec(settings, self.plan, needs_ros(settings), reuse=self.reuse)
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,13 @@ def plan_ranking(source: Path, flags: Layer, test_flags: Layer, stored_name: str
     stored = _read_stored(flags.get("output"), stored_name) if resuming else StoredSettings()
     earlier = stored_layer(stored.validation, flags, "This ranking")
     settings = merge_settings(earlier, {**flags, "resume": None}, {"load_path": source}, usual_simulator="builtin")
-    validation = Stage(settings, load_plan(settings, stop, DEFAULT_EPISODES))
+    validation = Stage(settings, load_plan(settings, stop, DEFAULT_EPISODES), Reuse.REFUSE_IF_CHANGED)
 
     inherited = settings.model_dump(exclude_unset=True, exclude={*_OF_THE_TEST})
     earlier_test = {name: stored.test.get(name) for name in _OF_THE_TEST}
     test_settings = merge_settings(inherited, {"seed": (settings.seed + 1) % 2**63}, earlier_test, test_flags)
-    test = Stage(test_settings, load_plan(test_settings, stop, validation.plan.episodes))
+    test_plan = load_plan(test_settings, stop, validation.plan.episodes)
+    test = Stage(test_settings, test_plan, Reuse.REPLAY_IF_CHANGED)  # A resumed ranking may find a new leader.
     _require_separate(validation.plan, test.plan)
     return RankingPlan(validation, test, resuming)
 

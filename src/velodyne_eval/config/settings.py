@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.policy.builtin import BUILTIN_POLICIES
+from velodyne_eval.policy.loader import DEFAULT_NAME
 from velodyne_eval.text import suggestion
 
 MAX_EPISODES = 10_000_000
@@ -38,7 +39,7 @@ class Settings(BaseModel):
     model_dir: Optional[str] = Field(
         default=None, description="The checkpoint's folder; without one, the demo actor", json_schema_extra=_PATH
     )
-    model_name: str = Field(default="TD3_velodyne", description="The actor is NAME_actor.pth")
+    model_name: str = Field(default=DEFAULT_NAME, description="The actor is NAME_actor.pth")
     load_path: Optional[str] = Field(
         default=None, description="A state dict of any name, a Stable-Baselines3 zip or ONNX", json_schema_extra=_PATH
     )

@@ -15,18 +15,20 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.policy.user_code import Model
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import read_record
+from velodyne_eval.store.record import Simulator
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.state import read_states
 
-_DEADLINE_ALLOWANCE_WALL_S = 60.0  # A run gets this, and a second for each step that it may take.
+KINDS_WITH_A_FILE = "demo", "checkpoint", "code"
+_DEADLINE_ALLOWANCE_WALL_S = 60.0  # The default deadline is this, plus a second for each step.
 
 
 class Reuse(Enum):
     """What a job wants done with a run that its folder already holds."""
 
     NEVER = auto()  # The folder must be unused, unless the settings say `resume`.
-    OR_REFUSE = auto()  # Keep it or go on with it. Refuse if the policy has changed.
-    OR_REPLACE = auto()  # Keep it or go on with it. Play it again if the policy has changed.
+    REFUSE_IF_CHANGED = auto()  # Keep it or go on with it. Refuse if the policy has changed.
+    REPLAY_IF_CHANGED = auto()  # Keep it or go on with it. Play it again if the policy has changed.
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class PolicySpec:
     device: str
     seed: int
     model: Model | None = field(default=None, compare=False)
+
+    @property
+    def has_file(self) -> bool:
+        return self.kind in KINDS_WITH_A_FILE
 
     @staticmethod
     def of(settings: Settings, model: Model | None = None) -> PolicySpec:
@@ -77,7 +83,7 @@ class RunSpec:
 
     settings: Settings
     plan: Plan
-    over_ros: bool  # On a live simulator, which may be the built-in one's node. Otherwise in process.
+    over_ros: bool  # Whether it is played on Gazebo or the built-in simulator's node, and not in process.
     model: Model | None = None  # An object with `predict`, given from Python.
     reuse: Reuse = Reuse.NEVER
     launched_from: Path | None = None  # Where the user typed `roslaunch`, if the nodes make this run.
@@ -116,9 +122,13 @@ def run_settings(given: Layer, usual_simulator: SimulatorChoice | None, cwd: Pat
         return merge_settings(settings, usual_simulator=usual_simulator)
     record = read_record(Path(str(settings.output)))
     stored = stored_layer(record.settings, settings.model_dump(exclude_unset=True), "This run")
-    launch_started_our_node = stored.get("scenario_launch") and record.simulator == "builtin"
-    simulator = {"simulator": "auto" if launch_started_our_node else record.simulator}
+    simulator = {"simulator": simulator_to_repeat(record.simulator, stored.get("scenario_launch"))}
     return merge_settings(stored, simulator, settings, usual_simulator=usual_simulator)
+
+
+def simulator_to_repeat(found: Simulator | None, scenario_launch: object) -> SimulatorChoice | None:
+    """Return the setting that asks for a simulator again. A launch file that started our own node needs `auto`."""
+    return "auto" if scenario_launch and found == "builtin" else found
 
 
 def launch_spec(arguments: Layer, cwd: Path, stop: Stop) -> RunSpec:

@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Dict, NamedTuple, Tuple, Union
+from typing import Dict, NamedTuple
 
 from pydantic import JsonValue, ValidationError
 
@@ -15,11 +15,10 @@ from velodyne_eval.config.study_file import KEYS, MAX_FILE_BYTES, MAX_RUNS, Stud
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.profile import Profile, load_profile
 from velodyne_eval.text import natural_order, suggestion
-from velodyne_eval.user_files import YamlFile, explain, is_nothing
+from velodyne_eval.user_files import KeyPath, YamlFile, explain, is_nothing
 from velodyne_eval.world.suite import suite_names
 
 ProfileKeys = Dict[str, JsonValue]
-Place = Tuple[Union[str, int], ...]  # The keys and indices that lead to a value in the file.
 
 
 class TrainingSeed(NamedTuple):
@@ -31,6 +30,8 @@ class TrainingSeed(NamedTuple):
 
 @dataclass(frozen=True)
 class MethodInputs:
+    """A method with its files found, and the profile keys that it sets."""
+
     name: str
     policy: str | None
     seeds: list[TrainingSeed]
@@ -39,6 +40,8 @@ class MethodInputs:
 
 @dataclass(frozen=True)
 class WorldInputs:
+    """A column of the table with its worlds found, and the profile keys that it sets."""
+
     name: str
     entry: WorldEntry
     worlds: list[str]  # Files, or one world of the suite.
@@ -91,7 +94,7 @@ class StudyInputs:
         keys = self._profile_keys(method.profile, ("methods", name, "profile"))
         return MethodInputs(name, method.policy, seeds or [TrainingSeed()], keys)
 
-    def _world(self, entry: WorldEntry, place: Place, launch_given: bool) -> WorldInputs:
+    def _world(self, entry: WorldEntry, place: KeyPath, launch_given: bool) -> WorldInputs:
         name = entry.name or entry.world
         if any(earlier.name == name for earlier in self.worlds):
             raise self._yaml.error_at(place, f"{name} is given twice. Give each entry a `name`.")
@@ -106,7 +109,7 @@ class StudyInputs:
             raise self._yaml.error_at(place, "a launch file starts one world, not a pattern of them.")
         return WorldInputs(name, entry, worlds, self._profile_keys(entry.profile, (*place, "profile")))
 
-    def _matches(self, pattern: str, place: Place) -> list[str]:
+    def _matches(self, pattern: str, place: KeyPath) -> list[str]:
         """List the files that a name or a pattern stands for, in natural order. `**` is any number of folders."""
         if os.path.lexists(self.absolute(pattern)):
             return [self.absolute(pattern)]
@@ -116,7 +119,7 @@ class StudyInputs:
             raise self._yaml.error_at(place, f"no file matches {self.absolute(pattern)}.")
         return sorted(sorted(files), key=natural_order)
 
-    def _profile_keys(self, profile: JsonValue, place: Place) -> ProfileKeys:
+    def _profile_keys(self, profile: JsonValue, place: KeyPath) -> ProfileKeys:
         if is_nothing(profile):
             return {}
         if isinstance(profile, str):

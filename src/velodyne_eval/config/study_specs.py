@@ -13,8 +13,8 @@ from typing import Callable, Iterator, Optional
 from pydantic import ValidationError
 
 from velodyne_eval.analysis.comparability import task_differences
-from velodyne_eval.config.merge import Layer, merge_settings, resolved
-from velodyne_eval.config.plan import Plan, plan_in, prepare_task
+from velodyne_eval.config.merge import Layer, absolute_setting, merge_settings
+from velodyne_eval.config.plan import Plan, plan_episodes, prepare_task
 from velodyne_eval.config.settings import EXTERNAL, Settings
 from velodyne_eval.config.spec import Reuse, RunSpec, needs_ros, vec_normalize_for
 from velodyne_eval.config.study_file import MAX_STUDY_EPISODES
@@ -72,7 +72,7 @@ class _Expansion:
         self._inputs = inputs
         self._folder = folder
         self._flags = {**flags, "vec_normalize": None}
-        self._vec_normalize = resolved("vec_normalize", flags.get("vec_normalize"), cwd=None)
+        self._vec_normalize = absolute_setting("vec_normalize", flags.get("vec_normalize"), cwd=None)
         self._admit = admit
         self._stop = stop
         self._pages: set[tuple[str, str, str]] = set()  # The cells that have a run with a page.
@@ -110,7 +110,7 @@ class _Expansion:
         for condition in self._inputs.conditions:
             for number, method in enumerate(self._inputs.methods):
                 profile = self._profile(column, method, condition)
-                latest = _plan_like(latest, profile, settings)
+                latest = _plan_reusing_floor(latest, profile, settings)
                 plans[condition, number] = latest
                 self._require_comparable(method, latest, plans[condition, 0], settings)
         return plans
@@ -185,7 +185,7 @@ class _Expansion:
             if method.policy == EXTERNAL and settings.simulator == "builtin":
                 raise InputError("An external controller needs --simulator gazebo, or a scenario_launch.")
             merged = merge_settings(settings, of_the_flags, of_the_method, cwd=self._inputs.home)
-            return RunSpec(merged, plan, over_ros=needs_ros(merged), reuse=Reuse.OR_REPLACE)
+            return RunSpec(merged, plan, over_ros=needs_ros(merged), reuse=Reuse.REPLAY_IF_CHANGED)
         except InputError as error:
             raise self._inputs.method_error(method.name, str(error)) from error
 
@@ -199,14 +199,20 @@ class _Expansion:
         plan = spec.plan
         world = plan.task.world
         file = os.path.relpath(seed.load_path, self._inputs.home) if seed.load_path else None
-        who = method.name, checkpoint.identity if checkpoint else method.policy, file
-        what = world.digest(), world.name, spec.profile.overrides(), plan.scenarios.digest()
-        bounds = plan.episodes, plan.max_steps
-        key = _short_hash(repr((who, what + bounds, spec.settings.seed, spec.settings.simulator == "builtin")))
+        policy = method.name, checkpoint.identity if checkpoint else method.policy, file
+        episodes = (
+            world.digest(),
+            world.name,
+            spec.profile.overrides(),
+            plan.scenarios.digest(),
+            plan.episodes,
+            plan.max_steps,
+        )
+        key = _short_hash(repr((policy, episodes, spec.settings.seed, spec.settings.simulator == "builtin")))
         return re.sub(r"[^A-Za-z0-9]+", "-", f"{method.name[:30]} {Path(world.name).stem[:30]} {key}").strip("-")
 
 
-def _plan_like(earlier: Plan | None, profile: Profile, settings: Settings) -> Plan:
+def _plan_reusing_floor(earlier: Plan | None, profile: Profile, settings: Settings) -> Plan:
     """Plan a profile's episodes. An earlier plan in the same world saves working its floor out again."""
     if earlier is None:
         task = Task(profile, load_world(settings.world))
@@ -215,7 +221,7 @@ def _plan_like(earlier: Plan | None, profile: Profile, settings: Settings) -> Pl
         before = earlier.task.profile
         if profile.ground == before.ground and profile.max_steps == before.max_steps:
             return replace(earlier, task=task)
-    return plan_in(prepare_task(task, settings), settings, DEFAULT_EPISODES)
+    return plan_episodes(prepare_task(task, settings), settings, DEFAULT_EPISODES)
 
 
 def _short_hash(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.config.settings import EXTERNAL
 from velodyne_eval.config.spec import PolicySpec
 from velodyne_eval.errors import CheckpointRejected, InputError
@@ -15,6 +16,7 @@ from velodyne_eval.policy.builtin import make_builtin_policy
 from velodyne_eval.policy.checkpoint import Checkpoint, policy_changes
 from velodyne_eval.policy.loader import DEMO_PATH, admit, admit_code, find_actor
 from velodyne_eval.policy.user_code import Predictor
+from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.watchdog import abandoning_stuck_calls
 from velodyne_eval.task.profile import Profile
@@ -34,7 +36,7 @@ class AdmittedPolicy:
         return "demo" if self.checkpoint and self.checkpoint.demo else self.spec.kind
 
     @property
-    def description(self) -> Checkpoint | None:
+    def stored_checkpoint(self) -> Checkpoint | None:
         """The checkpoint as a run stores it, without what was loaded."""
         return self.checkpoint.model_copy(update={"network": None, "policy": None}) if self.checkpoint else None
 
@@ -45,11 +47,14 @@ class AdmittedPolicy:
             checkpoint = checkpoint.model_copy(update={"policy": checkpoint.policy.fresh()})
         return replace(self, checkpoint=checkpoint, shared=True)
 
-    def for_batches(self, profile: Profile, episodes: int) -> Policy:
-        """Make the policy that drives a run of this many episodes on the built-in simulator, many at a time."""
+    def builtin_job(self, plan: Plan) -> Job:
+        """Make the `Job` in which this policy plays a plan's episodes on the built-in simulator."""
+        policy: Policy
         if self.checkpoint and self.checkpoint.network and self.spec.device == "cpu":
-            return self._compiled_actor
-        return self._uncompiled(profile, episodes)
+            policy = self._compiled_actor
+        else:
+            policy = self._uncompiled(plan.task.profile, plan.episodes)
+        return Job(plan.task, plan.scenarios, policy, plan.max_steps)
 
     def for_one_robot(self, profile: Profile) -> Policy | None:
         """Make the policy that drives a live robot, which need not wait for a kernel. A controller needs none."""
@@ -83,7 +88,7 @@ class AdmittedPolicy:
 
 def admit_policy(spec: PolicySpec, profile: Profile, stop: Stop) -> AdmittedPolicy:
     """Read the policy's files and hold them to the profile. Raises `CheckpointRejected` if they do not fit."""
-    if spec.kind not in ("code", "checkpoint", "demo"):
+    if not spec.has_file:
         return AdmittedPolicy(spec, None)
     path = Path(spec.load_path) if spec.load_path else None
     if spec.model_dir:

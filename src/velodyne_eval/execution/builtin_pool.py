@@ -14,7 +14,7 @@ from velodyne_eval.rollout.workers import Dealer, play_all, worker_count
 
 
 class BuiltinPool(Pool):
-    """Its workers go on from one expected run to the next without a pause, while the executor finishes the last."""
+    """Plays runs on the built-in simulator. Its workers begin the next expected run while the last is finished."""
 
     def __init__(self) -> None:
         self._expected: deque[Assignment] = deque()
@@ -32,7 +32,7 @@ class BuiltinPool(Pool):
         if assignment in self._expected:
             return self._play_expected(assignment, stop)
         settings = assignment.spec.settings
-        return play_all(job_of(assignment), assignment.episodes, stop, settings.workers, settings.scheduler)
+        return play_all(_job(assignment), assignment.episodes, stop, settings.workers, settings.scheduler)
 
     def close(self) -> None:
         if self._dealer:
@@ -45,7 +45,7 @@ class BuiltinPool(Pool):
             self.close()
         if self._dealer is None:
             settings = assignment.spec.settings
-            jobs = [job_of(expected) for expected in self._expected]
+            jobs = [_job(expected) for expected in self._expected]
             workload = Workload(jobs, [expected.episodes for expected in self._expected], many_runs=True)
             self._dealer = Dealer(workload, settings.workers, settings.scheduler)
             self._next_job = 0
@@ -59,11 +59,8 @@ class BuiltinPool(Pool):
             raise
 
 
-def job_of(assignment: Assignment) -> Job:
-    """Make the job that plays a run's episodes on the built-in simulator."""
-    plan = assignment.spec.plan
-    policy = assignment.policy.for_batches(plan.task.profile, plan.episodes)
-    return Job(plan.task, plan.scenarios, policy, plan.max_steps)
+def _job(assignment: Assignment) -> Job:
+    return assignment.policy.builtin_job(assignment.spec.plan)
 
 
 def _has_workers(assignment: Assignment) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+import logging
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -19,23 +19,25 @@ from velodyne_eval.execution.gazebo_pool import GazeboPool
 from velodyne_eval.execution.hints import HintFinder
 from velodyne_eval.execution.junit_file import claim_junit
 from velodyne_eval.execution.pool import Assignment, Pool
-from velodyne_eval.execution.readiness import unadmitted
+from velodyne_eval.execution.readiness import rejected_readiness
 from velodyne_eval.execution.resuming import (
     changes_of_policy,
     find_stored_run,
     has_unknown_files,
     refuse_changes,
     require_same_object,
+    set_aside,
 )
 from velodyne_eval.execution.start import OpenRun
 from velodyne_eval.policy.actor import require_device
 from velodyne_eval.report.progress import Progress
-from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.stop import ABORTED, Stop
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.store.writer import require_unused
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Actor, Profile
+from velodyne_eval.text import printable
 
 # The keys of a profile that a policy's files are held to. Runs that agree in these can share what was loaded.
 _LOADER_KEYS = {*Actor.model_fields, "state", "bins", "linear_range_m_s", "angular_range_rad_s"}
@@ -49,16 +51,13 @@ class RunResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CheckedRun:
-    """A run that nothing refuses, before its folder is touched."""
+class PendingRun:
+    """A run that nothing refuses, and whose folder has not been touched yet."""
 
     spec: RunSpec
-    work: Assignment | EvalError | RunResult  # What is to be played; why the policy cannot be; or the run as it stands.
-    stored: Run | None = None  # The run to go on with.
-
-    @property
-    def is_finished(self) -> bool:
-        return isinstance(self.work, RunResult)
+    stored: Run | None  # The run to go on with.
+    assignment: Assignment | None = None  # What is left to play, if the policy was admitted.
+    rejection: EvalError | None = None  # Why it was not. The run then only records this.
 
 
 class Executor:
@@ -83,7 +82,10 @@ class Executor:
 
     def execute(self, spec: RunSpec) -> RunResult:
         """Execute one run. Only bad input raises; any other trouble is the run's status."""
-        (result,) = self.execute_all([self.check(spec)])
+        checked = self.check(spec)
+        if isinstance(checked, RunResult):
+            return checked
+        (result,) = self.execute_all([checked])
         return result
 
     def share_policy(self, spec: RunSpec) -> AdmittedPolicy | EvalError:
@@ -94,52 +96,61 @@ class Executor:
             self._shared_policies[key] = policy if isinstance(policy, EvalError) else policy.for_sharing()
         return self._shared_policies[key]
 
-    def check(self, spec: RunSpec) -> CheckedRun:
-        """Admit a run's policy, and hold both to what its folder has. Raises for whatever refuses the run."""
+    def check(self, spec: RunSpec) -> PendingRun | RunResult:
+        """Admit a run's policy, and hold both to what its folder has. Raises for whatever refuses the run.
+
+        If the folder holds the finished run, and the job wants such a run kept, this returns its result.
+        """
         stored = preflight(spec)
         policy = self._shared_policies.get(_sharing_key(spec.policy, spec.profile)) or self._admit(spec)
         if isinstance(policy, EvalError):
             if stored is not None and (stored.finished or stored.record.checkpoint):
-                raise policy  # The episodes that the folder holds are worth more than a note of this.
-            return CheckedRun(spec, policy, stored)
-        if stored is not None and not self._may_keep(stored, spec, policy):
-            stored = None
-        if stored is None:
-            return CheckedRun(spec, Assignment(spec, policy, finished={}))
+                raise policy  # To record the rejection would spoil a run that had a sound policy.
+            return PendingRun(spec, stored, rejection=policy)
+        if stored is None or not self._may_keep(stored, spec, policy):
+            return PendingRun(spec, None, Assignment(spec, policy, finished={}))
         if spec.reuse is not Reuse.NEVER and stored.record.status in (Status.COMPLETE, Status.INVALID):
-            return CheckedRun(spec, RunResult(stored.record, stored.folder))
+            return RunResult(stored.record, stored.folder)
         finished = {name: count for name, count in stored.counts.items() if name != Outcome.INTERRUPTED}
-        return CheckedRun(spec, Assignment(spec, policy, finished), stored)
+        return PendingRun(spec, stored, Assignment(spec, policy, finished))
 
-    def execute_all(self, runs: Sequence[CheckedRun]) -> Iterator[RunResult]:
-        """Execute checked runs in turn, and yield each result. After a stop, the next raises `Interrupted`."""
-        for run in runs:  # First of all, so that a job which is cut short has no stale run left to read.
-            if run.spec.output and run.spec.reuse is not Reuse.NEVER and run.stored is None and not run.is_finished:
-                shutil.rmtree(run.spec.output, ignore_errors=True)
-        assignments = [run.work for run in runs if isinstance(run.work, Assignment)]
+    def execute_all(self, runs: Sequence[PendingRun]) -> Iterator[RunResult]:
+        """Execute runs in turn, as their results are asked for. After a stop, the next raises `Interrupted`.
+
+        All their folders are cleared at once, so that a job which is cut short has no stale run left to read.
+        """
+        for run in runs:
+            if run.spec.output and run.spec.reuse is not Reuse.NEVER and run.stored is None:
+                set_aside(run.spec.output)
+        return self._results(runs)
+
+    def _results(self, runs: Sequence[PendingRun]) -> Iterator[RunResult]:
+        assignments = [run.assignment for run in runs if run.assignment]
         if any(assignment.policy.shared for assignment in assignments):
             self._builtin_pool.expect([assignment for assignment in assignments if not assignment.spec.over_ros])
         with closing(self._progress(assignments)) as progress:
             for number, run in enumerate(runs):
                 if number:
                     self._stop.check()
-                yield run.work if isinstance(run.work, RunResult) else self._run(run, run.work, progress)
+                yield self._run(run, progress)
 
-    def _run(self, checked: CheckedRun, work: Assignment | EvalError, progress: Progress) -> RunResult:
+    def _run(self, pending: PendingRun, progress: Progress) -> RunResult:
         """Take a run through its whole life: start, play, record and finish."""
-        run = OpenRun(checked.spec, checked.stored)
-        error = None
+        spec = pending.spec
+        run = OpenRun(spec, pending.stored)
+        error = pending.rejection
         loaded = None  # What a hint may play more episodes with.
-        if isinstance(work, EvalError):
-            error = work
-            run.record.readiness = list(unadmitted(error).checks) if checked.spec.over_ros else []
-        else:
+        if error and spec.over_ros:
+            run.record.readiness = list(rejected_readiness(error).checks)
+        if pending.assignment:
             try:
-                self._play(run, work, progress)
-                loaded = work.policy.checkpoint
+                self._play(run, pending.assignment, progress)
+                loaded = pending.assignment.policy.checkpoint
             except EvalError as ending:
                 error = ending
-        finish(run, error, partial(self._hints.find, checked.spec.plan, run.record, run.folder, loaded), self._stop)
+        if str(error) == ABORTED:  # Only the process that drove the robot has heard it, but it is meant for the job.
+            self._stop.request(ABORTED)
+        finish(run, error, partial(self._hints.find, spec.plan, run.record, run.folder, loaded), self._stop)
         return RunResult(run.record, run.folder)
 
     def _play(self, run: OpenRun, assignment: Assignment, progress: Progress) -> None:
@@ -174,9 +185,13 @@ class Executor:
     def _may_keep(self, stored: Run, spec: RunSpec, policy: AdmittedPolicy) -> bool:
         """Say whether the stored episodes are this policy's. If not, and they may not be replaced, raise."""
         changes = changes_of_policy(stored.record, policy)
-        if spec.reuse is Reuse.OR_REPLACE:
-            return not changes and not has_unknown_files(stored.record, policy)
-        refuse_changes(changes)
+        if spec.reuse is not Reuse.REPLAY_IF_CHANGED:
+            refuse_changes(changes)
+        if spec.reuse is not Reuse.NEVER and has_unknown_files(stored.record, policy):
+            changes.append("it is too old to have the digests of the files that the policy imports")
+        if changes:
+            logging.getLogger(__name__).info(printable(f"{stored.folder} is played again: {'; '.join(changes)}."))
+            return False
         if spec.model is not None:
             require_same_object(spec, policy, stored, self._stop.with_deadline(spec.deadline_wall_s))
         return True

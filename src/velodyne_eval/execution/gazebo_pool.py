@@ -7,6 +7,7 @@ replaced. Without one, the simulator that is up is used. They are kept from one 
 from __future__ import annotations
 
 import logging
+import time
 from collections import deque
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,10 +25,11 @@ from velodyne_eval.store.record import Simulator
 from velodyne_eval.text import printable
 
 _POLL_WALL_S = 0.05
+_START_WALL_S = 120.0  # For imports, compilation and the checks themselves.
 _LAST_ANSWER_WALL_S = 5.0  # For the episode that a stop has interrupted.
 
 
-class _Launch(NamedTuple):
+class _SimulatorKey(NamedTuple):
     """What a simulator was started with. A run that wants another needs new ones."""
 
     scenario_launch: str | None
@@ -36,12 +38,15 @@ class _Launch(NamedTuple):
 
 
 class GazeboPool(Pool):
-    """With `lone_on_callers_master`, a single simulator that it launches is where the user's own ROS tools find it."""
+    """Plays runs on live simulators, each of which has a process that drives it.
 
-    def __init__(self, lone_on_callers_master: bool = False) -> None:
-        self._lone_on_callers_master = lone_on_callers_master
+    With `callers_master_if_single`, a lone simulator is launched on the master where the user's ROS tools find it.
+    """
+
+    def __init__(self, callers_master_if_single: bool = False) -> None:
+        self._callers_master_if_single = callers_master_if_single
         self._processes: list[GazeboProcess] = []
-        self._launch: _Launch | None = None
+        self._launch: _SimulatorKey | None = None
         self._run: _LiveRun | None = None
 
     def prepare(self, assignment: Assignment, stop: Stop) -> Readiness:
@@ -73,14 +78,14 @@ class GazeboPool(Pool):
 
     def _provide_processes(self, assignment: Assignment) -> None:
         settings = assignment.spec.settings
-        launch = _Launch(settings.scenario_launch, settings.assets_dir, assignment.spec.plan.task.world.digest())
+        launch = _SimulatorKey(settings.scenario_launch, settings.assets_dir, assignment.spec.plan.task.world.digest())
         if launch != self._launch:
             self.close()
             self._launch = launch
         for late in [process for process in self._processes if not process.ready]:
             self._processes.remove(late)  # Its answer about the last run would be taken for one about this.
             late.close()
-        lone = settings.workers == 1 and self._lone_on_callers_master
+        lone = settings.workers == 1 and self._callers_master_if_single
         own_masters = bool(settings.scenario_launch) and not lone
         wanted = min(worker_count(settings.workers), len(assignment.episodes)) if own_masters else 1
         while len(self._processes) < max(wanted, 1):
@@ -104,7 +109,10 @@ class _LiveRun:
 
     def await_readiness(self, stop: Stop) -> Readiness:
         """Return what the first process to answer has found."""
-        while True:
+        # The process bounds its own waits, for a master and for the simulator. This bound holds if it is frozen.
+        allowed_wall_s = 2 * self._assignment.spec.settings.ready_timeout + _START_WALL_S
+        ends_at = time.monotonic() + allowed_wall_s
+        while time.monotonic() < ends_at:
             stop.check()
             process = self._answering()
             if process is None:
@@ -115,6 +123,7 @@ class _LiveRun:
                 self._simulator = answer.simulator
                 return answer
             self._take(process, answer)
+        raise Blocked(f"The process that checks the simulator did not answer within {allowed_wall_s:g} s.")
 
     def play(self, stop: Stop) -> Iterator[PlayedChunk]:
         """Yield each episode in turn, and each loss of a simulator as it happens."""
@@ -133,7 +142,7 @@ class _LiveRun:
             process.send(EndOfRun())
 
     def _is_finished(self, episode: int) -> bool:
-        """An interrupted episode is not: the error that interrupted it comes next."""
+        """Say whether an episode was played to its end. After an interrupted one, its error is still to come."""
         return episode in self._answered and not self._answered[episode].interruption
 
     def _advance(self, stop: Stop) -> None:

@@ -45,7 +45,7 @@ Answer = Union[Readiness, PlayedChunk, EvalError]
 
 
 class GazeboProcess:
-    """With `own_masters` it gets a ROS master and a Gazebo master of its own. Otherwise it uses the caller's."""
+    """A running process that drives one simulator, on the caller's ROS and Gazebo masters or on `own_masters`."""
 
     def __init__(self, own_masters: bool) -> None:
         self.own_masters = own_masters

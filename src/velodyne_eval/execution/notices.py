@@ -19,6 +19,10 @@ from velodyne_eval.task.task import Task
 from velodyne_eval.text import listing
 
 SAMPLE = 2000  # This many of the first episodes show any habit that is common enough to matter.
+UNKNOWN_FILES = (
+    "This run rests on episodes from a release that did not store the digests of the files which the policy imports. "
+    "So nothing shows that the same code played them. If you have edited those files since, make the run again."
+)
 _SHORT_GOAL_SHARE = 0.25  # Of the free floor's diagonal. The reference's longest goals are over half of it.
 _NOISE_SLACK_M = 0.05  # The reference's noise makes a bin read up to about 0.03 m short.
 _NOISE_SHARE = 0.25  # Of the collisions. Fewer can be the map's small errors.

@@ -42,6 +42,6 @@ def admitted_check(checkpoint: Checkpoint | None) -> Check:
     return Check(_POLICY_CHECK, True, observed, _EXPECTED_POLICY, _POLICY_REMEDY)
 
 
-def unadmitted(error: EvalError) -> Readiness:
+def rejected_readiness(error: EvalError) -> Readiness:
     """Return the readiness of a live run whose policy was not admitted."""
     return Readiness(checks=(Check(_POLICY_CHECK, False, str(error), _EXPECTED_POLICY, _POLICY_REMEDY),), error=error)

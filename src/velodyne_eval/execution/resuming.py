@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from contextlib import closing
+from pathlib import Path
 from typing import Iterable
 
 from velodyne_eval.analysis.comparability import Difference, Setup, profile_differences, task_differences
-from velodyne_eval.config.spec import Reuse, RunSpec
+from velodyne_eval.config.spec import KINDS_WITH_A_FILE, Reuse, RunSpec
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.admission import AdmittedPolicy
-from velodyne_eval.execution.builtin_pool import job_of
-from velodyne_eval.execution.pool import Assignment
 from velodyne_eval.policy.checkpoint import policy_changes
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import play_all
@@ -19,7 +20,7 @@ from velodyne_eval.store.files import EPISODES, RECORD
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord
 
-_FROM_FILES = "demo", "checkpoint", "code"
+_REPLACED = ".replaced"
 
 
 def find_stored_run(spec: RunSpec) -> Run | None:
@@ -38,11 +39,26 @@ def find_stored_run(spec: RunSpec) -> Run | None:
     return stored
 
 
+def set_aside(folder: Path) -> None:
+    """Move a run that a job cannot keep to `.replaced` beside it, or raise `InputError`."""
+    if not os.path.lexists(folder):
+        return
+    target = folder.parent / _REPLACED / folder.name
+    try:
+        target.parent.mkdir(exist_ok=True)
+        shutil.rmtree(target, ignore_errors=True)  # Only the latest is kept.
+        folder.rename(target)
+    except OSError as error:
+        raise InputError(
+            f"The run in {folder} must be played again, but cannot be moved away: {error.strerror}. Remove it."
+        ) from error
+
+
 def changes_of_policy(stored: RunRecord, policy: AdmittedPolicy) -> list[str]:
     """List the ways in which a stored run's policy is not this one."""
     if stored.checkpoint and policy.checkpoint:
         return policy_changes(stored.checkpoint, policy.checkpoint)
-    never_admitted = stored.checkpoint is None and stored.policy in _FROM_FILES
+    never_admitted = stored.checkpoint is None and stored.policy in KINDS_WITH_A_FILE
     if never_admitted or stored.policy == policy.kind:
         return []
     return [change_text(Difference("policy", stored.policy, policy.kind))]
@@ -60,7 +76,7 @@ def require_same_object(spec: RunSpec, policy: AdmittedPolicy, stored: Run, stop
 
     An object has no file whose digest could be compared, so only this can show that the episodes are its own.
     """
-    job = job_of(Assignment(spec, policy, finished={}))
+    job = policy.builtin_job(spec.plan)
     with closing(play_all(job, range(stored.finished), stop, spec.settings.workers, spec.settings.scheduler)) as chunks:
         for episode in (episode for chunk in chunks for episode in chunk.episodes):
             stop.check()
@@ -81,16 +97,19 @@ def refuse_changes(changes: Iterable[str], verb: str = "resume") -> None:
 
 
 def _task_changes(spec: RunSpec, stored: Run) -> list[Difference]:
-    """A resumed run must be comparable with its own beginning, and agree in all else that decides an episode."""
+    """List all but the policy in which a stored run is not the specified one, so that its episodes would differ."""
     record = stored.record
     changes = task_differences(Setup.of(stored), spec.plan.setup(spec.settings.scenarios, most_scenarios=0))
     if record.through == "ros" and record.format > 1:  # The simulator has a say in the rule, and is asked later.
         changes = [change for change in changes if change.name != "the collision rule"]
     changed_keys = record.profile.differences(spec.profile)
     changes += [each for each in profile_differences(record.profile, spec.profile, changed_keys) if each not in changes]
-    others = (
+    others = [
         Difference("scenarios (SHA-256)", record.scenarios.sha256, spec.plan.scenarios.digest()),
         Difference("seed", record.seed, spec.settings.seed),
         Difference("device", record.device, spec.settings.device),
-    )
+        Difference("the path", record.through, "ros" if spec.over_ros else "in_process"),
+    ]
+    if stored.finished and spec.settings.simulator != "auto":  # Which one `auto` finds is looked at later.
+        others.append(Difference("simulator", record.simulator, spec.settings.simulator))
     return changes + [other for other in others if other.ours != other.theirs]

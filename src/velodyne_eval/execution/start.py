@@ -15,7 +15,7 @@ from typing import Iterable, Mapping
 
 from velodyne_eval import __version__
 from velodyne_eval.analysis.comparability import Difference
-from velodyne_eval.config.spec import RunSpec
+from velodyne_eval.config.spec import RunSpec, simulator_to_repeat
 from velodyne_eval.errors import ExitCode, InputError, Interrupted
 from velodyne_eval.execution import notices
 from velodyne_eval.execution.admission import AdmittedPolicy
@@ -41,10 +41,6 @@ from velodyne_eval.task.profile import CollisionRule, Rules
 from velodyne_eval.text import printable
 
 _log = logging.getLogger(__name__)
-_UNKNOWN_FILES = (
-    "This run was begun by a release that did not store the digests of the files which the policy imports. So nothing "
-    "shows that its first episodes were played by the same code. If you have edited those files, make the run again."
-)
 
 
 class OpenRun:
@@ -68,9 +64,9 @@ class OpenRun:
         """Store who drives. A resumed run keeps the digests of the files that its earlier episodes used."""
         earlier = self.record.checkpoint if self.tally.finished else None
         if earlier and has_unknown_files(self.record, policy):
-            self._add_incidents([_UNKNOWN_FILES])
+            self._add_incidents([notices.UNKNOWN_FILES])
         self.record.policy = policy.kind
-        self.record.checkpoint = policy.description
+        self.record.checkpoint = policy.stored_checkpoint
         if earlier and earlier.own_files:
             self._note_policy_files(earlier.own_files)
 
@@ -108,7 +104,7 @@ class OpenRun:
         self.record.notices = list(dict.fromkeys([*self.record.notices, *new_notices]))
 
     def timing(self) -> Timing:
-        """Return the timing of this sitting, were it to end now."""
+        """Return the timing of this invocation, were it to end now."""
         now = time.monotonic()
         steps = self.tally.total_steps - self._steps_before
         stepping_wall_s = now - self._stepping_began
@@ -202,11 +198,12 @@ def _new_record(spec: RunSpec) -> RunRecord:
 
 
 def _resumed_record(spec: RunSpec, stored: RunRecord) -> RunRecord:
-    """Renew what belongs to one sitting. The notices about the episodes are worked out again at the end."""
+    """Renew what belongs to one invocation. The notices about the episodes are worked out again at the end."""
     new = _new_record(spec)
     renewed = {
         "format": FORMAT,
         "label": new.label,
+        "bounds": new.bounds,
         "settings": new.settings,
         "notices": list(dict.fromkeys([*new.notices, *stored.incidents])),
         "hints": {},
@@ -220,8 +217,7 @@ def _command(spec: RunSpec, simulator: Simulator | None) -> str:
     if spec.model is not None:
         return "velodyne_eval.evaluate(policy=...), in Python"
     settings = spec.settings
-    launch_started_our_node = settings.scenario_launch and simulator == "builtin"
-    named = settings.simulator if launch_started_our_node or simulator is None else simulator
+    named = simulator_to_repeat(simulator, settings.scenario_launch) or settings.simulator
     repeated = settings.model_copy(update={"simulator": named, "episodes": spec.plan.episodes})
     return repeated.command(as_launch=spec.launched_from is not None and spec.over_ros)
 

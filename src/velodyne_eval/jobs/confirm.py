@@ -6,7 +6,7 @@ import logging
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -23,8 +23,9 @@ from velodyne_eval.config.settings import EXTERNAL, POLICY_SETTINGS, Settings, n
 from velodyne_eval.config.spec import Reuse, RunSpec
 from velodyne_eval.errors import EvalError, ExitCode, InputError
 from velodyne_eval.execution.admission import AdmittedPolicy
-from velodyne_eval.execution.executor import CheckedRun, Executor
-from velodyne_eval.execution.resuming import changes_of_policy, refuse_changes
+from velodyne_eval.execution.executor import Executor, PendingRun, RunResult
+from velodyne_eval.execution.notices import UNKNOWN_FILES
+from velodyne_eval.execution.resuming import changes_of_policy, has_unknown_files, refuse_changes
 from velodyne_eval.jobs.folder import JobResult, claim_folder
 from velodyne_eval.report.confirmation_report import confirmation_report, cost_text, forecast_report
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
@@ -118,11 +119,13 @@ def _subject(run: Run, request: ConfirmationRequest, executor: Executor) -> _Sub
     settings = merge_settings(earlier, named, request.flags, usual_simulator="gazebo")
     scenarios = ScenarioSource(record.seed, tuple(_scenario(run, episode) for episode in range(len(run))))
     plan = Plan(run.task, scenarios, len(run), record.bounds.max_steps)
-    spec = RunSpec(settings, plan, over_ros=True, reuse=Reuse.OR_REFUSE, notices=(_NOT_A_RATE,))
+    spec = RunSpec(settings, plan, over_ros=True, reuse=Reuse.REFUSE_IF_CHANGED, notices=(_NOT_A_RATE,))
     policy = executor.share_policy(spec)
     if isinstance(policy, EvalError):
         raise policy
     refuse_changes(changes_of_policy(record, policy), verb="confirm")
+    if has_unknown_files(record, policy):
+        spec = replace(spec, notices=(*spec.notices, UNKNOWN_FILES))
     return _Subject(run, spec, policy)
 
 
@@ -141,8 +144,7 @@ def _scenario(run: Run, episode: int) -> Scenario:
 
 
 def _replay(subject: _Subject, stop: Stop) -> np.ndarray:
-    plan = subject.spec.plan
-    job = Job(plan.task, plan.scenarios, subject.policy.for_batches(plan.task.profile, plan.episodes), plan.max_steps)
+    job = subject.policy.builtin_job(subject.spec.plan)
     return replay_chances(job, stop.with_deadline(subject.spec.deadline_wall_s))
 
 
@@ -165,7 +167,8 @@ def _play_design(
     with replacing(folder / _SCENARIO_FILE) as file:
         file.write(scenario_text(chosen.listed, "").encode())
     _log.info(cost_text(design))
-    result = summarise_confirmation(design, live_folders, _execute(runs, executor))
+    results = executor.execute_all([run for run in runs if isinstance(run, PendingRun)])
+    result = summarise_confirmation(design, live_folders, _play(results))
     document = confirmation_report(result, folder)
     export(document, folder, STEM)
     return JobResult(result.exit_code, document, folder)
@@ -178,10 +181,10 @@ def _live_spec(whole: RunSpec, chosen: ScenarioSource, output: Path) -> RunSpec:
     return replace(whole, settings=merge_settings(whole.settings, of_the_sample), plan=plan)
 
 
-def _execute(runs: Sequence[CheckedRun], executor: Executor) -> EvalError | None:
-    """Execute the live runs up to the first that is not complete. Return an error that no run's folder holds."""
+def _play(results: Iterator[RunResult]) -> EvalError | None:
+    """Go through the live runs up to the first that is not complete. Return an error that no run's folder holds."""
     try:
-        for result in executor.execute_all(runs):
+        for result in results:
             if result.record.status is not Status.COMPLETE:
                 break
     except EvalError as error:

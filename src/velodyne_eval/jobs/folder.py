@@ -25,7 +25,7 @@ class JobResult(NamedTuple):
 def claim_folder(folder: Path, own_file: str | None) -> Iterator[None]:
     """Make a folder and keep every other job out of it for a block. Raises `InputError` if it is in use.
 
-    The folder must be empty, unless it has `own_file`, which shows that it holds an earlier sitting of such a job.
+    The folder must be empty, unless it has `own_file`, which shows that it holds an earlier invocation of such a job.
     """
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def claim_folder(folder: Path, own_file: str | None) -> Iterator[None]:
 
 
 def _lock(descriptor: int, folder: Path) -> None:
-    """The system frees this lock however its owner ends, so a killed job leaves nothing to clean up."""
+    """Lock an open folder. The system frees the lock however its owner ends, so a kill leaves nothing behind."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError as error:

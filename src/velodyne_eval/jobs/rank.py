@@ -15,7 +15,7 @@ from velodyne_eval.execution.executor import Executor
 from velodyne_eval.execution.start import new_output_folder
 from velodyne_eval.jobs.folder import JobResult, claim_folder
 from velodyne_eval.policy.checkpoint import policy_changes
-from velodyne_eval.policy.loader import CRITIC_SUFFIX
+from velodyne_eval.policy.loader import CHECKPOINT_SUFFIXES, CRITIC_SUFFIX
 from velodyne_eval.report.exports import FORMATS, export
 from velodyne_eval.report.ranking_report import ranking_report
 from velodyne_eval.rollout.stop import Stop
@@ -24,14 +24,13 @@ from velodyne_eval.store.record import Status
 from velodyne_eval.text import natural_order, printable
 
 STEM = "ranking"
-SUFFIXES = ".pth", ".pt", ".zip", ".onnx"
 
 
 def rank(source: Path, flags: Layer, test_flags: Layer, stop: Stop) -> JobResult:
     """Rank every checkpoint in and below a folder, and test the best."""
     files = [CandidateFile(str(path.relative_to(source)), path) for path in checkpoint_files(source)]
     if not files:
-        raise InputError(f"{source} holds no actor, expected {', '.join(SUFFIXES)}. Critics do not count.")
+        raise InputError(f"{source} holds no actor, expected {', '.join(CHECKPOINT_SUFFIXES)}. Critics do not count.")
     with open_ranking(source, flags, test_flags, stop) as ranking:
         try:
             for file in files:
@@ -49,7 +48,7 @@ def checkpoint_files(folder: Path, recursive: bool = True) -> list[Path]:
     files = []
     for path in folder.glob("**/*" if recursive else "*"):
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix in SUFFIXES and not (hidden or path.name.endswith(CRITIC_SUFFIX) or path.is_dir()):
+        if path.suffix in CHECKPOINT_SUFFIXES and not (hidden or path.name.endswith(CRITIC_SUFFIX) or path.is_dir()):
             files.append(path)
     return sorted(files, key=natural_order)
 
@@ -77,6 +76,7 @@ class Ranking:
         self._executor = executor
         self._stop = stop
         self._files: dict[Path, CandidateFile] = {}
+        self._code_digests: dict[str, str] = {}
         self._test: Candidate | None = None
         self._error: EvalError | None = None
 
@@ -90,6 +90,7 @@ class Ranking:
         """Evaluate one file. One that is rejected or has invalid episodes is only listed; a run cut short raises."""
         self._files[file.path] = file
         candidate = self._evaluate(self.plan.validation, file, f"validation/{len(self.candidates) + 1:04}")
+        self._require_same_code(candidate)
         self.candidates.append(candidate)
         success = candidate.success
         news = f"{success.count:,} of {success.of:,} goals" if success else candidate.status
@@ -119,6 +120,15 @@ class Ranking:
         document = ranking_report(result, self.folder, self.plan.stored_settings().model_dump())
         export(document, self.folder, STEM, formats)
         return JobResult(result.exit_code, document, self.folder)
+
+    def _require_same_code(self, candidate: Candidate) -> None:
+        """Raise `Interrupted` if the user's code has been edited since an earlier file was scored with it."""
+        checkpoint = candidate.record.checkpoint if candidate.record else None
+        if not (checkpoint and self.plan.validation.settings.code):
+            return
+        for name, digest in {**checkpoint.companions, **(checkpoint.own_files or {})}.items():
+            if self._code_digests.setdefault(name, digest) != digest:
+                raise Interrupted(f"Your code was edited while the ranking was going ({name}). Start a new ranking.")
 
     def _test_leader(self) -> None:
         ordered = order_candidates(self.candidates)

@@ -11,7 +11,7 @@ from typing import Callable, NamedTuple
 from velodyne_eval.config.ranking_plans import CandidateFile
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.jobs.rank import checkpoint_files
-from velodyne_eval.policy.loader import MAX_BYTES, vec_normalize_beside
+from velodyne_eval.policy.loader import MAX_BYTES, vec_normalize_beside, vec_normalize_path
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.text import printable
 from velodyne_eval.user_files import is_nothing, read_bytes
@@ -55,11 +55,10 @@ class Snapshots:
         self._digests: set[bytes] = set()
 
     def restore(self) -> None:
-        """Take up the snapshots that an earlier sitting left."""
+        """Take up the snapshots that an earlier invocation left."""
         for path in checkpoint_files(self._folder) if self._folder.is_dir() else []:
-            statistics_file = _statistics_copy(path)
-            snapshot = CandidateFile(path.name, path, statistics_file if statistics_file.exists() else None)
-            statistics = statistics_file.read_bytes() if snapshot.vec_normalize else None
+            snapshot = CandidateFile(path.name, path, vec_normalize_beside(path))
+            statistics = snapshot.vec_normalize.read_bytes() if snapshot.vec_normalize else None
             self._digests.add(_digest(path.read_bytes(), statistics))
             self.taken.append(snapshot)
 
@@ -110,7 +109,7 @@ class Snapshots:
             raise CheckpointRejected(str(error).replace(f"{unchecked.path}: ", "")) from error
         finally:
             unchecked.path.unlink()
-            _statistics_copy(unchecked.path).unlink(missing_ok=True)
+            vec_normalize_path(unchecked.path).unlink(missing_ok=True)
         snapshot = write_copy(self._folder / f"{len(self.taken) + 1:04}_{path.name}", data, statistics)
         self._digests.add(digest)
         self.taken.append(snapshot)
@@ -118,7 +117,7 @@ class Snapshots:
 
 def write_copy(path: Path, data: bytes, statistics: bytes | None) -> CandidateFile:
     """Write a checkpoint with its VecNormalize statistics, if it has any. Those go first, so it is never without."""
-    statistics_file = _statistics_copy(path)
+    statistics_file = vec_normalize_path(path)
     if statistics is None:
         statistics_file.unlink(missing_ok=True)  # Those of an earlier copy must not be taken for this one's.
     else:
@@ -127,10 +126,6 @@ def write_copy(path: Path, data: bytes, statistics: bytes | None) -> CandidateFi
     with replacing(path) as file:
         file.write(data)
     return CandidateFile(path.name, path, None if statistics is None else statistics_file)
-
-
-def _statistics_copy(checkpoint: Path) -> Path:
-    return checkpoint.with_name(f"{checkpoint.stem}_vecnormalize.pkl")
 
 
 def _digest(data: bytes, statistics: bytes | None) -> bytes:

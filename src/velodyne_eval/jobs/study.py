@@ -6,7 +6,7 @@ import logging
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from velodyne_eval.analysis.study import StudyEntry, summarise_study
 from velodyne_eval.config.merge import Layer
@@ -14,7 +14,7 @@ from velodyne_eval.config.spec import RunSpec
 from velodyne_eval.config.study_inputs import StudyInputs
 from velodyne_eval.config.study_specs import StudyRun, expand_study, profile_text
 from velodyne_eval.errors import EvalError, ExitCode, Interrupted, error_for
-from velodyne_eval.execution.executor import CheckedRun, Executor
+from velodyne_eval.execution.executor import Executor, PendingRun, RunResult
 from velodyne_eval.jobs.folder import JobResult, claim_folder
 from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
@@ -33,7 +33,7 @@ def study(path: Path, folder: Path, flags: Layer, stop: Stop) -> JobResult:
             unfinished = _unfinished_runs(runs, executor, stop)
             export(unfinished_study(), folder, STEM, TEXT_FORMATS)
             _write_profiles(runs)
-            error = _play(unfinished, executor, stop)
+            error = _play(executor.execute_all(unfinished), stop)
             entries = [StudyEntry(run.method, run.world, run.condition, run.training_seed, run.folder) for run in runs]
             result = summarise_study(entries, inputs.conditions, error)
             document = study_report(result, folder)
@@ -51,7 +51,7 @@ def _checkpoint(executor: Executor, spec: RunSpec) -> Checkpoint | None:
     return policy.checkpoint
 
 
-def _unfinished_runs(runs: Sequence[StudyRun], executor: Executor, stop: Stop) -> list[CheckedRun]:
+def _unfinished_runs(runs: Sequence[StudyRun], executor: Executor, stop: Stop) -> list[PendingRun]:
     """Check every run against what the folder holds, and return those still to be played."""
     specs: dict[Path, RunSpec] = {}
     for run in runs:  # Two conditions may be the same, and then share their runs.
@@ -61,10 +61,10 @@ def _unfinished_runs(runs: Sequence[StudyRun], executor: Executor, stop: Stop) -
     for spec in specs.values():
         stop.check()
         checked = executor.check(spec)
-        if not checked.is_finished:
+        if isinstance(checked, PendingRun):
             unfinished.append(checked)
     logging.getLogger(__name__).info("%d of the study's %d runs are to be played.", len(unfinished), len(specs))
-    return sorted(unfinished, key=lambda checked: checked.spec.over_ros)  # The quick ones first.
+    return sorted(unfinished, key=lambda pending: pending.spec.over_ros)  # The quick ones first.
 
 
 def _write_profiles(runs: Sequence[StudyRun]) -> None:
@@ -76,10 +76,10 @@ def _write_profiles(runs: Sequence[StudyRun]) -> None:
                 file.write(profile_text(profile).encode())
 
 
-def _play(runs: Sequence[CheckedRun], executor: Executor, stop: Stop) -> EvalError | None:
-    """Execute the runs, and return whatever ended them all. A policy that fails costs only its own cell."""
+def _play(results: Iterator[RunResult], stop: Stop) -> EvalError | None:
+    """Go through the runs, and return whatever ended them all. A policy that fails costs only its own cell."""
     try:
-        for result in executor.execute_all(runs):
+        for result in results:
             if result.record.exit_code in (ExitCode.BLOCKED, ExitCode.BAD_INPUT):
                 return error_for(result.record.exit_code, result.record.reason)
         stop.check()

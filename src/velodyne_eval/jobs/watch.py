@@ -66,11 +66,12 @@ def watch(source: Path, flags: Layer, test_flags: Layer, limits: WatchLimits, st
             ranking.plan.validation.settings.vec_normalize,
         )
         snapshots.restore()
+        restored = len(snapshots.taken)
         watching: Future[None] = Future()  # It has a thread, so that a slow evaluation loses no version.
         thread = start_thread(partial(_take_snapshots, snapshots, limits, stop), watching)
         error = None
         try:
-            _enter_snapshots(ranking, snapshots, watching, stop)
+            _enter_snapshots(ranking, snapshots, restored, watching, stop)
         except EvalError as failure:
             error = failure
         stop.watching = False
@@ -83,8 +84,10 @@ def watch(source: Path, flags: Layer, test_flags: Layer, limits: WatchLimits, st
 
 
 def _require_loadable(ranking: Ranking, stop: Stop, snapshot: CandidateFile) -> None:
+    """Raise `CheckpointRejected` unless a snapshot loads. The user's code may hang, and is then left behind."""
     spec = ranking.plan.validation.spec(snapshot, ranking.folder)
-    admit_policy(spec.policy, spec.profile, stop)
+    loading = stop.with_deadline(spec.deadline_wall_s)
+    loading.await_work("Loading a snapshot", partial(admit_policy, spec.policy, spec.profile, loading))
 
 
 def _take_snapshots(snapshots: Snapshots, limits: WatchLimits, stop: WatchStop) -> None:
@@ -104,18 +107,18 @@ def _take_snapshots(snapshots: Snapshots, limits: WatchLimits, stop: WatchStop) 
         stop.watching = False
 
 
-def _enter_snapshots(ranking: Ranking, snapshots: Snapshots, watching: Future[None], stop: Stop) -> None:
+def _enter_snapshots(ranking: Ranking, snapshots: Snapshots, restored: int, watching: Future[None], stop: Stop) -> None:
     """Evaluate each snapshot as it comes, until the watching has ended and none is left."""
     while not watching.done() or len(ranking.candidates) < len(snapshots.taken):
         stop.check()
         if len(ranking.candidates) == len(snapshots.taken):
             time.sleep(_MOMENT_S / 5)
             continue
-        snapshot = snapshots.taken[len(ranking.candidates)]
-        ranking.enter(snapshot)
-        if ranking.leader == snapshot:
-            _keep_as_best(snapshot, ranking.folder)
-        ranking.save(["json", "html"])
+        ranking.enter(snapshots.taken[len(ranking.candidates)])
+        if len(ranking.candidates) >= restored:  # Until then, the folder shows a later state than this.
+            if ranking.leader:
+                _keep_as_best(ranking.leader, ranking.folder)
+            ranking.save(["json", "html"])
     if watching.exception():
         raise Interrupted(f"Watching failed: {watching.exception()}")
 

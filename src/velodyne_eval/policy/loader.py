@@ -31,7 +31,7 @@ MAX_BYTES = 256 << 20
 ACTOR_SUFFIX = "_actor.pth"
 CRITIC_SUFFIX = "_critic.pth"
 DEMO_PATH = DEMO_DIR / f"{DEFAULT_NAME}{ACTOR_SUFFIX}"
-_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".zip", ".onnx")
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".zip", ".onnx")
 
 
 class _File(NamedTuple):
@@ -74,7 +74,7 @@ def find_actor(model_dir: Path, name: str) -> Path:
     other_files = [
         file
         for file in files
-        if file.endswith(_CHECKPOINT_SUFFIXES) and not file.endswith((ACTOR_SUFFIX, CRITIC_SUFFIX))
+        if file.endswith(CHECKPOINT_SUFFIXES) and not file.endswith((ACTOR_SUFFIX, CRITIC_SUFFIX))
     ]
     message = f"{model_dir} has no {name}{ACTOR_SUFFIX}."
     if name + CRITIC_SUFFIX in files:
@@ -141,9 +141,14 @@ def admit_code(named: str, profile: Profile, load_path: Path | None = None) -> C
 
 def vec_normalize_beside(zip_path: Path) -> Path | None:
     """Return the statistics that Stable-Baselines3's CheckpointCallback saved with this zip, if they are there."""
-    stem = re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1", zip_path.stem, count=1)
-    path = zip_path.with_name(f"{stem}.pkl")
+    path = vec_normalize_path(zip_path)
     return path if path.is_file() else None
+
+
+def vec_normalize_path(zip_path: Path) -> Path:
+    """Return where that callback puts a zip's statistics."""
+    stem = re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1", zip_path.stem, count=1)
+    return zip_path.with_name(f"{stem}.pkl")
 
 
 def assumed_network(profile: Profile) -> str:

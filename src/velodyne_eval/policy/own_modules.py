@@ -17,8 +17,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import ClassVar, Iterable, Iterator, NamedTuple, Sequence
 
+from velodyne_eval.errors import PolicyFailed
 from velodyne_eval.policy.library_paths import is_library, real_path
 from velodyne_eval.policy.own_files import OwnFiles
+from velodyne_eval.policy.user_calls import call_user_code
 
 _ALWAYS_SHARED = ("__main__", "__mp_main__", "velodyne_eval")
 
@@ -47,7 +49,7 @@ class OwnModules:
         self._modules: dict[str, ModuleType] = {}
         self._host_names: list[str] = []
         self._libraries_mark: tuple[int, str] | None = None
-        with self._turn:
+        with self._taking_turn():
             self._host_path = list(sys.path)
             self._host_path += [folder for folder in self._added_library_folders if folder not in sys.path]
             importlib.invalidate_caches()
@@ -68,7 +70,7 @@ class OwnModules:
     @contextmanager
     def in_place(self) -> Iterator[None]:
         """Put these modules in the place of the host program's own, and afterwards put everything back."""
-        with self._turn:
+        with self._taking_turn():
             host_path = sys.path
             host_finders = sys.meta_path
             host_modules = self._take_out([*self._host_names, *self._modules])
@@ -86,6 +88,17 @@ class OwnModules:
                 sys.path = host_path
                 self._modules = self._take_out(self._modules)
                 sys.modules.update(host_modules)
+
+    @contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        """Hold the turn for a block. The thread that has it may hang, so the wait can be abandoned as its call can."""
+        turn = self._turn
+        if not turn.acquire(blocking=False):
+            call_user_code(turn.acquire, "Waiting for another call of the policy's code", PolicyFailed)
+        try:
+            yield
+        finally:
+            turn.release()
 
     def _take_out(self, known_names: Iterable[str]) -> dict[str, ModuleType]:
         """Remove all but the libraries from `sys.modules`, and return what was removed."""

@@ -16,10 +16,8 @@ from velodyne_eval.policy.base import ACTION_SIZE, Policy
 from velodyne_eval.policy.library_paths import real_path
 from velodyne_eval.policy.own_files import OwnFiles, file_change, file_sha256, sha256
 from velodyne_eval.policy.own_modules import ModuleSource, OwnModules
-from velodyne_eval.policy.user_calls import abandon_call, call_user_code
+from velodyne_eval.policy.user_calls import call_user_code
 from velodyne_eval.text import suggestion
-
-__all__ = ["ROWS", "Model", "PolicyFile", "Predictor", "Recipe", "abandon_call"]
 
 # Every call of a run has the same number of rows, because another number may sum in another order.
 # More than this would idle at the end of a chunk.

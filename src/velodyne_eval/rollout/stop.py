@@ -15,6 +15,7 @@ from typing import Callable, Iterator, TypeVar
 from velodyne_eval.errors import Interrupted
 
 Result = TypeVar("Result")
+ABORTED = "Aborted through /eval/abort."
 _QUICK_WALL_S = 1.0
 _POLL_WALL_S = 0.05
 _TELL_EVERY_WALL_S = 5.0

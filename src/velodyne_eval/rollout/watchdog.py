@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Iterator
 
-from velodyne_eval.policy.user_code import abandon_call
+from velodyne_eval.policy.user_calls import abandon_call
 from velodyne_eval.rollout.stop import Stop
 
 _WAKE_SIGNAL = signal.SIGURG  # A process ignores it by default, so one that arrives late does no harm.

@@ -35,6 +35,7 @@ class Body(NamedTuple):
 
 
 def make_body(task: Task) -> Body:
+    """Lay out the robot's body and the outlines that it can touch, for the contact kernel."""
     outlines = [task.fixed_edges.rows] + [edges(outline) for outline in task.box_outlines]
     padded = [np.resize(outline, (rounded_up(len(outline), WIDTH), 4)) for outline in outlines]
     start_x, start_y, end_x, end_y = np.vstack(padded).T

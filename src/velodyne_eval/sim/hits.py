@@ -81,6 +81,7 @@ def circle_crossing(ray_x: Lanes, ray_y: Lanes, x: float, y: float, radius_m: fl
 
 @inline
 def span_at(spans: Array, index: int | np.uint64) -> Span:
+    """Read one row of the table of spans."""
     row = spans[index]
     return Span(row[ENTERS], row[LEAVES], row[BLIND], row[REACH], row[SECANT], row[TANGENT], int(row[OFFSET]))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import zlib
 from itertools import islice
-from typing import Iterator, Mapping, NamedTuple, Sequence, TypedDict, cast
+from typing import Iterator, Mapping, NamedTuple, Sequence, cast
 
 import numpy as np
 from pydantic_core import from_json, to_json
@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.data_file import DataFile
 from velodyne_eval.store.digests import damaged
-from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.contract import Outcome, ScenarioEntry
 
 _TITLED_METRICS = [name for name, metric in METRICS.items() if metric.title]
 # The keys of the numbers that every scored episode has, in the order of a report's table.
@@ -41,13 +41,6 @@ class Columns(NamedTuple):
     line_bytes: np.ndarray
 
 
-class _Places(TypedDict, total=False):
-    start: Sequence[float]
-    goal: Sequence[float]
-    boxes: Sequence[Sequence[float]]
-    movers: object
-
-
 def read_columns(episodes: DataFile, boxes: int, most: int | None = None) -> Columns:
     """Read every whole line, or the first `most`. `boxes` is how many box models the profile has."""
     lines = islice(_whole_lines(episodes), most)
@@ -66,7 +59,7 @@ def places_of(entries: Sequence[Mapping[str, object]], boxes: int) -> np.ndarray
     """Return a row for each scenario's entry: its start, its goal, a checksum of its movers, and `boxes` boxes."""
     width = FIRST_BOX + 2 * boxes
     rows = []
-    for entry in cast("Sequence[_Places]", entries):
+    for entry in cast("Sequence[ScenarioEntry]", entries):
         movers_checksum = 1 + zlib.crc32(to_json(entry["movers"])) if "movers" in entry else 0
         row = [*entry["start"], *entry["goal"], movers_checksum]
         for box in entry["boxes"]:

@@ -171,7 +171,7 @@ class RunRecord(BaseModel):
     summary: Optional[Summary]
     gates: List[Gate]
     hints: Dict[str, str] = {}
-    incidents: List[str] = []  # Notices of what happened in any sitting, which a resumed run keeps.
+    incidents: List[str] = []  # Notices of what happened in any invocation, which a resumed run keeps.
     readiness: List[Check] = []
     files: Digests = {}  # What the folder holds for certain. Format 1 has none.
     files_next: Optional[Digests] = None  # What it holds once the write in hand is done. None once the run has ended.

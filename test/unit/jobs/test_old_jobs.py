@@ -46,7 +46,11 @@ def lay_out(release):
 
 
 def run_files(folder):
-    return {str(path.parent): path.read_bytes() for path in Path(folder).glob("**/run.json")}
+    return {
+        str(path.parent): path.read_bytes()
+        for path in Path(folder).glob("**/run.json")
+        if ".replaced" not in path.parts
+    }
 
 
 @pytest.mark.parametrize(("release", "words"), [(1, RANK_1), (2, RANK_2)])

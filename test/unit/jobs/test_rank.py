@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from made_runs import save_demo, straight_runs
-from support import free_port, read_run, save_constant_actor
+from support import CASES, free_port, read_run, save_constant_actor
 
 from velodyne_eval.jobs import watch
 from velodyne_eval.jobs.rank import Ranking, checkpoint_files
@@ -199,3 +200,35 @@ def test_a_killed_ranking_resumes_to_the_same_result_without_playing_anything_tw
     save_demo(tmp_path / "in" / "a.pth", jolt=0.7)
     result = cli("rank", "in", "--resume=out")
     assert (result.code, "checkpoint" in result.err, Path("out/ranking.json").read_bytes()) == (2, True, before)
+
+
+def test_a_resumed_ranking_stays_on_its_simulator(cli, tmp_path, lean):
+    save_demo(tmp_path / "in" / "a.pth")
+    assert cli("rank", "in", *SHORT).code == 0
+    save_demo(tmp_path / "in" / "b.pth", jolt=0.1)
+    result = cli("rank", "in", "--resume=out", "--simulator=gazebo")
+    assert result.code == 2 and "simulator was builtin, now gazebo" in result.err
+    assert not Path("out/validation/0002").exists()
+
+
+def test_files_are_never_ranked_by_two_versions_of_the_users_code(cli, tmp_path, monkeypatch, lean):
+    shutil.copytree(CASES / "two_forks" / "a", "code")
+    with Path("code/policy.py").open("a") as code:
+        code.write("\ndef load(path):\n    return Policy()\n")
+    for name in "ab":
+        save_demo(tmp_path / "in" / f"{name}.pth")
+    after_each_entry(monkeypatch, lambda _: Path("code/net.py").write_text("SPEED = 0.5"))
+    data = json.loads(cli("rank", "in", *SHORT, "--policy=code/policy.py:load", "--json").out)
+    assert (data["exit_code"], data["best"], len(data["leaderboard"])) == (5, None, 1)
+    assert "edited while the ranking was going (net.py)" in data["reason"]
+
+
+def test_a_resumed_watch_keeps_its_snapshots_and_tests_a_new_leader(cli, tmp_path, lean):
+    target = save_constant_actor(tmp_path / "in" / "TD3_velodyne_actor.pth", -1.0, 0.0)
+    assert cli("watch", "in", *SHORT, "--poll=0.02", "--versions=1").code == 0
+    first = Path("out/validation/0001/run.json").read_bytes()
+    save_demo(target)
+    data = json.loads(cli("watch", "in", "--resume=out", "--poll=0.02", "--versions=2", "--json").out)
+    assert (data["exit_code"], data["test"]["name"]) == (0, "0002_TD3_velodyne_actor.pth")
+    assert Path("out/validation/0001/run.json").read_bytes() == first
+    assert Path("out/best/TD3_velodyne_actor.pth").read_bytes() == target.read_bytes()

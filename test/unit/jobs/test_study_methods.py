@@ -106,6 +106,20 @@ def test_a_study_that_is_stopped_before_it_replays_a_stale_run_does_not_show_its
     assert (stopped.code, [cell["success_rate"] for cell in cells(stopped)]) == (5, [None, None])
 
 
+def test_a_stale_run_is_set_aside_and_one_that_cannot_be_is_never_scored(play):
+    shutil.copytree(CASES / "two_forks", ".", dirs_exist_ok=True)
+    text = Path("study.yaml").read_text()
+    (drives, _) = cells(play(text, "--workers=1"))
+    before = read_run(drives["runs"][0])
+    Path("a/net.py").write_text("SPEED = 0.5")
+    Path("out/runs/.replaced").write_text("in the way")
+    refused = play(text, "--workers=1")
+    assert (refused.code, json.loads(Path("out/study.json").read_text())["cells"]) == (2, [])
+    Path("out/runs/.replaced").unlink()
+    assert "is played again: net.py has changed" in play(text, "--workers=1").err
+    assert read_run(Path("out/runs/.replaced", Path(drives["runs"][0]).name)) == before
+
+
 @pytest.mark.parametrize("workers", ["--workers=1", "--workers=2"])
 def test_an_object_that_keeps_something_gives_in_each_run_what_run_does(play, cli, workers):
     Path("counting.py").write_text(COUNTING)

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from velodyne_eval.errors import CheckpointRejected, Interrupted, PolicyFailed
-from velodyne_eval.policy import user_code
+from velodyne_eval import user_calls
 from velodyne_eval.policy.loader import DEMO_PATH, Checkpoint, admit, admit_code
 from velodyne_eval.task.profile import REFERENCE
 
@@ -293,7 +293,7 @@ def hang():
 
 @pytest.fixture
 def abandoning():
-    previous = signal.signal(signal.SIGUSR1, lambda *_: user_code.abandon_call("Time is up."))
+    previous = signal.signal(signal.SIGUSR1, lambda *_: user_calls.abandon_call("Time is up."))
     yield
     signal.signal(signal.SIGUSR1, previous)
 

@@ -48,7 +48,7 @@ _CLOSE_WALL_S = 7.0
 _CLOSE_ANSWER_WALL_S = 1.5
 
 
-class Senses(NamedTuple):
+class StepMessages(NamedTuple):
     """The scan that ends a step, with the odometry that belongs with it."""
 
     scan: Scan
@@ -117,7 +117,7 @@ class LiveBackend:
         self._contacts.catch_up(self.connection, stamp_s(senses.scan))
         return self._reading(senses)
 
-    def step_at_rest(self) -> Senses:
+    def step_at_rest(self) -> StepMessages:
         """Take a step with a zero command that belongs to no episode."""
         return self._advance(0.0, 0.0)
 
@@ -178,7 +178,7 @@ class LiveBackend:
         speeds_m_s = [motion.speed_m_s + abs(motion.yaw_rate_rad_s) * half_track_m for motion in motions]
         return max(speeds_m_s, default=math.inf)
 
-    def _settle(self) -> Senses:
+    def _settle(self) -> StepMessages:
         """Step until the robot, which has just been placed, is at rest and its scan shows the new place."""
         # The first scan after a teleport usually shows the place before it.
         sound_after_s = self.connection.now_s + self.connection.scan_period_s + INSTANT_S
@@ -188,13 +188,13 @@ class LiveBackend:
                 return senses
         raise EpisodeSpoiled("after a reset the robot did not come to rest with a fresh scan.")
 
-    def _begin(self, scenario: Scenario, senses: Senses) -> Reading:
+    def _begin(self, scenario: Scenario, senses: StepMessages) -> Reading:
         """Start the episode's time at this scan, and return its first reading."""
         self._first_stamp = senses.scan.header.stamp
         self._contacts = ContactWatch(self._task, scenario, senses.motion.pose, stamp_s(senses.scan))
         return self._reading(senses)
 
-    def _advance(self, linear_m_s: float, angular_rad_s: float) -> Senses:
+    def _advance(self, linear_m_s: float, angular_rad_s: float) -> StepMessages:
         """Send a command and run for one step, as the scans' stamps tell it, at whatever speed the simulator goes."""
         sim = self.connection
         seen_odometry_s = sim.newest_odometry_s
@@ -213,9 +213,9 @@ class LiveBackend:
 
         odometry = sim.odometry_at(stamp_s(scan))
         self._last_step_s = stamp_s(scan)
-        return Senses(scan, odometry, read_odometry(odometry))
+        return StepMessages(scan, odometry, read_odometry(odometry))
 
-    def _reading(self, senses: Senses) -> Reading:
+    def _reading(self, senses: StepMessages) -> Reading:
         tilt_rad = senses.motion.tilt_rad
         if tilt_rad > FLIPPED_RAD:
             raise EpisodeSpoiled(f"the robot is flipped ({math.degrees(tilt_rad):.0f} degrees from upright).")

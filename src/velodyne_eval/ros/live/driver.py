@@ -58,9 +58,9 @@ class _Driver:
         """Inspect the simulator, but only once for all the policies that meet the same task in it."""
         spec = assignment.spec
         policy_check = admitted_check(assignment.policy.checkpoint)
-        task = spec.profile.model_dump_json(exclude=_NOT_INSPECTED), spec.settings.policy == EXTERNAL
-        if task in self._inspected:
-            earlier = self._inspected[task]
+        inspected_for = spec.profile.model_dump_json(exclude=_NOT_INSPECTED), spec.settings.policy == EXTERNAL
+        if inspected_for in self._inspected:
+            earlier = self._inspected[inspected_for]
             return replace(earlier, checks=(policy_check, *earlier.checks[1:]))
         try:
             from velodyne_eval.ros.live.joining import join_master
@@ -71,8 +71,8 @@ class _Driver:
             return Readiness(error=_needs_ros(spec, error))
         except EvalError as error:
             return Readiness(checks=(policy_check,), error=error)
-        self._inspected[task] = inspect(spec, assignment.policy.checkpoint, self._launch_failure, self._stop)
-        return self._inspected[task]
+        self._inspected[inspected_for] = inspect(spec, assignment.policy.checkpoint, self._launch_failure, self._stop)
+        return self._inspected[inspected_for]
 
     def _episodes(self) -> Iterator[int]:
         """Yield the number of each episode that the pool asks for, until it says that the run has ended."""

@@ -15,7 +15,7 @@ from std_srvs.srv import Empty
 from velodyne_eval.errors import Interrupted, PolicyFailed, SimulatorFault
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.trace import ControllerAnswers
-from velodyne_eval.ros.live.backend import LiveBackend, Senses
+from velodyne_eval.ros.live.backend import LiveBackend, StepMessages
 from velodyne_eval.ros.live.controller_feed import ControllerFeed
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
@@ -94,7 +94,7 @@ class ControlledBackend(LiveBackend, Policy):
             self._unanswered_steps += 1
             self._silent_steps += 1
 
-    def _begin(self, scenario: Scenario, senses: Senses) -> Reading:
+    def _begin(self, scenario: Scenario, senses: StepMessages) -> Reading:
         """Rest until the controller first answers for the new goal, and only then begin the episode."""
         self._await_controller()
         self._reset_controller()
@@ -102,7 +102,7 @@ class ControlledBackend(LiveBackend, Policy):
         self._reset_counts()
         return super()._begin(scenario, senses)
 
-    def _advance(self, linear_m_s: float, angular_rad_s: float) -> Senses:
+    def _advance(self, linear_m_s: float, angular_rad_s: float) -> StepMessages:
         self._answered.clear()
         senses = super()._advance(linear_m_s, angular_rad_s)
         self._feed.send_senses(senses.scan, senses.odometry)
@@ -124,7 +124,7 @@ class ControlledBackend(LiveBackend, Policy):
             time.sleep(_DELIVERY_WALL_S)  # Scans from before the teleport may still be on their way to it.
             graph.call_once(f"The service {name}", rospy.ServiceProxy(name, Empty), self.connection.stall_wall_s)
 
-    def _await_first_command(self, scenario: Scenario) -> Senses:
+    def _await_first_command(self, scenario: Scenario) -> StepMessages:
         """Send the goal, rest until the controller answers it, and return the senses of the last step."""
         self._command = (0.0, 0.0)
         began_at = time.monotonic()

@@ -22,7 +22,7 @@ from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.rollout.chunks import PlayedChunk
 from velodyne_eval.rollout.episode import make_episodes
 from velodyne_eval.rollout.runner import Runner
-from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.stop import ABORTED, Stop
 from velodyne_eval.rollout.watchdog import abandoning_stuck_calls
 from velodyne_eval.ros.live.backend import LiveBackend
 from velodyne_eval.ros.live.external import ControlledBackend
@@ -50,7 +50,7 @@ def serve_abort(stop: Stop) -> None:
     """Serve /eval/abort. The answer never waits for the simulator: it only sets the flag that every wait looks at."""
 
     def abort(_: TriggerRequest) -> TriggerResponse:
-        stop.request("Aborted through /eval/abort.")
+        stop.request(ABORTED)
         return TriggerResponse(True, "Stopping the robot; the run ends as incomplete.")
 
     rospy.Service(graph.ABORT_SERVICE, Trigger, abort)

@@ -32,6 +32,7 @@ _FAREWELL_WALL_S = 0.2  # For the last command to leave before the node does.
 
 
 def main(stop: Stop) -> int:
+    """Load the policy that the launch names, and drive to each goal that comes until the node is stopped."""
     given = start.arguments()
     given["stall_timeout"] = given.pop("stale_timeout", "") or "0.5"
     settings = merge_settings(given, cwd=start.callers_folder())

@@ -179,7 +179,7 @@ class _Nodes:
             return srv.RecordedResponse(failure=self._failure, keeps_scans=True, **counts)
 
     def _has_on_disk(self, episodes: int) -> bool:
-        """An episode that was published before this node listens would be lost, so until then the answer is no."""
+        """Say whether this many episodes are on disk, and this node is listening, so that the next is not lost."""
         if self._on_disk is None or not self._results.get_num_connections():
             return False
         return sum(self._on_disk.values()) >= episodes

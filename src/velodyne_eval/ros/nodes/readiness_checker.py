@@ -7,7 +7,7 @@ import rospy
 import velodyne_eval.msg as msg
 from velodyne_eval.errors import EvalError
 from velodyne_eval.execution.admission import admit_policy
-from velodyne_eval.execution.readiness import Readiness, admitted_check, unadmitted
+from velodyne_eval.execution.readiness import Readiness, admitted_check, rejected_readiness
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.sequence import inspect
 from velodyne_eval.ros.nodes.launch import READINESS_TOPIC, readiness_message, spec_once_owned
@@ -24,9 +24,9 @@ def main(stop: Stop) -> int:
     publisher = rospy.Publisher(READINESS_TOPIC, msg.Readiness, queue_size=5, latch=True)
     publisher.publish(readiness_message(Readiness(), None, final=False))
     try:
-        checkpoint = admit_policy(spec.policy, spec.profile, stop).description
+        checkpoint = admit_policy(spec.policy, spec.profile, stop).stored_checkpoint
     except EvalError as error:
-        publisher.publish(readiness_message(unadmitted(error), None, final=True))
+        publisher.publish(readiness_message(rejected_readiness(error), None, final=True))
     else:
         so_far = Readiness(checks=(admitted_check(checkpoint),))
         publisher.publish(readiness_message(so_far, checkpoint, final=False))  # On this, the simulator node starts.
