@@ -152,7 +152,11 @@ class SimulatorServer:
             else:
                 self._state.wait_for(lambda: self._command_is_new, _COMMAND_WAIT_WALL_S)
                 self._command_is_new = False
-                self._advance(self._drive.ticks_per_step)
+                try:
+                    self._advance(self._drive.ticks_per_step)
+                except rospy.ROSException:
+                    if not rospy.core.is_shutdown_requested():  # A shutdown closes the topics under this call.
+                        raise
         return EmptyResponse()
 
     def reset_world(self, _request: object) -> EmptyResponse:
