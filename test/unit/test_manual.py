@@ -12,8 +12,10 @@ from support import ROOT, read_run
 
 import velodyne_eval
 from velodyne_eval import __version__
+from velodyne_eval.cli.main import COMMANDS
 from velodyne_eval.config.settings import LAUNCH_ARGUMENTS, Settings, flag
 from velodyne_eval.data import DEMO_DIR, WORLDS_DIR
+from velodyne_eval.rollout.metrics import METRICS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -41,6 +43,12 @@ def test_the_manual_gives_every_setting_with_its_default():
         assert meaning == field.description
         if name != "simulator":  # Its meaning says its two defaults.
             assert getattr(Settings(**{name: default.strip() or None}), name) == field.default
+
+
+@pytest.mark.parametrize(("page", "names"), [("metrics.md", METRICS), ("command-line.md", COMMANDS)])
+def test_the_manual_has_a_row_for_every_metric_and_command(page, names):
+    first_cells = " ".join(re.findall(r"^\|([^|]*)\|", (ROOT / "docs" / page).read_text(), re.M))
+    assert [name for name in names if f"`{name}`" not in first_cells] == []
 
 
 def test_the_help_gives_the_simulator_that_run_takes(cli):
