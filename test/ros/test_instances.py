@@ -39,7 +39,11 @@ def test_instances_that_die_lose_no_episode_and_repeat_none(rig, launch):
     for word in ("__name:=simulator", "--sigint-timeout"):  # One's node, and the other's roslaunch.
         victim = sorted(named(run, word), key=lambda each: each.environ()["ROS_MASTER_URI"])[-(word[0] == "-")]
         victim.kill()
-    assert run.expect("complete", 0)[1] == whole and "A simulator was lost" in run.text
+    header, episodes = run.expect("complete", 0)
+    assert episodes == whole and "A simulator was lost" in run.text
+    assert any(notice.startswith("A simulator was lost, and was replaced.") for notice in header["notices"])
+    assert rig.run(*COMMAND, "report", str(run.folder)).wait() == 0
+    assert "A simulator was lost, and was replaced." in (run.folder / "report.html").read_text()
 
 
 @pytest.mark.cold

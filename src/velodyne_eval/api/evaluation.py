@@ -92,6 +92,8 @@ def evaluate(
         EvalError: For bad input, a rejected checkpoint, an invalid episode or a run that is cut short.
     """
     model = None if isinstance(policy, str) else policy
+    if isinstance(model, type):
+        raise InputError(f"policy is the class {model.__name__}, expected an object of it: {model.__name__}().")
     if model is not None and (load_path or not callable(getattr(model, "predict", None))):
         raise InputError("policy must be an object with a predict method, and then there can be no load_path.")
     if policy is None and not (load_path or settings.get("model_dir") or settings.get("resume")):

@@ -72,6 +72,13 @@ class Checkpoint(BaseModel):
         return sha256(repr((self.sha256, sorted(self.companions.items()))).encode())
 
     @property
+    def shown_sha256(self) -> str:
+        """The digest by which a reader tells policies apart: the file's, or for code one over every file it uses."""
+        if not self.own_files:
+            return self.sha256
+        return sha256(repr((self.identity, sorted(self.own_files.values()))).encode())
+
+    @property
     def weights_identity(self) -> str:
         """A digest of the network's values, however they were saved. Without a network it is `identity`."""
         if self.network is None:

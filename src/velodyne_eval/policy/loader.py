@@ -128,11 +128,10 @@ def admit_code(named: str, profile: Profile, load_path: Path | None = None) -> C
         recipe = Recipe(real_path(code_path), source, name, load_path, sha256(file.data))
 
     policy = Predictor(PolicyFile.admit(recipe), profile.state_size)
-    code_sha256 = sha256(source)
     content = _Content(
-        description=f"whatever {named} gives, SHA-256 {code_sha256[:12]}",
+        description=f"made by the code in {named}",
         policy=policy,
-        companions={f"code of {name}": code_sha256},
+        companions={f"code of {name}": sha256(source)},
         own_files=policy.own_files(),
         code_folder=str(recipe.path.parent),
     )

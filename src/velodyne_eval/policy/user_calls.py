@@ -90,7 +90,7 @@ def _abandonable(function: Callable[[], _Result]) -> _Result:
 
 def _place(frames: list[FrameType]) -> str:
     """Name the innermost line of the user's own files, or else the line of a library that we called."""
-    called = [frame for frame in frames if not _is_plumbing(frame)]
+    called = [frame for frame in frames if not _is_plumbing(frame.f_code.co_filename)]
     if not called:
         return ""
     own_frames = (frame for frame in called if not is_library(real_path(frame.f_code.co_filename)))
@@ -98,13 +98,13 @@ def _place(frames: list[FrameType]) -> str:
     return f" at {stuck.f_code.co_filename}, line {stuck.f_lineno}"
 
 
-def _is_plumbing(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith((_OUR_FOLDER, "<frozen "))
+def _is_plumbing(filename: str) -> bool:
+    return filename.startswith((_OUR_FOLDER, "<frozen "))
 
 
 def _users_traceback(error: BaseException) -> str:
-    entry = error.__traceback__
-    while entry is not None and _is_plumbing(entry.tb_frame):
-        entry = entry.tb_next
-    text = "".join(traceback.format_exception(type(error), error, entry)).rstrip()
+    """Format an exception without our own frames, or those of the import system."""
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = [frame for frame in shown.stack if not _is_plumbing(frame.filename)]
+    text = "".join(shown.format()).rstrip()
     return text[-_MAX_TRACEBACK_CHARACTERS:]

@@ -15,7 +15,7 @@ from velodyne_eval.report.wording import (
 )
 from velodyne_eval.store.record import RunRecord, Summary
 from velodyne_eval.task.profile import REFERENCE
-from velodyne_eval.text import printable
+from velodyne_eval.text import listing, printable
 
 _NAME_WIDTH = 12
 _RULE = "-" * 78
@@ -43,7 +43,9 @@ def provenance_rows(record: RunRecord) -> list[tuple[str, str]]:
     checkpoint = record.checkpoint
     if checkpoint:
         critic = f"{checkpoint.critic}, so actor-only" if checkpoint.actor_only else checkpoint.critic
-        file = f"{checkpoint.name}, SHA-256 {checkpoint.sha256[:_DIGEST_LETTERS]}"
+        file = f"{checkpoint.name}, SHA-256 {checkpoint.shown_sha256[:_DIGEST_LETTERS]}"
+        if checkpoint.own_files:
+            file += f" (together with {listing(sorted(checkpoint.own_files), 3)})"
         rows.append(("Checkpoint", f"{file}, critic {critic}" if checkpoint.is_state_dict else file))
         rows.append(("Network", network_text(record)))
         if checkpoint.saved_device not in (None, device):

@@ -53,6 +53,8 @@ def _unfinished_headline(result: RankingResult) -> list[str]:
     if result.unfinished and not result.unfinished.was_only_stopped:
         remedy = remedy_text(result.unfinished, "a resumed or new ranking", "rank again into a new folder")
         lines.append(f"{invalid_text(result.unfinished)} {remedy}".strip())
+    elif result.status is Status.INCOMPLETE:
+        lines.append("To go on, give the same command with `--resume` and the ranking's output folder.")
     if result.leader:
         lines.append(f"Leading so far, and not tested: {result.leader.path}")
     return lines

@@ -246,6 +246,7 @@ def _provenance_table(record: RunRecord) -> Table:
     }
     if record.checkpoint:
         digests.update(record.checkpoint.companions)
+        digests.update(record.checkpoint.own_files or {})
     rows += [(f"{name} SHA-256", digest) for name, digest in digests.items() if digest]
     rows += [(f"{OUTCOME_TITLES[outcome]} when", rule) for outcome, rule in record.termination_policy.items()]
     way = "through ROS" if record.through == "ros" else "in process"

@@ -63,7 +63,7 @@ def policy_name(record: RunRecord) -> str:
     if record.label:
         return f"{record.label} (the bundled DEMO actor)" if record.policy == "demo" else record.label
     if record.policy in ("checkpoint", "code") and record.checkpoint:
-        return f"{record.checkpoint.name} ({record.checkpoint.sha256[:8]})"
+        return f"{record.checkpoint.name} ({record.checkpoint.shown_sha256[:8]})"
     return policy_label(record)
 
 
@@ -136,8 +136,9 @@ def gate_line(gate: Gate) -> str:
 
 
 def on_one_line(reason: str) -> str:
-    """Join the lines of a reason, such as a traceback, for a cell of a table."""
-    return re.sub(r":?\n *", "; ", reason)
+    """Join the lines of a reason for a cell of a table. Of a traceback, only the exception is kept."""
+    without_frames = re.sub(r"Traceback \(most recent call last\):\n(?: .*\n)*", "", reason)
+    return re.sub(r"[:.]?\n\s*", "; ", without_frames)
 
 
 def p_text(p: float) -> str:

@@ -106,7 +106,8 @@ class Task:
             raise InputError(
                 f"The built-in simulator cannot model all of {self.world.name}:\n"
                 + "".join(f"  - {part}\n" for part in self.world.unmodelled)
-                + "Mend these, use Gazebo, or run without them: --accept-unmodelled (accept_unmodelled:=true)."
+                + "Mend these, use Gazebo, or run without them: --accept-unmodelled (accept_unmodelled:=true; "
+                + "in a study file, `accept_unmodelled: true`)."
             )
 
     @cached_property

@@ -128,3 +128,8 @@ def test_a_notice_and_a_hint_reach_the_log_without_a_folder(tmp_path, caplog, mo
     monkeypatch.setattr(logging.getLogger("velodyne_eval"), "propagate", True)
     evaluate(load_path=save_demo(tmp_path / "mirrored.pth", mirrored=True), max_steps=150)
     assert "`steering_sign: 1`" in caplog.text
+
+
+def test_a_class_in_place_of_an_object_is_named():
+    with pytest.raises(InputError, match=r"expected an object of it: Steady\(\)"):
+        evaluate(policy=Steady)

@@ -147,10 +147,8 @@ def test_load_actor_gives_a_torch_module():
 def test_runs_that_sense_differently_are_compared_by_label(cli):
     Path("p.yaml").write_text("bins: 40\nfield_of_view_rad: 4\nstate: [distance, bearing, bins, last_action]")
     common = "run", "--episodes=4", "--max-steps=10", "--no-report"
-    assert (
-        "Policy      Wide <DWA>: the dwa"
-        in cli(*common, "--policy=dwa", "--profile=p.yaml", "--label=Wide <DWA>", "--output=a").out
-    )
+    wide = cli(*common, "--policy=dwa", "--profile=p.yaml", "--label=Wide <DWA>", "--output=a")
+    assert "Policy      Wide <DWA>: the built-in dwa policy" in wide.out
     assert cli(*common, "--policy=reactive", "--output=b").code == 0
     result = json.loads(cli("compare", "a", "b", "--json").out)
     assert list(result["runs"]) == ["Wide <DWA>", "b"]

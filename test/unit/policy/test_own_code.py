@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import py_compile
+import re
 import shutil
 import signal
 import sys
@@ -16,8 +17,9 @@ import numpy as np
 import pytest
 
 from velodyne_eval.errors import CheckpointRejected, Interrupted, PolicyFailed
-from velodyne_eval import user_calls
+from velodyne_eval.policy import user_calls, user_code
 from velodyne_eval.policy.loader import DEMO_PATH, Checkpoint, admit, admit_code
+from velodyne_eval.report.wording import on_one_line
 from velodyne_eval.task.profile import REFERENCE
 
 STATES = np.zeros((1, REFERENCE.state_size), np.float32)
@@ -321,13 +323,30 @@ def test_an_object_is_abandoned_too(abandoning):
         speed(user_code.Predictor(Stuck(), REFERENCE.state_size))
 
 
+def test_two_networks_behind_one_wrapper_are_shown_with_different_digests(cli):
+    shown = []
+    for folder, value in (("a", 0.25), ("b", 0.75), ("c", 0.25)):
+        fork(folder, value)
+        out = cli("run", f"--policy={folder}/policy.py:Policy", "--episodes=1", "--max-steps=1", "--no-report").out
+        shown += re.findall(r"SHA-256 (\w+) \(together with net.py\)", out)
+    assert shown[0] != shown[1] and shown[0] == shown[2]
+
+
+def test_a_fault_in_an_imported_module_is_shown_without_the_import_system():
+    write("a/net.py", "SPEED = = 1")
+    with pytest.raises(CheckpointRejected) as rejection:
+        project("a")
+    assert [Path(file).name for file in re.findall(r'File "(.*?)"', str(rejection.value))] == ["policy.py", "net.py"]
+    assert on_one_line(str(rejection.value)).endswith("Policy raised an exception; SyntaxError: invalid syntax")
+
+
 @pytest.mark.slow
 def test_a_whole_torch_model_of_the_users_own_class_loads():
     network = "import torch\nclass Net(torch.nn.Linear):\n    speed = "
     write("a/net.py", f"{network}0.25")
     write("b/net.py", f"{network}0.75")
     project("a", "import net, torch; torch.save(net.Net(1, 1), 'whole.pt')")
-    start = "import torch; SPEED = torch.load('whole.pt', weights_only=False).speed"
+    start = "import pickle, torch; SPEED = torch.load('whole.pt', pickle_module=pickle).speed"
     checkpoints = [project(folder, start) for folder in "ab"]
     assert [speed(checkpoint.policy.fresh()) for checkpoint in checkpoints] == [0.25, 0.75]
     assert list(checkpoints[1].own_files) == ["../whole.pt", "net.py"]
