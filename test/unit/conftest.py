@@ -41,6 +41,12 @@ def task():
 
 
 @pytest.fixture
+def no_hints(monkeypatch):
+    """Seek no hint after a poor score. That plays hundreds of episodes, and has tests of its own."""
+    monkeypatch.setattr("velodyne_eval.execution.hints.HintFinder.find", lambda *_: {})
+
+
+@pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run `velodyne-eval` in this process, from an empty folder."""
     monkeypatch.chdir(tmp_path)

@@ -81,6 +81,8 @@ def test_the_commands_run(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copy(WORLDS_DIR / "clutter-v1.world", "my.world")
     Path("profile.yaml").write_text("steering_sign: 1")
+    study = Path("examples/study.yaml")
+    study.write_text(study.read_text().replace("episodes: 200", "episodes: 20"))
     needs_all_episodes = any({"--episode", "--min-success"} & set(words) for words in commands(page))
     for words in commands(page):
         if not needs_all_episodes:

@@ -1,4 +1,4 @@
-"""`velodyne-eval run`."""
+"""`velodyne-eval run`. What needs numba is imported late, so that `--help` is quick."""
 
 from __future__ import annotations
 
@@ -8,13 +8,7 @@ from typing import Sequence
 
 from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
 from velodyne_eval.config.merge import Layer
-from velodyne_eval.config.plan import load_plan
 from velodyne_eval.config.settings import Settings
-from velodyne_eval.config.spec import RunSpec, needs_ros, run_settings
-from velodyne_eval.execution.executor import Executor
-from velodyne_eval.execution.gazebo_pool import GazeboPool
-from velodyne_eval.execution.junit_file import mark_refused
-from velodyne_eval.report.closing_table import closing_table
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.profile import load_profile
 
@@ -26,6 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from velodyne_eval.config.plan import load_plan
+    from velodyne_eval.config.spec import RunSpec, needs_ros
+    from velodyne_eval.execution.executor import Executor
+    from velodyne_eval.execution.gazebo_pool import GazeboPool
+    from velodyne_eval.report.closing_table import closing_table
+
     stop = Stop()
     with stop.catching_signals(), closing(Executor(stop, GazeboPool(callers_master_if_single=True))) as executor:
         settings = _settings(given_settings(arguments))
@@ -39,6 +39,8 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def refused(words: Sequence[str], reason: str) -> None:
     """Mark the JUnit file after any error, even one in the flags, because an earlier run's pass must not stand."""
+    from velodyne_eval.execution.junit_file import mark_refused
+
     lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in ("--junit", "--output", "--resume"):
         lenient.add_argument(name, nargs="?")
@@ -48,6 +50,8 @@ def refused(words: Sequence[str], reason: str) -> None:
 
 def _settings(given: Layer) -> Settings:
     """Check the settings. The default is the built-in simulator; only an explicit `auto` looks for Gazebo."""
+    from velodyne_eval.config.spec import run_settings
+
     settings = run_settings(given, usual_simulator="builtin")
     if settings.simulator != "auto" or settings.scenario_launch:
         return settings

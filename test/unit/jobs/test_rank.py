@@ -25,7 +25,7 @@ SHORT = ("--episodes", 20, "--max-steps", 100, "--output", "out")
 
 
 @pytest.fixture
-def lean(monkeypatch):
+def lean(monkeypatch, no_hints):
     """Pages and figures take seconds, and other tests look at them."""
     monkeypatch.setattr(Ranking, "save", lambda self, formats, save=Ranking.save: save(self, ["json"]))
     monkeypatch.setattr("velodyne_eval.execution.finish._write_page", lambda *_, **__: None)

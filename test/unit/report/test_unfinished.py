@@ -166,7 +166,7 @@ def test_a_confirmation_with_invalid_episodes_names_the_folder_to_delete(runs):
         (["invalid"], None, "Episode 2 is the first invalid one"),
         (["complete", "raised"], None, "Mend the policy and rank again"),
         (["invalid", "late"], None, "a longer --deadline"),
-        (["complete", "invalid", "invalid_and_stopped"], None, None),  # Resumed, it ranks those that are valid.
+        (["complete", "invalid", "invalid_and_stopped"], None, "with `--resume`"),  # Resumed, it ranks those that are valid.
     ],
 )
 def test_an_unfinished_ranking_has_the_remedy_of_the_run_in_its_way(runs, validation, test, remedy):
@@ -175,4 +175,4 @@ def test_an_unfinished_ranking_has_the_remedy_of_the_run_in_its_way(runs, valida
     document = ranking_report(result, runs, {})
     assert (result.winner, document.data["best"], document.data["test"]) == (None, None, None)
     advice = [line for line in document.headline[2:] if not line.startswith("Leading so far")]
-    assert [remedy in line for line in advice] == ([True] if remedy else [])
+    assert [remedy in line for line in advice] == [True]

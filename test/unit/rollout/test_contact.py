@@ -81,6 +81,7 @@ def test_backing_into_a_wall_is_a_contact_and_the_summary_counts_its_goal(cli, t
     assert "1 of the goals had a contact" in cli("report", "run", "--format=md").out
 
 
+@pytest.mark.usefixtures("no_hints")
 def test_the_demo_on_a_reversing_robot_has_its_contacts_counted(cli):
     record, episodes = run(cli, "--episodes=60", "--profile", CASES / "reversing.yaml")
     goals_with_contact = [episode for episode in episodes if episode["contact"] and episode["outcome"] == "goal"]

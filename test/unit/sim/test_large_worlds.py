@@ -158,6 +158,7 @@ def test_what_long_searches_remember_changes_no_length(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_hints")
 def test_distant_goals_in_a_warehouse_are_drawn(cli, tmp_path):
     Path("far.yaml").write_text("goal_offset_m: 200")
     world = large_worlds.warehouse(tmp_path, 200)
