@@ -166,7 +166,7 @@ def test_a_confirmation_with_invalid_episodes_names_the_folder_to_delete(runs):
         (["invalid"], None, "Episode 2 is the first invalid one"),
         (["complete", "raised"], None, "Mend the policy and rank again"),
         (["invalid", "late"], None, "a longer --deadline"),
-        (["complete", "invalid", "invalid_and_stopped"], None, "with `--resume`"),  # Resumed, it ranks those that are valid.
+        (["complete", "invalid", "invalid_and_stopped"], None, "with `--resume`"),
     ],
 )
 def test_an_unfinished_ranking_has_the_remedy_of_the_run_in_its_way(runs, validation, test, remedy):
