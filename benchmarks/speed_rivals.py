@@ -85,7 +85,7 @@ def time_irsim(path: Path, seconds: float) -> IrSimTiming:
     task = Task.load()
     rival = IrSimBackend(task)
     ours = BuiltinBackend(task, 0)
-    runner = Runner(task.profile, rival, load_actor(path), task.profile.max_steps, Stop(), keep_scans=True)
+    runner = Runner(task, rival, load_actor(path), task.profile.max_steps, Stop(), keep_scans=True)
     gaps_m: list[np.ndarray] = []
     while sum(rival.step_times) < seconds:
         index = len(gaps_m)

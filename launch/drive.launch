@@ -5,6 +5,7 @@
   <arg name="vec_normalize" default="" doc="That zip's VecNormalize file, or none"/>
   <arg name="policy" default="" doc="reactive, dwa, or your own FILE.py:NAME"/>
   <arg name="profile" default="" doc="The profile that it was evaluated with, and your robot's topics"/>
+  <arg name="world" default="" doc="Only for a state with local_goal: the world, in odometry's frame"/>
   <arg name="stale_timeout" default="" doc="Wall-clock seconds that a sensor may be late (default: 0.5)"/>
 
   <node pkg="velodyne_eval" type="drive" name="drive" output="screen" required="true">
@@ -14,6 +15,7 @@
     <env name="VELODYNE_EVAL_ARG_vec_normalize" value="$(arg vec_normalize)"/>
     <env name="VELODYNE_EVAL_ARG_policy" value="$(arg policy)"/>
     <env name="VELODYNE_EVAL_ARG_profile" value="$(arg profile)"/>
+    <env name="VELODYNE_EVAL_ARG_world" value="$(arg world)"/>
     <env name="VELODYNE_EVAL_ARG_stale_timeout" value="$(arg stale_timeout)"/>
   </node>
 </launch>

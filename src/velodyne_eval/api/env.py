@@ -14,7 +14,6 @@ from velodyne_eval.api import spaces
 from velodyne_eval.api.episode_stream import EpisodeStream, TaskOptions, info_of
 from velodyne_eval.api.seeding import Seeded
 from velodyne_eval.api.viewer import RENDER_MODES, Viewer
-from velodyne_eval.policy.base import ACTION_SIZE
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -44,7 +43,7 @@ class NavigationEnv(Seeded, gymnasium.Env):
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": 1 / self._stream.profile.step_s}
         self.observation_space = self._stream.observation_space()
-        self.action_space = spaces.action_space()
+        self.action_space = spaces.action_space(self._stream.profile)
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -74,7 +73,7 @@ class NavigationEnv(Seeded, gymnasium.Env):
         """Drive one step, and return the state, the reward, `terminated`, `truncated` and the info."""
         stream = self._stream
         stream.require_running()
-        reward = stream.step(stream.all, spaces.checked_actions(action, (ACTION_SIZE,))).item()
+        reward = stream.step(stream.all, spaces.checked_actions(stream.profile, action, ())).item()
         self._viewer.follow(stream.all)
         truncated = stream.truncated.item()
         if truncated and self._may_have_missed_a_limit:

@@ -18,7 +18,7 @@ from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError, SimulatorFault
 from velodyne_eval.rollout.engine import Engine, Step
 from velodyne_eval.sim.backend import BuiltinBackend
-from velodyne_eval.task import contract
+from velodyne_eval.task.actions import ActionCheck
 from velodyne_eval.task.contract import Outcome, Scenario
 from velodyne_eval.task.profile import Profile, load_profile
 from velodyne_eval.task.scenario_file import parse_scenario
@@ -72,8 +72,9 @@ class EpisodeStream:
         self.states = np.zeros((count, self.profile.state_size), np.float32)
         self.bins_m = np.zeros((count, self.profile.bins))
         self.poses = np.zeros((count, 3))
+        self._action_check = ActionCheck(self.profile)
         self._backend = BuiltinBackend(self.task, 0, count)
-        self._engine = Engine(self.profile, self._backend, count, self.max_steps)
+        self._engine = Engine(self.task, self._backend, count, self.max_steps)
         self.reseed(secrets.randbits(SEED_BITS) if seed is None else seed)
 
     @property
@@ -95,7 +96,7 @@ class EpisodeStream:
         max_steps = self._step_cap(max_episode_steps)
         if max_steps != self.max_steps:
             self.max_steps = max_steps
-            self._engine = Engine(self.profile, self._backend, len(self.all), max_steps)
+            self._engine = Engine(self.task, self._backend, len(self.all), max_steps)
             self.started = False
 
     def require_running(self, restarts_itself: bool = False) -> None:
@@ -144,8 +145,8 @@ class EpisodeStream:
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Drive these slots for one step, and return their rewards."""
-        if not (np.abs(actions) <= 1).all():
-            cause = next(filter(None, map(contract.action_violation, actions)))
+        if not self._action_check.all_valid(actions):
+            cause = next(filter(None, map(self._action_check.violation, actions)))
             raise InputError(f"Contract violation: {cause}. Clip actions that have noise added.")
         step = self._engine.step(slots, actions)
         self._keep(step)

@@ -10,7 +10,6 @@ import numpy as np
 from velodyne_eval.api import spaces
 from velodyne_eval.api.episode_stream import EpisodeStream, TaskOptions, info_of
 from velodyne_eval.errors import InputError
-from velodyne_eval.policy.base import ACTION_SIZE
 
 try:
     from stable_baselines3.common.monitor import Monitor
@@ -36,7 +35,7 @@ class SB3VecEnv(VecEnv):
     def __init__(self, num_envs: int = 1, *, max_episode_steps: int | None = None, **task: Unpack[TaskOptions]) -> None:
         self._stream = EpisodeStream(num_envs, max_episode_steps=max_episode_steps, **task)
         self._made_at = time.monotonic()
-        super().__init__(num_envs, self._stream.observation_space(), spaces.action_space())
+        super().__init__(num_envs, self._stream.observation_space(), spaces.action_space(self._stream.profile))
 
     def reset(self) -> np.ndarray:
         """Begin an episode in every slot. If `seed` was called, its first seed decides them all."""
@@ -53,7 +52,7 @@ class SB3VecEnv(VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         """Keep the actions for `step_wait`."""
-        self._actions = spaces.checked_actions(actions, (self.num_envs, ACTION_SIZE))
+        self._actions = spaces.checked_actions(self._stream.profile, actions, (self.num_envs,))
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, object]]]:
         """Drive one step and restart the episodes that end. Return states, rewards, which ended, and infos."""

@@ -16,7 +16,6 @@ from velodyne_eval.api.episode_stream import EpisodeStream, TaskOptions, info_of
 from velodyne_eval.api.seeding import Seeded
 from velodyne_eval.api.viewer import RENDER_MODES, Viewer
 from velodyne_eval.errors import InputError
-from velodyne_eval.policy.base import ACTION_SIZE
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,7 +53,7 @@ class NavigationVectorEnv(Seeded, VectorEnv):
             "autoreset_mode": autoreset.for_metadata(self._mode),
         }
         self.single_observation_space = self._stream.observation_space()
-        self.single_action_space = spaces.action_space()
+        self.single_action_space = spaces.action_space(self._stream.profile)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -87,7 +86,7 @@ class NavigationVectorEnv(Seeded, VectorEnv):
         """Drive every running episode one step, and restart ended ones as the autoreset mode says."""
         stream = self._stream
         stream.require_running(restarts_itself=self._mode == autoreset.NEXT_STEP)
-        action_rows = spaces.checked_actions(actions, (self.num_envs, ACTION_SIZE))
+        action_rows = spaces.checked_actions(stream.profile, actions, (self.num_envs,))
         ended_before = stream.ended
         driven = np.flatnonzero(~ended_before)
         rewards = np.zeros(self.num_envs)

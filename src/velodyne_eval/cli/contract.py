@@ -15,8 +15,10 @@ from pydantic import JsonValue
 from velodyne_eval.cli.common import add_output_flags, add_setting_flags, print_json
 from velodyne_eval.errors import InputError
 from velodyne_eval.task import contract
-from velodyne_eval.task.profile import Profile, Robot, load_profile
-from velodyne_eval.task.state import read_states
+from velodyne_eval.task.actions import ActionCheck, command_bounds, to_commands
+from velodyne_eval.task.medians import cloud_medians
+from velodyne_eval.task.plain_state import read_states
+from velodyne_eval.task.profile import Profile, load_profile
 from velodyne_eval.user_files import read_bytes
 
 MAX_INPUT_BYTES = 64 << 20
@@ -81,8 +83,8 @@ def _refuse(violation: str | None) -> None:
         raise InputError(f"Invalid: {violation}.")
 
 
-def _command_violation(robot: Robot, command: np.ndarray) -> str | None:
-    low, high = np.transpose([robot.linear_range_m_s, robot.angular_range_rad_s])
+def _command_violation(profile: Profile, command: np.ndarray) -> str | None:
+    low, high = command_bounds(profile)
     if command.shape == (2,) and ((low <= command) & (command <= high)).all():
         return None
     return f"the command is {command.tolist()}, expected 2 values from {low.tolist()} to {high.tolist()}"
@@ -90,14 +92,18 @@ def _command_violation(robot: Robot, command: np.ndarray) -> str | None:
 
 def _check_state(profile: Profile, state: np.ndarray, _: argparse.Namespace) -> Answer:
     _refuse(contract.state_violation(profile, state))
+    latest = len(state) - profile.frame_size  # Where the latest frame begins.
     for part, place in profile.state_columns.items():
-        if part in ("bins", "mirrored_bins", "distance") and state[place].min() < 0:
-            index = place.start + state[place].argmin()
+        if part not in profile.state:  # A transform may give any value.
+            continue
+        values = state[latest:][place]
+        if part in ("bins", "mirrored_bins", "distance") and values.min() < 0:
+            index = latest + place.start + values.argmin()
             _refuse(f"state value {index} is {state[index]}, but a distance cannot be negative")
-        if part == "last_command":
-            _refuse(_command_violation(profile, state[place]))
+        if part == "last_command" and values.any():  # It is zero after a reset, whatever the ranges.
+            _refuse(_command_violation(profile, values))
         if part == "last_action":
-            _refuse(contract.action_violation(state[place]))
+            _refuse(ActionCheck(profile).violation(values))
     return {"valid": True, "length": len(state)}
 
 
@@ -106,8 +112,8 @@ def _check_action(profile: Profile, values: np.ndarray, arguments: argparse.Name
         _refuse(_command_violation(profile, values))
         command = values
     else:
-        _refuse(contract.action_violation(values))
-        command = contract.to_commands(profile, values[None])[0]
+        _refuse(ActionCheck(profile).violation(values))
+        command = to_commands(profile, values[None])[0]
     return {"valid": True, "command": command.tolist()}
 
 
@@ -120,13 +126,16 @@ def _reduce_points(profile: Profile, values: np.ndarray, _: argparse.Namespace) 
         index = unusable[0]
         cause = "has no horizontal range" if np.isfinite(points[index]).all() else "is not finite"
         _refuse(f"point {index}, {points[index].tolist()}, {cause}")
-    return {"bins": contract.reduce_points(profile, points).tolist()}
+    reduce = cloud_medians if profile.bin_reduction == "median" else contract.reduce_points
+    return {"bins": reduce(profile, points).tolist()}
 
 
 def _judge_transition(profile: Profile, state: np.ndarray, arguments: argparse.Namespace) -> Answer:
     _check_state(profile, state, arguments)
     if profile.progress_reward:
         raise InputError("This profile rewards progress, which one state does not show.")
+    if profile.bin_reduction == "median":
+        raise InputError("This profile's state has median bins, which do not show the least range.")
     seen = read_states(profile, state[None])
     step = contract.judge(profile, seen.bins_m, seen.distance_m, seen.commands)
     outcome = None

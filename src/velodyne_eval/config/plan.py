@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from velodyne_eval.analysis.comparability import Setup
-from velodyne_eval.config.settings import DEFAULT_EPISODES, Settings
+from velodyne_eval.config.settings import DEFAULT_EPISODES, EXTERNAL, Settings
 from velodyne_eval.errors import InputError
+from velodyne_eval.policy.builtin import PLANNERS
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import places_of
+from velodyne_eval.task.plain_state import for_planner
+from velodyne_eval.task.profile import Profile, load_profile
 from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.suite import load_world
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,19 @@ def load_plan(settings: Settings, stop: Stop, usual_episodes: int = DEFAULT_EPIS
 
     A large world takes a while, so `stop` and a deadline that the user gave can end this with `Interrupted`.
     """
+    profile = profile_for(settings.policy, load_profile(settings.profile))
     reading = stop.with_deadline(settings.deadline or math.inf)
     task = reading.await_work(
         "Reading the world and finding its free floor",
-        lambda: prepare_task(Task.load(settings.world, settings.profile), settings),
+        lambda: prepare_task(Task(profile, load_world(settings.world)), settings),
     )
     # This may have to compile, which is no fault of the run's, so the deadline does not bound it.
     return stop.await_work("Checking the scenarios", lambda: plan_episodes(task, settings, usual_episodes))
+
+
+def profile_for(policy: str | None, profile: Profile) -> Profile:
+    """Return the profile under which a policy drives. A planner or a controller has no trained state or action."""
+    return for_planner(profile) if policy in (*PLANNERS, EXTERNAL) else profile
 
 
 def prepare_task(task: Task, settings: Settings) -> Task:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-import numpy as np
-
 from velodyne_eval.config.merge import Layer, merge_settings, stored_layer
 from velodyne_eval.config.plan import Plan, load_plan
 from velodyne_eval.config.settings import EXTERNAL, Settings, SimulatorChoice
@@ -17,7 +15,6 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import read_record
 from velodyne_eval.store.record import Simulator
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.state import read_states
 
 KINDS_WITH_A_FILE = "demo", "checkpoint", "code"
 _DEADLINE_ALLOWANCE_WALL_S = 60.0  # The default deadline is this, plus a second for each step.
@@ -94,8 +91,6 @@ class RunSpec:
             raise InputError(
                 "An external controller reads the simulator's topics, so only delay and slip can disturb it."
             )
-        if self.settings.policy in ("reactive", "dwa"):  # The planners take the state apart, and need all of it.
-            read_states(self.profile, np.zeros((1, self.profile.state_size)))
 
     @property
     def profile(self) -> Profile:

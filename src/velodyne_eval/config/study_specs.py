@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from velodyne_eval.analysis.comparability import task_differences
 from velodyne_eval.config.merge import Layer, absolute_setting, merge_settings
-from velodyne_eval.config.plan import Plan, plan_episodes, prepare_task
+from velodyne_eval.config.plan import Plan, plan_episodes, prepare_task, profile_for
 from velodyne_eval.config.settings import EXTERNAL, Settings
 from velodyne_eval.config.spec import Reuse, RunSpec, needs_ros, vec_normalize_for
 from velodyne_eval.config.study_file import MAX_STUDY_EPISODES
@@ -118,7 +118,7 @@ class _Expansion:
     def _profile(self, column: WorldInputs, method: MethodInputs, condition: str) -> Profile:
         keys = {**self._inputs.keys, **column.keys, **method.keys, **self._inputs.conditions[condition]}
         try:
-            return Profile.model_validate(keys)
+            return profile_for(method.policy, Profile.model_validate(keys))
         except ValidationError as error:
             _, cause = explain(error, Profile.model_fields)
             raise self._inputs.method_error(method.name, f"{method.name} under {condition}: {cause}") from error

@@ -80,7 +80,7 @@ class AdmittedPolicy:
         elif isinstance(self.spec.model, Policy):
             policy = self.spec.model
         elif self.spec.model is not None:
-            policy = Predictor(self.spec.model, profile.state_size)
+            policy = Predictor.of(self.spec.model, profile)
         else:
             policy = make_builtin_policy(self.spec.kind, profile, self.spec.seed)
         return policy.with_rows(episodes) if isinstance(policy, Predictor) else policy

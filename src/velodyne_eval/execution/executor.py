@@ -36,11 +36,11 @@ from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.store.writer import require_unused
 from velodyne_eval.task.contract import Outcome
-from velodyne_eval.task.profile import Actor, Profile
+from velodyne_eval.task.profile import Action, Actor, Profile, State
 from velodyne_eval.text import printable
 
 # The keys of a profile that a policy's files are held to. Runs that agree in these can share what was loaded.
-_LOADER_KEYS = {*Actor.model_fields, "state", "bins", "linear_range_m_s", "angular_range_rad_s"}
+_LOADER_KEYS = {*Actor.model_fields, *Action.model_fields, *State.model_fields, "bins", "max_range_m"}
 
 
 class RunResult(NamedTuple):

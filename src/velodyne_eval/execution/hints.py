@@ -21,7 +21,9 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME
 from velodyne_eval.store.reader import read_traces
 from velodyne_eval.store.record import RunRecord
+from velodyne_eval.task.actions import command_bounds
 from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.parts import mirrored
 from velodyne_eval.task.profile import Activation, Profile, profile_line
 
 CONSTANT_SHARE = 0.02  # Of each command's range.
@@ -78,8 +80,8 @@ def constant_output(record: RunRecord, folder: Path) -> str | None:
     commands = rows[rows[:, TIME] > 0][:, [LINEAR, ANGULAR]].astype(float)
     if not record.summary or record.summary.scored < CONSTANT_EPISODES or len(commands) < CONSTANT_STEPS:
         return None
-    widths = np.ptp([record.profile.linear_range_m_s, record.profile.angular_range_rad_s], axis=1)
-    if (commands.std(axis=0) >= CONSTANT_SHARE * widths).any():
+    widths = np.ptp(command_bounds(record.profile), axis=0)
+    if (commands.std(axis=0) >= CONSTANT_SHARE * widths)[widths > 0].any():
         return None
     linear, angular = commands.mean(axis=0)
     return (
@@ -96,8 +98,7 @@ def _is_poor(record: RunRecord) -> bool:
 def _conventions(profile: Profile, checkpoint: Checkpoint) -> Iterator[_Convention]:
     other_sign = -profile.steering_sign
     yield _Convention("opposite_steering", "for a robot that turns the other way", "steering_sign", other_sign)
-    mirror = {"bins": "mirrored_bins", "mirrored_bins": "bins"}
-    state = tuple(mirror.get(part, part) for part in profile.state)
+    state = tuple(map(mirrored, profile.state))
     yield _Convention("mirrored_bins", "on bins in the opposite order", "state", state)
     if profile.full_circle:
         turned_rad = round(math.remainder(profile.begin_rad + math.pi, math.tau), 4) + 0.0  # Never minus zero.

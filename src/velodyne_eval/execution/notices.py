@@ -45,6 +45,11 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
     if not task.profile.senses_collisions and task.profile.collision_rule != "contact":
         notices.append(_blind_profile(task.profile))
     notices += _unseen_obstacles(task)
+    if "local_goal" in task.profile.parts:
+        notices.append(
+            f"The policy was given a path: its state has the point {task.profile.local_goal_m:g} m ahead on the "
+            "shortest way to the goal, from a map of the world. A policy without local_goal has the harder task."
+        )
     if task.mover_count and scenarios.listed and not any(scenario.movers for scenario in scenarios.listed):
         notices.append("Nothing moves: movers are added only to sampled scenarios. List them in the scenario file.")
     if not scenarios.listed or scenarios.draws_starts:

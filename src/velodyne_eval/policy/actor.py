@@ -37,7 +37,7 @@ class CompiledActor(Policy):
             self._forward = DenseNetwork(network.layers, network.activation)
 
     def act(self, states: np.ndarray) -> np.ndarray:
-        return self._network.actions(self._forward(self._network.inputs(states)))
+        return self._network.head.actions(self._forward(self._network.inputs(states)))
 
     def __reduce__(self) -> tuple[type[CompiledActor], tuple[Network]]:
         return CompiledActor, (self._network,)  # A worker lays the weights out anew, aligned in its own memory.
@@ -50,6 +50,8 @@ def _as_network(network: Network | Weights) -> Network:
 def _is_sparse(network: Network) -> bool:
     """Return whether the sparse kernel pays. It is judged on made-up states, so that the weights alone decide."""
     layers = network.layers
+    if network.head.picks_largest:  # That kernel gives two sums.
+        return False
     if network.activation != "relu" or len(layers) != 3 or layers[1].weight.size < _LEAST_SPARSE_WEIGHTS:
         return False
     values = _LARGEST_TRIAL_VALUE * uniform(np.arange(_TRIAL_STATES)[:, None], np.arange(network.widths[0]))

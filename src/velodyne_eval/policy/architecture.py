@@ -30,7 +30,7 @@ _CRITIC_TWINS = (
 
 def layer_widths(profile: Profile) -> list[int]:
     """Return the actor's widths, from the state's to the action's."""
-    return [profile.state_size, *profile.hidden_widths, ACTION_SIZE]
+    return [profile.state_size, *profile.hidden_widths, profile.output_count]
 
 
 def actor_shapes(profile: Profile, own_names: bool = False) -> Shapes:

@@ -12,7 +12,7 @@ from velodyne_eval.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-ACTION_SIZE = 2
+ACTION_SIZE = 2  # Of every action but a discrete one.
 
 
 class Policy(ABC):
@@ -26,7 +26,7 @@ class Policy(ABC):
 
     @abstractmethod
     def act(self, states: np.ndarray) -> np.ndarray:
-        """Return (n, 2) normalised actions for (n, state_size) float32 states."""
+        """Return an action, as the profile defines it, for each of (n, state_size) float32 states."""
 
     def act_with_memory(self, states: np.ndarray, slots: np.ndarray, memory: object) -> tuple[np.ndarray, object]:
         """Return the actions and the memory for the next step. A run calls this; a policy that remembers overrides it.
@@ -50,6 +50,8 @@ class Policy(ABC):
         if not np.isfinite(states).all():
             raise InputError("The observation has a non-finite value.")
         actions = self.act(states.reshape(-1, self.state_size))
+        if actions.shape[1] == 1:  # A discrete action is a whole number, as in Gymnasium.
+            return actions.reshape(states.shape[:-1]).astype(np.int64), None
         return actions.reshape(*states.shape[:-1], ACTION_SIZE), None
 
     def fresh(self) -> Policy:

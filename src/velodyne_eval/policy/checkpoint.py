@@ -126,7 +126,7 @@ def _network_sha256(network: Network) -> str:
     if network.normaliser is not None:
         arrays += [np.asarray(part) for part in network.normaliser]
     shapes = [array.shape for array in arrays]
-    digest = hashlib.sha256(repr((network.activation, network.limit, network.squash, shapes)).encode())
+    digest = hashlib.sha256(repr((network.activation, network.head, shapes)).encode())
     for array in arrays:
         digest.update(array.astype("<f8").tobytes())
     return digest.hexdigest()

@@ -1,8 +1,8 @@
 """The forward pass of any multilayer perceptron, compiled.
 
 States go through the network in blocks, so that many use each weight while it is in the cache. A hidden layer is a
-matrix product, done panel by panel (see `kernels.panels`), and then the activation. The last layer has only two units,
-so it is two dot products.
+matrix product, done panel by panel (see `kernels.panels`), and then the activation. The last layer has few units,
+so it is dot products, two at a time.
 
 Unlike a matrix library's, each sum runs in one order whatever else is in the batch.
 """
@@ -38,7 +38,8 @@ class DenseNetwork:
         panels = [as_panels(layer.weight, layer.bias) for layer in hidden_layers]
         self._panels = aligned(np.concatenate([np.empty(0), *panels]))
         self._input_counts = np.array([layer.weight.shape[1] for layer in layers])
-        self._last_weight = aligned(np.pad(last_layer.weight, ((0, 0), (0, -last_layer.weight.shape[1] % WIDTH))))
+        outputs, last_inputs = last_layer.weight.shape
+        self._last_weight = aligned(np.pad(last_layer.weight, ((0, outputs % 2), (0, -last_inputs % WIDTH))))
         self._last_bias = last_layer.bias
         self._activation = get_args(Activation).index(activation)
         self._stride = row_stride(int(self._input_counts.max()))
@@ -47,7 +48,7 @@ class DenseNetwork:
         """Return the last layer's sums."""
         states = np.ascontiguousarray(states, np.float32)
         sums = _forward(states, self._panels, self._input_counts, self._last_weight, self._activation, self._stride)
-        return sums + self._last_bias
+        return sums[:, : len(self._last_bias)] + self._last_bias
 
 
 def row_stride(units: int) -> int:
@@ -60,7 +61,7 @@ def _forward(
     states: Array, panels: Array, input_counts: Array, last_weight: Array, activation: int, stride: int
 ) -> Array:
     """Return the last layer's sums, without its bias. `input_counts` has an entry for each layer."""
-    sums = np.empty((len(states), 2))
+    sums = np.empty((len(states), len(last_weight)))
     buffer_size = min(_BLOCK, len(states) + PANEL_ROWS) * stride
     memory = np.zeros(2 * buffer_size + WIDTH, np.float32)
     buffers = memory[first_aligned_index(memory) :]
@@ -87,14 +88,15 @@ def _forward(
             outputs = spent
 
         for row in range(rows):
-            linear = lanes.full(0.0)
-            angular = lanes.full(0.0)
-            for i in range(0, last_inputs, WIDTH):
-                values = lanes.load(inputs, row * stride + i)
-                linear = lanes.multiply_add(values, lanes.load(last_weight, i), linear)
-                angular = lanes.multiply_add(values, lanes.load(last_weight, last_inputs + i), angular)
-            sums[start + row, 0] = lanes.total(linear)
-            sums[start + row, 1] = lanes.total(angular)
+            for unit in range(0, len(last_weight), 2):
+                first = lanes.full(0.0)
+                second = lanes.full(0.0)
+                for i in range(0, last_inputs, WIDTH):
+                    values = lanes.load(inputs, row * stride + i)
+                    first = lanes.multiply_add(values, lanes.load(last_weight, unit * last_inputs + i), first)
+                    second = lanes.multiply_add(values, lanes.load(last_weight, (unit + 1) * last_inputs + i), second)
+                sums[start + row, unit] = lanes.total(first)
+                sums[start + row, unit + 1] = lanes.total(second)
     return sums
 
 

@@ -17,11 +17,12 @@ from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.policy.containers import inspect_container
 from velodyne_eval.policy.library_paths import real_path
-from velodyne_eval.policy.network import Network, shape_text
+from velodyne_eval.policy.network import Head, Network, shape_text
 from velodyne_eval.policy.onnx_graph import admit_graph
 from velodyne_eval.policy.own_files import sha256
 from velodyne_eval.policy.torch_file import deserialise
 from velodyne_eval.policy.user_code import PolicyFile, Predictor, Recipe
+from velodyne_eval.task.actions import action_text
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.text import listing
 from velodyne_eval.user_files import is_nothing, read_bytes
@@ -127,9 +128,9 @@ def admit_code(named: str, profile: Profile, load_path: Path | None = None) -> C
         checkpoint_name = _checkpoint_name(load_path)
         recipe = Recipe(real_path(code_path), source, name, load_path, sha256(file.data))
 
-    policy = Predictor(PolicyFile.admit(recipe), profile.state_size)
+    policy = Predictor.of(PolicyFile.admit(recipe), profile)
     content = _Content(
-        description=f"made by the code in {named}",
+        description=f"made by the code in {named}; {_assumed_action(profile)}",
         policy=policy,
         companions={f"code of {name}": sha256(source)},
         own_files=policy.own_files(),
@@ -153,7 +154,14 @@ def vec_normalize_path(zip_path: Path) -> Path:
 def assumed_network(profile: Profile) -> str:
     """Describe the network that a state dict is taken to be under this profile."""
     shape = shape_text(layer_widths(profile))
-    return f"{shape}, activation {profile.activation} (assumed: a state dict does not store it)"
+    text = f"{shape}, activation {profile.activation} (assumed: a state dict does not store it)"
+    if profile.action != "discrete":
+        text += f", output {' and '.join(dict.fromkeys(profile.output_functions))} (assumed)"
+    return f"{text}; {_assumed_action(profile)}"
+
+
+def _assumed_action(profile: Profile) -> str:
+    return f"its action is assumed to be {action_text(profile)}"
 
 
 def _checkpoint(file: _File, name: str, content: _Content, critic: _Critic, is_demo: bool) -> Checkpoint:
@@ -195,7 +203,9 @@ def _load_state_dict(file: _File, profile: Profile) -> _Content:
     description = assumed_network(profile)
     if unused_keys:
         description += f"; not used: {listing(unused_keys, 4)}"
-    return _Content(description, network=Network(weights, profile.activation), saved_device=saved.device)
+    return _Content(
+        description, network=Network(weights, profile.activation, Head.of(profile)), saved_device=saved.device
+    )
 
 
 def _load_sb3(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | None) -> _Content:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from velodyne_eval.kernels import Array
-from velodyne_eval.task.contract import to_actions
+from velodyne_eval.task.actions import to_actions
+from velodyne_eval.task.plain_state import read_states
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.state import read_states
 
 # A planner's row holds the bins, and ends with these columns. The speed and the turn rate are the last command's.
 GOAL_DISTANCE, GOAL_BEARING, SPEED, TURN_RATE = range(-4, 0)

@@ -27,9 +27,9 @@ from velodyne_eval.policy.architecture import (
 from velodyne_eval.policy.base import ACTION_SIZE
 from velodyne_eval.policy.containers import inspect_container
 from velodyne_eval.policy.inert_pickle import attribute, float_array, float_attribute, read_inert
-from velodyne_eval.policy.network import Network, Normaliser, Weights
+from velodyne_eval.policy.network import Head, Network, Normaliser, Weights
 from velodyne_eval.policy.torch_file import deserialise
-from velodyne_eval.task.profile import Activation, Profile, profile_line
+from velodyne_eval.task.profile import Activation, Output, Profile, profile_line
 from velodyne_eval.text import listing
 
 
@@ -116,7 +116,9 @@ class Zip:
             weights[weight_key] = weights[weight_key] / half_range[:, None]
             weights[bias_key] = (weights[bias_key] - middle) / half_range
             limit = 1.0
-        return Network(weights, self._activation(), limit, squash, normaliser)
+        function: Output = "tanh" if squash else "linear"
+        head = Head((-limit, -limit), (limit, limit), (function, function))
+        return Network(weights, self._activation(), head, normaliser)
 
     @property
     def stated_activation(self) -> Activation | None:

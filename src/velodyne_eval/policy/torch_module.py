@@ -1,15 +1,14 @@
-"""A network as a torch module, from states to normalised actions."""
+"""A network as a torch module, from states to actions."""
 
 from __future__ import annotations
-
-import math
 
 import torch
 from torch import nn
 
-from velodyne_eval.policy.network import Layer, Network, Normaliser
+from velodyne_eval.policy.network import Head, Layer, Network, Normaliser
 
 _ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
+_OUTPUTS = {"tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "linear": nn.Identity}
 
 
 class _Normalise(nn.Module):
@@ -23,6 +22,23 @@ class _Normalise(nn.Module):
         return ((states - self.mean) / self.deviation).clamp(-self.limit, self.limit).float()
 
 
+class _Head(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        for name in ("lowest", "highest", "scale", "offset"):
+            self.register_buffer(name, torch.tensor(getattr(head, name), dtype=torch.float32), persistent=False)
+        self.functions = nn.ModuleList(_OUTPUTS[name]() for name in head.functions)
+        self.picks_largest = head.picks_largest
+
+    def forward(self, sums: torch.Tensor) -> torch.Tensor:
+        if self.picks_largest:
+            nan_unless_finite = (0 * sums).sum(dim=-1, keepdim=True)
+            return sums.argmax(dim=-1, keepdim=True) + nan_unless_finite
+        clipped = torch.minimum(torch.maximum(sums, self.lowest), self.highest)
+        values = [function(clipped[..., axis]) for axis, function in enumerate(self.functions)]
+        return torch.stack(values, dim=-1) * self.scale + self.offset
+
+
 def torch_module(network: Network) -> nn.Sequential:
     """Build the network in torch, in evaluation mode."""
     modules: list[nn.Module] = []
@@ -33,10 +49,7 @@ def torch_module(network: Network) -> nn.Sequential:
         modules.append(_linear(layer))
         modules.append(_ACTIVATIONS[network.activation]())
     modules.append(_linear(last_layer))
-    if network.limit < math.inf:
-        modules.append(nn.Hardtanh(-network.limit, network.limit))
-    if network.squash:
-        modules.append(nn.Tanh())
+    modules.append(_Head(network.head))
     return nn.Sequential(*modules).eval()
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Protocol
+from typing import Callable, Protocol
 
 import numpy as np
 
@@ -17,12 +18,15 @@ from velodyne_eval.policy.library_paths import real_path
 from velodyne_eval.policy.own_files import OwnFiles, file_change, file_sha256, sha256
 from velodyne_eval.policy.own_modules import ModuleSource, OwnModules
 from velodyne_eval.policy.user_calls import call_user_code
+from velodyne_eval.task.actions import chosen_rows
+from velodyne_eval.task.profile import Profile
 from velodyne_eval.text import suggestion
 
 # Every call of a run has the same number of rows, because another number may sum in another order.
 # More than this would idle at the end of a chunk.
 ROWS = 64
 _NO_EPISODE = -1
+_KEYWORDS = "state", "episode_start", "deterministic"
 _PREDICTING = "The policy's predict"
 
 
@@ -173,6 +177,12 @@ class Predictor(Policy):
     model: Model
     state_size: int
     most_at_once: int = ROWS
+    table_rows: int = 0  # Of a discrete action's table.
+
+    @staticmethod
+    def of(model: Model, profile: Profile) -> Predictor:
+        """Return the model as a policy with the profile's state and action."""
+        return Predictor(model, profile.state_size, table_rows=len(profile.action_table))
 
     def with_rows(self, rows: int) -> Predictor:
         """Return a policy that gives the same model batches of this many rows, or of `ROWS` if that is fewer."""
@@ -213,11 +223,11 @@ class Predictor(Policy):
             answer = self.model.predict(rows.observations.copy(), rows.state, starts, True)
         else:
             answer = _predict(self.model, rows.observations.copy(), rows.state, starts, True)
-        actions, rows.state = _actions_and_state(answer, count)
+        actions, rows.state = _actions_and_state(answer, count, self.table_rows)
         return actions[places], rows
 
 
-def _actions_and_state(answer: object, count: int) -> tuple[np.ndarray, object]:
+def _actions_and_state(answer: object, count: int, table_rows: int) -> tuple[np.ndarray, object]:
     """Unpack what `predict` returned, or raise `PolicyFailed`."""
     if isinstance(answer, (tuple, list)):
         try:
@@ -226,9 +236,12 @@ def _actions_and_state(answer: object, count: int) -> tuple[np.ndarray, object]:
         except (TypeError, ValueError, RuntimeError):
             pass
         else:
-            if actions.shape == (count, ACTION_SIZE):
-                return actions, state
-    raise PolicyFailed(f"predict gave {answer!r:.80}, expected (actions, state), with {count} rows of 2 values.")
+            if table_rows and actions.shape in ((count,), (count, 1)):
+                return actions.reshape(count, 1), state
+            if actions.shape == (count, table_rows or ACTION_SIZE):
+                return chosen_rows(actions) if table_rows else actions, state
+    each = f"a row's number or {table_rows} scores" if table_rows else "2 values"
+    raise PolicyFailed(f"predict gave {answer!r:.80}, expected (actions, state), with {count} rows of {each}.")
 
 
 def _defined_names(module: ModuleType) -> list[str]:
@@ -236,4 +249,29 @@ def _defined_names(module: ModuleType) -> list[str]:
 
 
 def _predict(model: Model, observation: np.ndarray, state: object, starts: np.ndarray, deterministic: bool) -> object:
-    return call_user_code(lambda: model.predict(observation, state, starts, deterministic), _PREDICTING, PolicyFailed)
+    """Call `predict` by keyword, as Stable-Baselines3 does, unless it has names of its own for its parameters."""
+    keywords = dict(zip(_KEYWORDS, (state, starts, deterministic)))
+
+    def call() -> object:
+        predict: Callable[..., object] = model.predict
+        if _takes_keywords(predict):
+            return predict(observation, **keywords)
+        return predict(observation, *keywords.values())
+
+    return call_user_code(call, _PREDICTING, PolicyFailed)
+
+
+def _takes_keywords(predict: Callable[..., object]) -> bool:
+    """Say whether to call by keyword: the function names all three, or takes them in no other way."""
+    try:
+        signature = inspect.signature(predict)
+    except (TypeError, ValueError):  # Compiled code may have no signature.
+        return False
+    named = {name for name, parameter in signature.parameters.items() if parameter.kind != parameter.POSITIONAL_ONLY}
+    if named.issuperset(_KEYWORDS):
+        return True
+    try:
+        signature.bind("observation", *_KEYWORDS)
+    except TypeError:
+        return True
+    return False

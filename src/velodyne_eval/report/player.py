@@ -17,6 +17,7 @@ from velodyne_eval.report.maps import Side, box_rings, outline_rings
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES
 from velodyne_eval.rollout.trace import SCAN_AGE, TIME, X, Y
 from velodyne_eval.store.reader import Run
+from velodyne_eval.task.actions import command_bounds
 from velodyne_eval.task.movers import discs_of
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
@@ -45,8 +46,6 @@ _PROFILE_KEYS = (
     "max_range_m",
     "collision_distance_m",
     "goal_distance_m",
-    "linear_range_m_s",
-    "angular_range_rad_s",
 )
 
 
@@ -146,6 +145,9 @@ def _as_many_as_fit(sides: Sequence[Side], episodes: Sequence[int]) -> dict[int,
 
 def _side(number: int, side: Side) -> dict[str, object]:
     profile = {key: getattr(side.run.task.profile, key) for key in _PROFILE_KEYS}
+    linear_range, angular_range = np.transpose(command_bounds(side.run.task.profile)).tolist()
+    profile["linear_range_m_s"] = [min(linear_range[0], 0), linear_range[1]]  # A constant speed needs a scale too.
+    profile["angular_range_rad_s"] = angular_range
     return {"name": printable(side.name), "colour": series_colour(number), **profile}
 
 

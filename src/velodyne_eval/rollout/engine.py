@@ -10,10 +10,12 @@ from typing import Iterable, NamedTuple, Sequence
 import numpy as np
 
 from velodyne_eval.task import contract
+from velodyne_eval.task.actions import to_commands
 from velodyne_eval.task.contract import Backend, Outcome, Reading, Scenario, scenario_keys
 from velodyne_eval.task.disturbances import Disturbances
-from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.state import make_states, situation
+from velodyne_eval.task.local_goals import LocalGoals
+from velodyne_eval.task.state import Situation, StateMaker, distance_and_bearing, situation
+from velodyne_eval.task.task import Task
 
 
 class Step(NamedTuple):
@@ -33,12 +35,15 @@ class Engine:
     The arrays have a row for each slot, and describe its latest episode. `seed` is that of the disturbances.
     """
 
-    def __init__(self, profile: Profile, backend: Backend, slots: int, max_steps: int, seed: int = 0) -> None:
+    def __init__(self, task: Task, backend: Backend, slots: int, max_steps: int, seed: int = 0) -> None:
+        profile = task.profile
         self.seed = seed
         self._profile = profile
         self._backend = backend
         self._max_steps = max_steps
         self._disturbances = Disturbances(profile, slots)
+        self._state_maker = StateMaker(profile, slots)
+        self._local_goals = LocalGoals(task, slots) if "local_goal" in profile.parts else None
         self._contact_is_collision = profile.rule_in_force != "sensed"
 
         self.running = np.zeros(slots, bool)
@@ -60,21 +65,25 @@ class Engine:
 
         reading = self._backend.reset(slots, scenarios)
         self._disturbances.reset(slots, scenario_keys(self.seed, scenarios))
+        if self._local_goals:
+            self._local_goals.reset(slots, scenarios)
         zeros = np.zeros((len(slots), 2))
-        states, distance_m = self._observe(slots, reading, commands=zeros, actions=zeros)
+        seen, distance_m = self._observe(slots, reading, commands=zeros, actions=zeros[:, : self._profile.action_size])
+        states = self._state_maker.first_states(slots, seen)
         self._goal_distance_m[slots] = distance_m
         self._invalidate_bad_states(slots, states)
         return Step(slots, reading, states, zeros, np.zeros(len(slots)), reading.bins_m.min(axis=1))
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
-        """Drive these running slots for one step. The caller has checked that the actions are within [-1, 1]."""
-        commands = contract.to_commands(self._profile, actions)
+        """Drive these running slots for one step. The caller has checked that the actions are valid."""
+        commands = to_commands(self._profile, actions)
         steps_before = self.steps[slots]
         reading = self._backend.step(slots, self._disturbances.executed(slots, steps_before, commands))
         steps = steps_before + 1
         self.steps[slots] = steps
 
-        states, distance_m = self._observe(slots, reading, commands, actions)
+        seen, distance_m = self._observe(slots, reading, commands, actions)
+        states = self._state_maker.next_states(slots, seen)
         gained_m = self._goal_distance_m[slots] - distance_m
         self._goal_distance_m[slots] = distance_m
         touched = self.touched(slots) if self._contact_is_collision else False
@@ -107,14 +116,18 @@ class Engine:
 
     def _observe(
         self, slots: np.ndarray, reading: Reading, commands: np.ndarray, actions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the policy's states, which may be disturbed, and the true distances to the goals."""
+    ) -> tuple[Situation, np.ndarray]:
+        """Return what the policy is told, which may be disturbed, and the true distances to the goals."""
         goals = self.goals.take(slots, axis=0)
-        actual = situation(reading, goals, commands)
-        perceived = actual
+        told = reading
         if self._profile.disturbs_senses:
-            perceived = situation(self._disturbances.told(slots, self.steps[slots], reading), goals, commands)
-        return make_states(self._profile, perceived, actions), actual.distance_m
+            told = self._disturbances.told(slots, self.steps[slots], reading)
+        local_goals = self._local_goals.find(slots, told.pose[:, :2]) if self._local_goals else None
+        seen = situation(told, goals, commands, actions, local_goals)
+        if told is reading:
+            return seen, seen.distance_m
+        true_distance_m, _ = distance_and_bearing(reading.pose, goals)
+        return seen, true_distance_m
 
     def _invalidate_bad_states(self, slots: np.ndarray, states: np.ndarray) -> None:
         if not np.isfinite(states).all():

@@ -36,9 +36,7 @@ class Job:
         stop = stop or Stop()
         preparing = f"Preparing episodes from {episodes.start:,} on"
         backend, scenarios = stop.await_work(preparing, lambda: self._prepare(episodes))
-        runner = Runner(
-            self.task.profile, backend, self.policy, self.max_steps, stop, self.keep_scans, seed=backend.seed
-        )
+        runner = Runner(self.task, backend, self.policy, self.max_steps, stop, self.keep_scans, seed=backend.seed)
         played: list[PlayedEpisode] = []
         with suppress(Interrupted), abandoning_stuck_calls(stop):
             played.extend(runner.play(episodes.start, scenarios))

@@ -13,9 +13,9 @@ from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.engine import Engine, Step
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import FIRST_BIN, LEAST_BIN, LINEAR, SCAN_AGE, TIME, PlayedEpisode, X, trace_columns
-from velodyne_eval.task import contract
+from velodyne_eval.task.actions import ActionCheck
 from velodyne_eval.task.contract import Backend, Outcome, Scenario
-from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.task import Task
 
 RETRIES = 2  # A simulator that spoils one episode three times over has more than bad luck.
 
@@ -24,7 +24,7 @@ RETRIES = 2  # A simulator that spoils one episode three times over has more tha
 class Runner:
     """Plays episodes with one policy on one backend."""
 
-    profile: Profile
+    task: Task
     backend: Backend
     policy: Policy
     max_steps: int
@@ -75,8 +75,8 @@ class _Batch:
     def __init__(self, runner: Runner, scenarios: Sequence[Scenario]) -> None:
         self._runner = runner
         self._scenarios = scenarios
-        self._engine = Engine(runner.profile, runner.backend, len(scenarios), runner.max_steps, runner.seed)
-        self._width = len(trace_columns(runner.profile, runner.keep_scans))
+        self._engine = Engine(runner.task, runner.backend, len(scenarios), runner.max_steps, runner.seed)
+        self._width = len(trace_columns(runner.task.profile, runner.keep_scans))
         self._log: list[_NewRows] = []
         self._begun = 0  # How many episodes have been reset. They begin in order.
 
@@ -89,17 +89,19 @@ class _Batch:
         """Play until every episode has ended."""
         policy = self._runner.policy
         stop = self._runner.stop
+        profile = self._runner.task.profile
+        check = ActionCheck(profile)
         stop.check()
-        no_states = np.empty((0, self._runner.profile.state_size), np.float32)
+        no_states = np.empty((0, profile.state_size), np.float32)
         slots, states = self._begin_waiting(np.empty(0, np.int64), no_states)
         memory = None
         while len(slots):
             actions, memory = policy.act_with_memory(states, slots, memory)
-            if actions.shape != (len(slots), 2):
+            if actions.shape != (len(slots), profile.action_size):
                 self.end_unfinished(Outcome.INVALID, f"The policy gave shape {actions.shape} for {len(slots)} states.")
                 return
-            if not (np.abs(actions) <= 1).all():
-                self._engine.invalidate(slots, map(contract.action_violation, actions))
+            if not check.all_valid(actions):
+                self._engine.invalidate(slots, map(check.violation, actions))
                 slots, actions = self._still_running(slots, actions)
             states = no_states
             if len(slots):

@@ -4,10 +4,11 @@ from typing import Sequence
 
 import numpy as np
 
-from velodyne_eval.sim.drive import COLUMNS, CONTACT, CONTACT_X, YAW, Drive
+from velodyne_eval.sim.drive import COLUMNS, CONTACT, CONTACT_X, SPEED, YAW, YAW_RATE, Drive
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, scenario_keys
 from velodyne_eval.task.movers import discs_at, tracks_of, with_tracks
+from velodyne_eval.task.parts import SPEED_PARTS
 from velodyne_eval.task.randomness import scramble
 from velodyne_eval.task.task import Task
 
@@ -25,6 +26,7 @@ class BuiltinBackend:
         self._noise_keys = np.zeros(slots, np.uint64)
         self._steps = np.zeros(slots, np.int64)
         self._tracks = np.zeros((slots, 0, 0))
+        self._measures_speeds = any(part in SPEED_PARTS for part in task.profile.parts)
 
     def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
         starts = np.array([scenario.start for scenario in scenarios], np.float64)
@@ -58,4 +60,10 @@ class BuiltinBackend:
         times_s = steps * self._task.profile.step_s
         keys = scramble(self._noise_keys[slots] + steps.view(np.uint64))
         discs = discs_at(self._tracks, slots, times_s) if self._tracks.size else None
-        return Reading(self._lidar.bins(slots, poses, self._box_poses, keys, discs), poses, times_s)
+        speeds = self._robots[slots, SPEED : YAW_RATE + 1] if self._measures_speeds else None
+        medians_m = None
+        if self._task.profile.bin_reduction == "median":
+            bins_m, medians_m = self._lidar.bins_and_medians(slots, poses, self._box_poses, keys, discs)
+        else:
+            bins_m = self._lidar.bins(slots, poses, self._box_poses, keys, discs)
+        return Reading(bins_m, poses, times_s, speeds=speeds, medians_m=medians_m)

@@ -40,10 +40,10 @@ class Binning(NamedTuple):
 
 
 def make_binning(
-    profile: Profile, bin_of_beam: Array, elevations_rad: Array, floor_m: float, empty_m: float
+    profile: Profile, bins: int, bin_of_beam: Array, elevations_rad: Array, floor_m: float, empty_m: float
 ) -> Binning:
     """Lay out the bins of a lidar whose height filter drops what is below `floor_m`."""
-    edges = np.searchsorted(bin_of_beam, np.arange(profile.bins + 1))
+    edges = np.searchsorted(bin_of_beam, np.arange(bins + 1))
     sizes = np.diff(edges)
     is_within = np.arange(rounded_up(sizes.max(), WIDTH)) < sizes[:, None]
     noise_m = _noise_table(profile, elevations_rad, floor_m)

@@ -10,10 +10,11 @@ import numpy as np
 from velodyne_eval.kernels import rounded_up
 from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim import rays
-from velodyne_eval.sim.binning import make_binning
+from velodyne_eval.sim.binning import Binning, make_binning
 from velodyne_eval.sim.scene import Scene
 from velodyne_eval.sim.scene_builder import SceneBuilder
 from velodyne_eval.task.contract import reduce_rays, sector_of
+from velodyne_eval.task.medians import MedianBins, fan_rad
 from velodyne_eval.task.task import Task
 
 CLOUD_RANGE_M = 130.0
@@ -30,8 +31,7 @@ class Lidar:
         self._profile = profile
         self._bin_shift = profile.bin_shift
         self._is_planar = profile.scan_type == "LaserScan"
-        half_fan_rad = math.floor(profile.field_of_view_rad * 50) / 100  # The reference's is 1.57, not pi / 2.
-        self._fan_rad = np.linspace(-half_fan_rad, half_fan_rad, profile.lidar_beams)
+        self._fan_rad = fan_rad(profile)
         self.azimuths_rad = self._fan_rad + profile.fan_turn_rad
         self.elevations_rad = np.zeros(1) if self._is_planar else _VELODYNE_ELEVATIONS_RAD
         self._row_size = rounded_up(profile.lidar_beams, WIDTH)
@@ -40,9 +40,23 @@ class Lidar:
 
         self._floor_m = -math.inf if self._is_planar else profile.min_height_m  # The height filter, from the lidar.
         ground_counts = self._floor_m < -profile.lidar_height_m
-        empty_m = float(self._ground_ranges_m.min()) if ground_counts else math.inf
-        bin_of_beam = sector_of(profile, self._fan_rad)
-        self._binning = make_binning(profile, bin_of_beam, self.elevations_rad, self._floor_m, empty_m)
+        self._empty_m = float(self._ground_ranges_m.min()) if ground_counts else math.inf
+        self._binning = self._make_binning(profile.bins, sector_of(profile, self._fan_rad))
+        # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
+        self._needs_whole_scans = not self._is_planar and profile.min_height_m > 0
+
+    def _make_binning(self, bins: int, bin_of_beam: np.ndarray) -> Binning:
+        return make_binning(self._profile, bins, bin_of_beam, self.elevations_rad, self._floor_m, self._empty_m)
+
+    @cached_property
+    def _beam_binning(self) -> Binning:
+        """A bin for each beam."""
+        beams = self._profile.lidar_beams
+        return self._make_binning(beams, np.arange(beams))
+
+    @cached_property
+    def _median_bins(self) -> MedianBins:
+        return MedianBins(self._profile, self.azimuths_rad)
 
     @staticmethod
     @lru_cache(maxsize=4)
@@ -85,12 +99,25 @@ class Lidar:
         """Return what `scan` would reduce to, for many poses. Pose i sees `box_poses[episodes[i]]`, with `keys[i]`."""
         if discs is None:
             discs = np.empty((len(poses), 0, 3))
-        if not self._is_planar and self._profile.min_height_m > 0:
-            # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
+        if self._needs_whole_scans:
             scans = map(self.scan, poses, box_poses[episodes], keys.tolist(), discs)
             return np.array([self.reduce(scan) for scan in scans], np.float32)
         bins_m = rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._binning)
         return np.roll(bins_m, -self._bin_shift, axis=1) if self._bin_shift else bins_m
+
+    def bins_and_medians(
+        self, episodes: np.ndarray, poses: np.ndarray, box_poses: np.ndarray, keys: np.ndarray, discs: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the least and the median range of each bin. The arguments are those of `bins`."""
+        if discs is None:
+            discs = np.empty((len(poses), 0, 3))
+        if self._needs_whole_scans:
+            scans_m = np.array(list(map(self.scan, poses, box_poses[episodes], keys.tolist(), discs)))
+            is_counted = scans_m * np.sin(self.elevations_rad)[:, None] > self._profile.min_height_m
+            beams_m = np.where(is_counted, scans_m, np.inf).min(axis=1)
+        else:
+            beams_m = rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._beam_binning)
+        return self._median_bins.reduce(beams_m)
 
     def reduce(self, ranges: np.ndarray) -> np.ndarray:
         """Return the bins of a Velodyne's scan, by way of its cloud."""

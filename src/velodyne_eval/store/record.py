@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue, model_serializer
 from velodyne_eval.checks import Check
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.policy.loader import Checkpoint
+from velodyne_eval.task.actions import action_text
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import REFERENCE, CollisionRule, Profile
 
@@ -55,8 +56,8 @@ class Contract(BaseModel):
         return {
             "reference": self.reference,
             "overrides": self.profile.overrides(),
-            "state": ", ".join(words.get(part, part) for part in self.profile.state),
-            "action": "2 values in [-1, 1], mapped onto linear_range_m_s and angular_range_rad_s",
+            "state": ", ".join(words.get(part, part) for part in self.profile.parts),
+            "action": action_text(self.profile),
             "profile": self.profile.model_dump(mode="json"),
         }
 

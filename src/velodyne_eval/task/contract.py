@@ -1,4 +1,4 @@
-"""The rules: bins, commands, reward and endings. Arrays hold one row per episode."""
+"""The rules: bins, reward and endings. Arrays hold one row per episode."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Protocol, Sequence, TypedDict
 import numpy as np
 
 from velodyne_eval.task.movers import Mover, MoverEntry
-from velodyne_eval.task.profile import Action, Profile, Rules, Sensor
+from velodyne_eval.task.parts import BIN_PARTS
+from velodyne_eval.task.profile import Profile, Rules, Sensor
 from velodyne_eval.task.randomness import noise_keys
 
 EDGE_MARGIN_RAD = 0.03  # The reference project widens its two outer bins by this.
+_ON_THE_EDGE_RAD = 2e-6  # More than the error of an angle that a LaserScan holds as a float32.
 ONLY_SLOT = np.zeros(1, np.int64)  # The slots of a batch of one.
 
 
@@ -82,10 +84,17 @@ def scenario_keys(seed: int, scenarios: Sequence[Scenario]) -> np.ndarray:
 class Reading:
     """What a simulator senses."""
 
-    bins_m: np.ndarray  # (n, bins)
+    bins_m: np.ndarray  # (n, bins): the least range in each.
     pose: np.ndarray  # (n, 3): x, y, yaw
     time_s: np.ndarray  # (n,): simulated time since the episode's first reading
     scan_age_s: float = 0.0  # How old the scan was when the simulator paused.
+    speeds: np.ndarray | None = None  # (n, 2): forward, and anticlockwise. Needed only if the state has them.
+    medians_m: np.ndarray | None = None  # (n, bins), with `bin_reduction: median`. The rules never read these.
+
+    @property
+    def state_bins_m(self) -> np.ndarray:
+        """The bins that the policy is given."""
+        return self.bins_m if self.medians_m is None else self.medians_m
 
 
 class Backend(Protocol):
@@ -144,30 +153,26 @@ def usable_points(points: np.ndarray) -> np.ndarray:
     return np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0))
 
 
-def reduce_points(sensor: Sensor, points: np.ndarray) -> np.ndarray:
-    """Return the bins of a cloud in the lidar's frame. Points that are not usable are left out."""
+def counted_rays(sensor: Sensor, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the azimuth and the range of each usable point that passes the height filter."""
     points = np.asarray(points, dtype=np.float64)
     x, y, z = points[usable_points(points) & (points[:, 2] > sensor.min_height_m)].T
-    return reduce_rays(sensor, np.arctan2(y, x), np.sqrt(x * x + y * y + z * z))
+    return np.arctan2(y, x), np.sqrt(x * x + y * y + z * z)
+
+
+def reduce_points(sensor: Sensor, points: np.ndarray) -> np.ndarray:
+    """Return the least range in each bin, for a cloud in the lidar's frame."""
+    return reduce_rays(sensor, *counted_rays(sensor, points))
+
+
+def scan_azimuths(angle_min_rad: float, increment_rad: float, beams: int) -> np.ndarray:
+    """Return the azimuths of a LaserScan's beams. One on a bin's lower edge must not fall below it by rounding."""
+    return wrap_angle(angle_min_rad + increment_rad * np.arange(beams) + _ON_THE_EDGE_RAD)
 
 
 def wrap_angle(angle_rad: np.ndarray) -> np.ndarray:
     """Return the same angles, in [-pi, pi]."""
     return angle_rad - 2 * np.pi * np.rint(angle_rad / (2 * np.pi))
-
-
-def to_commands(robot: Action, actions: np.ndarray) -> np.ndarray:
-    """Return the linear and angular commands for normalised actions."""
-    commands = np.empty((len(actions), 2))
-    for axis, (low, high) in enumerate((robot.linear_range_m_s, robot.angular_range_rad_s)):
-        commands[:, axis] = actions[:, axis].astype(np.float64) * ((high - low) / 2) + (high + low) / 2
-    return commands
-
-
-def to_actions(robot: Action, commands: np.ndarray) -> np.ndarray:
-    """Return the normalised actions that come nearest to these commands."""
-    low, high = np.transpose([robot.linear_range_m_s, robot.angular_range_rad_s])
-    return np.asarray(np.clip((2 * commands - high - low) / (high - low), -1, 1))
 
 
 def judge(
@@ -202,19 +207,12 @@ def judge(
 def state_violation(profile: Profile, state: np.ndarray) -> str | None:
     """Say what is wrong with one state, if anything."""
     if state.shape != (profile.state_size,):
-        others = profile.state_size - profile.bins
-        return f"the state has shape {state.shape}, expected {profile.bins} bins and {others} robot values"
+        bins = profile.bins * sum(part in BIN_PARTS for part in profile.parts)
+        stacked = f", {profile.history} times over" if profile.history > 1 else ""
+        expected = f"{bins} bins and {profile.frame_size - bins} robot values{stacked}"
+        return f"the state has shape {state.shape}, expected {expected}"
     finite = np.isfinite(state)
     if finite.all():
         return None
     index = finite.argmin()
     return f"state value {index} is {state[index]}, expected a finite number"
-
-
-def action_violation(action: np.ndarray) -> str | None:
-    """Say what is wrong with one normalised action, if anything."""
-    if action.shape != (2,):
-        return f"the action has shape {action.shape}, expected 2 values"
-    if (np.abs(action) <= 1).all():
-        return None
-    return f"the action is {action.tolist()}, expected 2 values in [-1, 1]"

@@ -62,7 +62,8 @@ class Disturbances:
             draws = normal(scramble(keys, _DRIFT, steps)[:, None], np.arange(3)) * (steps > 0)[:, None]
             self._pose_errors[slots] += profile.disturb_drift * math.sqrt(profile.step_s) * draws
             reading = replace(reading, pose=reading.pose + self._pose_errors[slots])
-        return replace(reading, bins_m=disturbed_bins(profile, reading.bins_m, keys, steps))
+        bins_m = disturbed_bins(profile, reading.state_bins_m, keys, steps)
+        return replace(reading, bins_m=bins_m, medians_m=None)
 
     def _delay(self, slots: np.ndarray, steps: np.ndarray, commands: np.ndarray) -> np.ndarray:
         """Queue the commands, and return the oldest in the queue, which are zero at first."""

@@ -6,22 +6,24 @@ Keep the order of the groups and of their keys: a stored study names its run fol
 from __future__ import annotations
 
 import math
-from typing import ClassVar, Literal, Optional, Tuple, TypeVar
+from typing import ClassVar, Literal, Optional, Tuple, TypeVar, Union, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from velodyne_eval.task.parts import StateEntry, part_of
 from velodyne_eval.user_files import is_nothing, must
 
 CollisionRule = Literal["sensed", "contact", "either"]
 Activation = Literal["relu", "leaky_relu", "tanh", "elu", "silu"]
-Part = Literal[
-    "bins", "mirrored_bins", "distance", "bearing", "cos_bearing", "sin_bearing", "last_command", "last_action"
-]
+Output = Literal["tanh", "sigmoid", "linear"]
+ActionKind = Literal["normalised", "command", "wheels", "discrete"]
 _Value = TypeVar("_Value")
 
 TOP_RING_RAD = math.radians(15)  # A Velodyne's rings lie within this of the horizontal.
 MAX_LAYERS = 16
 MAX_WIDTH = 4096
+MAX_HISTORY = 64
+MAX_TABLE_ROWS = 1024
 MAX_MOVERS = 32
 MAX_SPEED = 10  # In m/s or rad/s.
 MAX_COORDINATE = 10_000
@@ -51,6 +53,23 @@ def _is_sign(number: int) -> bool:
 def _is_command_range(ends: tuple[float, float]) -> bool:
     lowest, highest = ends
     return -MAX_SPEED <= lowest < highest <= MAX_SPEED
+
+
+def _is_range_or_constant(ends: tuple[float, float]) -> bool:
+    lowest, highest = ends
+    return -MAX_SPEED <= lowest <= highest <= MAX_SPEED
+
+
+def _are_commands(rows: tuple[tuple[float, float], ...]) -> bool:
+    return all(abs(value) <= MAX_SPEED for row in rows for value in row)
+
+
+def _are_outputs(numbers: tuple[int, ...] | None) -> bool:
+    return numbers is None or (bool(numbers) and all(0 <= number < MAX_WIDTH for number in numbers))
+
+
+def _name_each_part_once(entries: tuple[StateEntry, ...]) -> bool:
+    return _are_distinct(tuple(map(part_of, entries)))
 
 
 def _is_speed_range(ends: tuple[float, float]) -> bool:
@@ -152,7 +171,9 @@ class Sensor(Group):
     lidar_blind_m: float = _number(0.3, 0, 5, "Where rays start")
     lidar_noise_m: float = _number(0.008, 0, 1, "Standard deviation of each ray")
     lidar_beams: int = _number(360, 2, 4096, "Azimuths across the field of view")
+    bin_reduction: Literal["min", "median"] = _key("min", "Of a bin's beams, for the state; or `median`")
 
+    _read_reduction = field_validator("bin_reduction", mode="before")(_in_lower_case)
     _read_first_bin = field_validator("first_bin_rad", mode="before")(_none_if_nothing)
 
     @field_validator("scan_type", mode="before")
@@ -200,19 +221,18 @@ class State(Group):
 
     changes_task = False
 
-    state: Tuple[Part, ...] = Field(
+    state: Tuple[StateEntry, ...] = Field(
         default=("bins", "distance", "bearing", "last_command"), min_length=1, description="The state's parts, in order"
     )
     bin_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the bins in the state")
     distance_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal distance in the state")
     bearing_scale: float = _number(1.0, 1e-6, 1e6, "Multiplies the goal bearing in the state")
+    history: int = _number(1, 1, MAX_HISTORY, "How many states are stacked, the oldest first")
+    history_fill: Literal["zeros", "first"] = _key("zeros", "For states before the episode; or `first`, its first")
+    local_goal_m: float = _number(1.0, 0.01, 1000, "How far ahead on the shortest path the part `local_goal` lies")
 
-    _check_parts = must("state", _are_distinct, "Name each part only once")
-
-    @field_validator("state", mode="before")
-    @classmethod
-    def _read_parts_in_any_case(cls, parts: object) -> object:
-        return [_in_lower_case(part) for part in parts] if isinstance(parts, list) else parts
+    _check_parts = must("state", _name_each_part_once, "Name each part only once")
+    _read_fill = field_validator("history_fill", mode="before")(_in_lower_case)
 
 
 class Actor(Group):
@@ -228,24 +248,68 @@ class Actor(Group):
     )
     hidden_widths: Tuple[int, ...] = _key((800, 600), "The width of each layer but the last")
     activation: Activation = _key("relu", "Between the layers: also `leaky_relu`, `tanh`, `elu` or `silu`")
+    actor_entry: Optional[str] = _key(None, "The entry of a training checkpoint that holds the actor")
+    action_outputs: Optional[Tuple[int, ...]] = _key(None, "Which of the last layer's outputs are the action; else all")
+    output: Union[Output, Tuple[Output, Output]] = _key(
+        "tanh", "The last function: also `sigmoid` or `linear`; or a list, one for each value"
+    )
 
     _check_layers = must("actor_layers", _are_distinct, "Name each layer only once")
     _check_widths = must("hidden_widths", _are_widths, f"Each must be 1 to {MAX_WIDTH}")
+    _check_outputs = must("action_outputs", _are_outputs, f"It must list outputs, from 0 to {MAX_WIDTH - 1}")
     _read_activation = field_validator("activation", mode="before")(_in_lower_case)
+    _read_nothing = field_validator("actor_entry", "action_outputs", mode="before")(_none_if_nothing)
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _read_output(cls, given: object) -> object:
+        """Check the names here, because pydantic would report a fault once for each type of the union."""
+        names = [_in_lower_case(name) for name in (given if isinstance(given, (list, tuple)) else [given, given])]
+        if len(names) != 2 or not all(name in get_args(Output) for name in names):
+            raise ValueError("Expected tanh, sigmoid or linear, or a list of two of them")
+        return names[0] if names[0] == names[1] else names
+
+    @property
+    def output_functions(self) -> tuple[Output, Output]:
+        """The last function of each of the action's two values."""
+        return (self.output, self.output) if isinstance(self.output, str) else self.output
 
 
 class Action(Group):
-    """How a policy's two values in [-1, 1] become a command."""
+    """How a policy's action becomes a command."""
 
     changes_task = False
 
     steering_sign: int = _key(-1, "-1: a positive command turns the robot clockwise; 1: anticlockwise")
-    linear_range_m_s: Tuple[float, float] = _key((0.0, 1.0), "Forward speeds for actions -1 and 1")
-    angular_range_rad_s: Tuple[float, float] = _key((-1.0, 1.0), "Turn commands for actions -1 and 1")
+    linear_range_m_s: Tuple[float, float] = _key((0.0, 1.0), "The lowest and highest forward speed; they may be equal")
+    angular_range_rad_s: Tuple[float, float] = _key((-1.0, 1.0), "The lowest and highest turn command")
+    action: ActionKind = _key("normalised", "What the outputs are: also `command`, `wheels` or `discrete`")
+    wheel_range_m_s: Tuple[float, float] = _key((0.0, 1.0), "For `wheels`: a wheel's lowest and highest speed")
+    action_table: Tuple[Tuple[float, float], ...] = Field(
+        default=(), max_length=MAX_TABLE_ROWS, description="For `discrete`: the commands, each `[linear, angular]`"
+    )
 
     _check_sign = must("steering_sign", _is_sign, "It must be 1 or -1")
-    _check_linear = must("linear_range_m_s", _is_command_range, _NOT_A_RANGE)
+    _check_linear = must("linear_range_m_s", _is_range_or_constant, _NOT_A_RANGE)
     _check_angular = must("angular_range_rad_s", _is_command_range, _NOT_A_RANGE)
+    _check_wheels = must("wheel_range_m_s", _is_command_range, _NOT_A_RANGE)
+    _check_table = must("action_table", _are_commands, f"Each value must be within -{MAX_SPEED} to {MAX_SPEED}")
+
+    @field_validator("action", mode="before")
+    @classmethod
+    def _read_kind_in_either_spelling(cls, given: object) -> object:
+        kind = _in_lower_case(given)
+        return "normalised" if kind == "normalized" else kind
+
+    @property
+    def action_size(self) -> int:
+        """How many values an action has. A discrete one is the number of a row of the table."""
+        return 1 if self.action == "discrete" else 2
+
+    @property
+    def output_count(self) -> int:
+        """How many of a network's outputs make an action."""
+        return len(self.action_table) if self.action == "discrete" else 2
 
 
 class Body(Group):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 from pydantic import JsonValue, model_validator
+from pydantic_core import to_jsonable_python
 
 from velodyne_eval.task.key_groups import (
     GROUPS,
@@ -25,7 +26,7 @@ from velodyne_eval.task.key_groups import (
     Controller,
     Disturbance,
     Group,
-    Part,
+    Output,
     Robot,
     RosNames,
     Rules,
@@ -34,6 +35,7 @@ from velodyne_eval.task.key_groups import (
     State,
     Wheels,
 )
+from velodyne_eval.task.parts import BIN_PARTS, PAIRS, Part, TransformedPart, part_of
 from velodyne_eval.user_files import YamlFile
 
 __all__ = [
@@ -52,6 +54,7 @@ __all__ = [
     "Controller",
     "Disturbance",
     "Group",
+    "Output",
     "Part",
     "Profile",
     "Robot",
@@ -66,6 +69,7 @@ __all__ = [
 ]
 
 MAX_PROFILE_BYTES = 1 << 20
+MAX_STATE_SIZE = 16_384
 _SPARE_M = 0.1  # A start this far from a collision does not become one through noise.
 _GROUND_NAMES = (
     "robot_model",
@@ -98,7 +102,31 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
                 f"actor_layers names {len(self.actor_layers)} layers, so hidden_widths needs one entry fewer, "
                 f"but it has {len(self.hidden_widths)}"
             )
+        self._check_state()
+        self._check_action()
         return self
+
+    def _check_state(self) -> None:
+        if self.state_size > MAX_STATE_SIZE:
+            raise ValueError(f"The state would have {self.state_size:,} values, above the limit of {MAX_STATE_SIZE:,}")
+        for entry in self.state:
+            if isinstance(entry, TransformedPart):
+                size = self.part_size(entry.part)
+                for name, numbers in (("scale", entry.scale), ("offset", entry.offset)):
+                    if isinstance(numbers, tuple) and len(numbers) != size:
+                        raise ValueError(f"{entry.part} has {size} values, but its {name} lists {len(numbers)}")
+
+    def _check_action(self) -> None:
+        if self.action == "discrete" and len(self.action_table) < 2:
+            raise ValueError("`action: discrete` needs an action_table of two or more [linear, angular] rows")
+        if self.action != "discrete" and self.action_table:
+            raise ValueError("action_table is used only with `action: discrete`. Add that line")
+        if self.action != "wheels" and self.wheel_range_m_s != Action.model_fields["wheel_range_m_s"].default:
+            raise ValueError("wheel_range_m_s is used only with `action: wheels`. Add that line")
+        if self.action_outputs and len(self.action_outputs) != self.output_count:
+            raise ValueError(
+                f"action_outputs lists {len(self.action_outputs)} outputs, but the action takes {self.output_count}"
+            )
 
     @property
     def senses_collisions(self) -> bool:
@@ -112,22 +140,39 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
             return "either"
         return self.collision_rule
 
+    def part_size(self, part: Part) -> int:
+        """Return how many values a part has."""
+        if part in BIN_PARTS:
+            return self.bins
+        if part == "last_action":
+            return self.action_size
+        return 2 if part in PAIRS else 1
+
     @property
-    def state_columns(self) -> dict[str, slice]:
-        """Where each part lies in a state."""
-        sizes = {"bins": self.bins, "mirrored_bins": self.bins, "last_command": 2, "last_action": 2}
-        columns: dict[str, slice] = {}
+    def parts(self) -> tuple[Part, ...]:
+        """The names of the state's parts, in order."""
+        return tuple(map(part_of, self.state))
+
+    @property
+    def state_columns(self) -> dict[Part, slice]:
+        """Where each part lies in one frame: the values of one step, of which a state stacks `history`."""
+        columns: dict[Part, slice] = {}
         start = 0
-        for part in self.state:
-            stop = start + sizes.get(part, 1)
+        for part in self.parts:
+            stop = start + self.part_size(part)
             columns[part] = slice(start, stop)
             start = stop
         return columns
 
     @property
+    def frame_size(self) -> int:
+        """How many values one step adds to a state."""
+        return sum(map(self.part_size, self.parts))
+
+    @property
     def state_size(self) -> int:
         """How many values a state has."""
-        return self.state_columns[self.state[-1]].stop
+        return self.frame_size * self.history
 
     @property
     def top_m(self) -> float:
@@ -173,8 +218,8 @@ REFERENCE = Profile()
 
 def profile_line(key: str, value: object) -> str:
     """Format one key and its value as a line of a profile file, such as `hidden_widths: [400, 300]`."""
-    plain = list(value) if isinstance(value, tuple) else value
-    in_braces = str(yaml.safe_dump({key: plain}, default_flow_style=True, width=math.inf)).strip()
+    entry = to_jsonable_python({key: value})
+    in_braces = str(yaml.safe_dump(entry, default_flow_style=True, width=math.inf, sort_keys=False)).strip()
     return in_braces[1:-1]
 
 

@@ -1,68 +1,154 @@
-"""The state that a policy is given: made from a reading, and taken apart again by those that plan in metres."""
+"""The state that a policy is given: the values of the profile's parts, transformed, and stacked with earlier ones."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.task.contract import Reading, to_commands, wrap_angle
+from velodyne_eval.task.contract import Reading, wrap_angle
+from velodyne_eval.task.parts import SCALE_KEYS, Part, TransformedPart
 from velodyne_eval.task.profile import Profile
 
 
 class Situation(NamedTuple):
-    """What a state says, without its scales. Each array has a row for each episode."""
+    """All that a state can be made from, in metres, radians and seconds. Each array has a row for each episode."""
 
-    bins_m: np.ndarray
+    reading: Reading
+    goals: np.ndarray
     distance_m: np.ndarray
     bearing_rad: np.ndarray
-    commands: np.ndarray  # Those just sent.
+    commands: np.ndarray  # Those just sent, and the actions that they came from. Both are zeros after a reset.
+    actions: np.ndarray
+    local_goals: np.ndarray | None  # As points. Needed only if the state has them.
 
 
-def situation(reading: Reading, goals: np.ndarray, sent: np.ndarray) -> Situation:
-    """Work out each goal's distance and bearing from a reading. `sent` are the commands just sent."""
-    east = goals[:, 0] - reading.pose[:, 0]
-    north = goals[:, 1] - reading.pose[:, 1]
-    bearing_rad = wrap_angle(np.arctan2(north, east) - reading.pose[:, 2])
-    return Situation(reading.bins_m, np.sqrt(east * east + north * north), bearing_rad, sent)
+def situation(
+    reading: Reading,
+    goals: np.ndarray,
+    commands: np.ndarray,
+    actions: np.ndarray,
+    local_goals: np.ndarray | None = None,
+) -> Situation:
+    """Work out each goal's distance and bearing from a reading."""
+    return Situation(reading, goals, *distance_and_bearing(reading.pose, goals), commands, actions, local_goals)
 
 
-def make_states(profile: Profile, seen: Situation, actions: np.ndarray) -> np.ndarray:
-    """Build the float32 states that the profile describes. `actions` are the policy's last, zeros after a reset."""
-    columns = profile.state_columns
-    bins = seen.bins_m if profile.bin_scale == 1 else seen.bins_m * profile.bin_scale
-    parts = {  # Only those that the profile names are worked out.
-        "bins": lambda: bins,
-        "mirrored_bins": lambda: bins[:, ::-1],
-        "distance": lambda: seen.distance_m[:, None] * profile.distance_scale,
-        "bearing": lambda: seen.bearing_rad[:, None] * profile.bearing_scale,
-        "cos_bearing": lambda: np.cos(seen.bearing_rad[:, None]),
-        "sin_bearing": lambda: np.sin(seen.bearing_rad[:, None]),
-        "last_command": lambda: seen.commands,
-        "last_action": lambda: actions,
-    }
-    states = np.empty((len(bins), columns[profile.state[-1]].stop), np.float32)
-    for part, place in columns.items():
-        states[:, place] = parts[part]()
-    return states
+def distance_and_bearing(poses: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far each point is from its robot, and how far anticlockwise from straight ahead."""
+    east = points[:, 0] - poses[:, 0]
+    north = points[:, 1] - poses[:, 1]
+    return np.sqrt(east * east + north * north), wrap_angle(np.arctan2(north, east) - poses[:, 2])
 
 
-def read_states(profile: Profile, states: np.ndarray) -> Situation:
-    """Undo `make_states`, or raise `InputError` if the profile's state leaves something out."""
-    parts = {part: states[:, place].astype(np.float64) for part, place in profile.state_columns.items()}
-    if "mirrored_bins" in parts:
-        parts.setdefault("bins", parts["mirrored_bins"][:, ::-1])
-    if "cos_bearing" in parts and "sin_bearing" in parts:
-        parts.setdefault("bearing", np.arctan2(parts["sin_bearing"], parts["cos_bearing"]) * profile.bearing_scale)
-    if "last_action" in parts:
-        parts.setdefault("last_command", to_commands(profile, parts["last_action"]))
-    missing = [part for part in ("bins", "distance", "bearing", "last_command") if part not in parts]
-    if missing:
-        raise InputError(f"The profile's state lacks {' and '.join(missing)}, which is needed here. Add it to `state`.")
-    return Situation(
-        bins_m=parts["bins"] / profile.bin_scale,
-        distance_m=parts["distance"][:, 0] / profile.distance_scale,
-        bearing_rad=parts["bearing"][:, 0] / profile.bearing_scale,
-        commands=parts["last_command"],
-    )
+def _speeds(seen: Situation) -> np.ndarray:
+    if seen.reading.speeds is None:
+        raise InputError("The profile's state has a measured speed, which this simulator does not give.")
+    return seen.reading.speeds
+
+
+def _local_goal(seen: Situation) -> np.ndarray:
+    if seen.local_goals is None:
+        raise InputError("The profile's state has local_goal, which needs a world to find the path in.")
+    return np.column_stack(distance_and_bearing(seen.reading.pose, seen.local_goals))
+
+
+# Each part's values, before any scale or transform, with a row for each episode.
+PART_VALUES: dict[Part, Callable[[Situation], np.ndarray]] = {
+    "bins": lambda seen: seen.reading.state_bins_m,
+    "mirrored_bins": lambda seen: seen.reading.state_bins_m[:, ::-1],
+    "distance": lambda seen: seen.distance_m[:, None],
+    "bearing": lambda seen: seen.bearing_rad[:, None],
+    "cos_bearing": lambda seen: np.cos(seen.bearing_rad[:, None]),
+    "sin_bearing": lambda seen: np.sin(seen.bearing_rad[:, None]),
+    "last_command": lambda seen: seen.commands,
+    "last_action": lambda seen: seen.actions,
+    "linear_speed": lambda seen: _speeds(seen)[:, :1],
+    "angular_speed": lambda seen: _speeds(seen)[:, 1:],
+    "position": lambda seen: seen.reading.pose[:, :2],
+    "yaw": lambda seen: seen.reading.pose[:, 2:],
+    "goal_position": lambda seen: seen.goals,
+    "local_goal": _local_goal,
+}
+
+
+def key_scale(profile: Profile, part: Part) -> float:
+    """Return the factor that `bin_scale`, `distance_scale` or `bearing_scale` gives a part; 1 for any other part."""
+    return float(getattr(profile, SCALE_KEYS[part])) if part in SCALE_KEYS else 1.0
+
+
+class Transform:
+    """Does to whole frames what the entries of a profile's `state` ask for."""
+
+    def __init__(self, profile: Profile) -> None:
+        columns = profile.state_columns
+        entries = [entry for entry in profile.state if isinstance(entry, TransformedPart)]
+        self._reciprocals = [columns[entry.part] for entry in entries if entry.reciprocal]
+        scales = np.ones(profile.frame_size, np.float32)
+        offsets = np.zeros_like(scales)
+        floors = np.full_like(scales, -np.inf)
+        ceilings = np.full_like(scales, np.inf)
+        for entry in entries:
+            place = columns[entry.part]
+            lowest, highest = entry.clip or (None, None)
+            scales[place] = entry.scale
+            offsets[place] = entry.offset
+            floors[place] = -np.inf if lowest is None else lowest
+            ceilings[place] = np.inf if highest is None else highest
+        steps = (
+            (np.multiply, scales, 1),
+            (np.add, offsets, 0),
+            (np.maximum, floors, -np.inf),
+            (np.minimum, ceilings, np.inf),
+        )
+        self._steps = [(operation, numbers) for operation, numbers, idle in steps if (numbers != idle).any()]
+
+    def apply(self, frames: np.ndarray) -> None:
+        """Transform the frames in place. The reciprocal of zero is infinite, unless a clip bounds it."""
+        for place in self._reciprocals:
+            with np.errstate(divide="ignore", over="ignore"):
+                frames[:, place] = 1 / frames[:, place]
+        for operation, numbers in self._steps:
+            operation(frames, numbers, out=frames)
+
+
+class StateMaker:
+    """Makes the float32 states of a batch of episodes, each in a slot that remembers its earlier frames."""
+
+    def __init__(self, profile: Profile, slots: int) -> None:
+        self._history = profile.history
+        self._repeats_first = profile.history_fill == "first"
+        self._frame_size = profile.frame_size
+        self._parts = [
+            (PART_VALUES[part], key_scale(profile, part), place) for part, place in profile.state_columns.items()
+        ]
+        self._transform = Transform(profile)
+        self._latest = np.zeros((slots if profile.history > 1 else 0, profile.state_size), np.float32)
+
+    def first_states(self, slots: np.ndarray, seen: Situation) -> np.ndarray:
+        """Return the states with which these slots' episodes begin."""
+        frames = self.frames(seen)
+        if self._history > 1:
+            self._latest[slots] = np.tile(frames, self._history) if self._repeats_first else 0
+        return self._stacked(slots, frames)
+
+    def next_states(self, slots: np.ndarray, seen: Situation) -> np.ndarray:
+        """Return the states after a step of these slots."""
+        return self._stacked(slots, self.frames(seen))
+
+    def frames(self, seen: Situation) -> np.ndarray:
+        """Return the values that one step adds to each state."""
+        frames = np.empty((len(seen.goals), self._frame_size), np.float32)
+        for values_of, scale, place in self._parts:
+            frames[:, place] = values_of(seen) if scale == 1 else values_of(seen) * scale
+        self._transform.apply(frames)
+        return frames
+
+    def _stacked(self, slots: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        if self._history == 1:
+            return frames
+        earlier = self._latest.take(slots, axis=0)[:, self._frame_size :]
+        states = np.concatenate([earlier, frames], axis=1)
+        self._latest[slots] = states
+        return states

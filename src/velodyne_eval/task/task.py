@@ -81,7 +81,7 @@ class Task:
         """Work out now what is slow in a large world; with `sampling`, also what drawing scenarios needs."""
         self.world.digest()
         _ = self.fixed_edges
-        _ = self._path_finder
+        _ = self.path_finder
         _ = self.unseen_models
         if sampling:
             _ = self.sampling_area
@@ -206,7 +206,8 @@ class Task:
         return tuple(shapely.total_bounds([self.fixed_outline, self.arena.floor]).tolist())
 
     @cached_property
-    def _path_finder(self) -> PathFinder:
+    def path_finder(self) -> PathFinder:
+        """Finds the shortest paths, for a disc as wide as the robot."""
         return PathFinder(self.fixed_outline, self.box_outlines, self.profile.robot_radius_m)
 
     @cached_property
@@ -244,7 +245,7 @@ class Task:
 
     def shortest_paths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Return the metres from each start to the edge of its goal circle; infinite if it cannot be reached."""
-        return self._path_finder.lengths(starts, goals, box_poses, self.profile.goal_distance_m)
+        return self.path_finder.lengths(starts, goals, box_poses, self.profile.goal_distance_m)
 
     def clear_for_movers(self, starts: np.ndarray, ends: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Say whether a sampled mover that is free at each start can go straight to its end."""

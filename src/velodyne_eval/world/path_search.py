@@ -66,10 +66,11 @@ def make_map(
 
 
 @kernel
-def path_lengths(ends: Array, box_poses: Array, path_map: PathMap, may_bend: bool) -> Array:
-    """Return the length of the path for each row of x0, y0, x1 and y1, past that row's boxes; infinite if none.
+def find_paths(ends: Array, box_poses: Array, path_map: PathMap, may_bend: bool, ahead_m: float) -> tuple[Array, Array]:
+    """Return the length of the path for each row of x0, y0, x1 and y1, and the point `ahead_m` along it.
 
-    Without `may_bend`, only the straight line is tried.
+    Each row has its own boxes. Where there is no path, the length is infinite and the point NaN. Without `may_bend`,
+    only the straight line is tried.
     """
     box_corners = path_map.box_corners.copy()
     box_walls = path_map.box_walls.copy()
@@ -77,6 +78,7 @@ def path_lengths(ends: Array, box_poses: Array, path_map: PathMap, may_bend: boo
     wall_starts = path_map.wall_starts
     scratch = np.empty(len(path_map.corners.bounds) + len(path_map.walls.bounds), np.int64)
     lengths = np.full(len(ends), np.inf)
+    points = np.full((len(ends), 2), np.nan)
     for i in range(len(ends)):
         x0, y0, x1, y1 = ends[i]
         # Given the bare constant, numba would compile `find_blocker` once more for that very value.
@@ -92,6 +94,7 @@ def path_lengths(ends: Array, box_poses: Array, path_map: PathMap, may_bend: boo
         straight_m = math.hypot(x1 - x0, y1 - y0)
         if not walled_off and not crosses(box_walls, 0, len(box_walls), x0, y0, x1, y1):
             lengths[i] = straight_m
+            _put_along(points[i], x0, y0, x1, y1, ahead_m)
         most_m = straight_m * (1 + _DETOUR_SHARE) + _DETOUR_M
         while may_bend and np.isinf(lengths[i]) and np.isfinite(most_m):
             # Every way of at most this length lies in an ellipse round the straight line.
@@ -100,9 +103,18 @@ def path_lengths(ends: Array, box_poses: Array, path_map: PathMap, may_bend: boo
             if block_count * WIDTH == len(path_map.corners.rows):  # No corner is left out, so this is the last search.
                 most_m = np.inf
             nodes, numbers = _gather_nodes(path_map.corners.rows, scratch[:block_count], box_corners, ends[i], most_m)
-            lengths[i] = _search(nodes, numbers, path_map, box_walls, most_m, scratch)
+            lengths[i] = _search(nodes, numbers, path_map, box_walls, most_m, scratch, ahead_m, points[i])
             most_m += 2 * (most_m - straight_m)
-    return lengths
+    return lengths, points
+
+
+@inline
+def _put_along(point: Array, x0: float, y0: float, x1: float, y1: float, along_m: float) -> None:
+    """Put the point this far along a line, or at its end if it is shorter."""
+    length_m = distance(x1 - x0, y1 - y0)
+    share = along_m / length_m if along_m < length_m else 1.0
+    point[0] = x0 + share * (x1 - x0)
+    point[1] = y0 + share * (y1 - y0)
 
 
 @inner_kernel
@@ -155,8 +167,20 @@ def _length_via(x: float, y: float, ends: Array) -> float:
 
 
 @kernel
-def _search(nodes: Array, numbers: Array, path_map: PathMap, box_walls: Array, most_m: float, scratch: Array) -> float:
-    """Return the length of the shortest way by these nodes, or infinity if none is within `most_m`."""
+def _search(
+    nodes: Array,
+    numbers: Array,
+    path_map: PathMap,
+    box_walls: Array,
+    most_m: float,
+    scratch: Array,
+    ahead_m: float,
+    point: Array,
+) -> float:
+    """Return the length of the shortest way by these nodes, or infinity if none is within `most_m`.
+
+    If there is one, `point` is put `ahead_m` along it.
+    """
     count = len(nodes)
     x = nodes[:, 0]
     y = nodes[:, 1]
@@ -170,9 +194,10 @@ def _search(nodes: Array, numbers: Array, path_map: PathMap, box_walls: Array, m
     remaining_m = np.sqrt((x - x[_GOAL]) ** 2 + (y - y[_GOAL]) ** 2)
     cost_m = np.full(count, np.inf)
     cost_m[_START] = 0.0
+    came_from = np.empty(count, np.int64)
     frontier = np.empty(count, np.int64)
     frontier_size = 0
-    blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `path_lengths`.
+    blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `find_paths`.
     here = _START
     while here != _GOAL:
         seen = _look_round(path_map, numbers[here], scratch) if remembers and here >= first_fixed else _UNKNOWN
@@ -198,6 +223,7 @@ def _search(nodes: Array, numbers: Array, path_map: PathMap, box_walls: Array, m
                 frontier[frontier_size] = node
                 frontier_size += 1
             cost_m[node] = through_m
+            came_from[node] = here
 
         if frontier_size == 0:
             return np.inf
@@ -205,6 +231,11 @@ def _search(nodes: Array, numbers: Array, path_map: PathMap, box_walls: Array, m
         here = frontier[best]
         frontier_size -= 1
         frontier[best] = frontier[frontier_size]
+
+    while cost_m[came_from[here]] > ahead_m:  # Walk back to the leg on which the point lies.
+        here = came_from[here]
+    before = came_from[here]
+    _put_along(point, x[before], y[before], x[here], y[here], ahead_m - cost_m[before])
     return cost_m[_GOAL]
 
 
@@ -227,7 +258,7 @@ def _look_round(path_map: PathMap, here: int, scratch: Array) -> int:
     if path_map.in_sight_counts[here] == _UNKNOWN:
         rows = path_map.corners.rows
         count = 0
-        blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `path_lengths`.
+        blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `find_paths`.
         for i in range(len(rows)):
             if not is_taut(rows, _CORNER_COLUMN, here, i):
                 continue

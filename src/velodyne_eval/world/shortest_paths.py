@@ -10,7 +10,7 @@ import shapely
 from shapely import Geometry
 
 from velodyne_eval.world.floor_plan import edges, placed, rings
-from velodyne_eval.world.path_search import CORNER_SIZE, make_map, path_lengths
+from velodyne_eval.world.path_search import CORNER_SIZE, find_paths, make_map
 
 _SLACK_M = 1e-4  # Outlines block a little inside their corners, so that a path may run along them.
 _HASTE = 4.0  # The weight of the distance that remains, where any path will do.
@@ -37,28 +37,38 @@ class PathFinder:
     def lengths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray, within_m: float) -> np.ndarray:
         """Return how far each start is from a point `within_m` short of its goal; infinite where there is no way."""
         ends = np.hstack([starts[:, :2], goals])
-        lengths_m = path_lengths(ends, box_poses, self._map, True)
+        lengths_m, _ = find_paths(ends, box_poses, self._map, True, 0.0)
         for row in np.flatnonzero(np.isinf(lengths_m)):
             lengths_m[row] = self._length_from_tight_spot(ends[row], box_poses[row], within_m)
         return np.maximum(lengths_m - within_m, 0.0)
 
     def straight(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Return whether the straight line from each start to its goal crosses no outline."""
-        lengths_m = path_lengths(np.hstack([starts, goals]), box_poses, self._map, False)
+        lengths_m, _ = find_paths(np.hstack([starts, goals]), box_poses, self._map, False, 0.0)
         return np.asarray(np.isfinite(lengths_m))
 
-    def _length_from_tight_spot(self, ends: np.ndarray, box_poses: np.ndarray, within_m: float) -> float:
-        """Measure a path with an end nearer to an obstacle than the disc can come, by the nearest point that it can."""
+    def points_ahead(self, ends: np.ndarray, box_poses: np.ndarray, ahead_m: float) -> np.ndarray:
+        """Return the point so far along the path for each row of x0, y0, x1 and y1; NaN where there is no path."""
+        _, points = find_paths(ends, box_poses, self._map, True, ahead_m)
+        return points
+
+    def free_ends(self, ends: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
+        """Move a start and its goal to the nearest points that the disc can reach on the start's floor."""
         start, goal = shapely.points(ends.reshape(2, 2))
         boxes = [placed(box, x, y, yaw) for box, (x, y, yaw) in zip(self._grown_boxes, box_poses)]
         solid = shapely.union_all([self._grown_fixed, *boxes])
         everywhere = shapely.union_all([solid, start, goal]).envelope.buffer(1)
         floor = min(shapely.get_parts(everywhere.difference(solid)), key=start.distance)
-        if floor.distance(goal) >= within_m:
+        return np.hstack([shapely.shortest_line(floor, end).coords[0] for end in (start, goal)])
+
+    def _length_from_tight_spot(self, ends: np.ndarray, box_poses: np.ndarray, within_m: float) -> float:
+        """Measure a path with an end nearer to an obstacle than the disc can come, by the nearest point that it can."""
+        free_ends = self.free_ends(ends, box_poses)
+        start_moved_m, goal_moved_m = np.hypot(*(free_ends - ends).reshape(2, 2).T)
+        if goal_moved_m >= within_m:
             return math.inf
-        free_ends = np.hstack([shapely.shortest_line(floor, end).coords[0] for end in (start, goal)])
-        length_m = path_lengths(free_ends[None], box_poses[None], self._map, True)[0]
-        return float(length_m + floor.distance(start) + floor.distance(goal))
+        lengths_m, _ = find_paths(free_ends[None], box_poses[None], self._map, True, 0.0)
+        return float(lengths_m[0] + start_moved_m + goal_moved_m)
 
 
 def _walls(outline: Geometry) -> np.ndarray:

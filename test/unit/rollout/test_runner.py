@@ -40,7 +40,7 @@ class Failing(BuiltinBackend):
 
 
 def play(scenarios, policy=None, backend=None, max_steps=100, **options):
-    runner = Runner(REFERENCE, backend or BuiltinBackend(TASK, 0, 3), policy or Scripted(), max_steps, Stop())
+    runner = Runner(TASK, backend or BuiltinBackend(TASK, 0, 3), policy or Scripted(), max_steps, Stop())
     return runner.play(0, scenarios, **options)
 
 

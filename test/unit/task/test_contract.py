@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from support import DATA, read_lines
 
 from velodyne_eval.task import contract
+from velodyne_eval.task.actions import to_commands
 from velodyne_eval.task.profile import REFERENCE, Profile
-from velodyne_eval.task.state import make_states, situation
+from velodyne_eval.task.state import StateMaker, situation
 
 POINTS = st.lists(st.tuples(*[st.floats(-12, 12, width=32)] * 2, st.floats(-0.5, 1, width=32)), max_size=60)
 
@@ -35,9 +36,9 @@ def test_it_reproduces_the_reference_codes_transitions(recordings):
 
     reading = contract.Reading(column("state")[:, :20], column("pose"), np.zeros(len(recorded)))
     sent = column("command")
-    seen = situation(reading, column("goal"), sent)
+    seen = situation(reading, column("goal"), sent, sent)
     steps = contract.judge(REFERENCE, reading.bins_m, seen.distance_m, sent)
-    np.testing.assert_allclose(make_states(REFERENCE, seen, sent), column("state"), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(StateMaker(REFERENCE, 1).frames(seen), column("state"), rtol=0, atol=1e-3)
     np.testing.assert_allclose(steps.reward, column("reward"), rtol=0, atol=1e-3)
     assert steps.goal.tolist() == [line["outcome"] == "goal" for line in recorded]
     assert steps.collision.tolist() == [line["outcome"] == "collision" for line in recorded]
@@ -62,11 +63,11 @@ def test_a_profile_changes_the_rewards_scales_and_ranges():
     profile = Profile(progress_reward=10, step_reward=-1, angular_reward=0, bin_scale=0.1, distance_scale=0.5)
     assert judge(0.5, 2, (0.4, 1), profile, gained_m=0.05)[0] == pytest.approx(0.2 - 0.25 + 0.5 - 1)
     reading = contract.Reading(np.full((1, 20), 5.0), np.zeros((1, 3)), np.zeros(1))
-    seen = situation(reading, np.array([[0.0, 4.0]]), np.zeros((1, 2)))
-    states = make_states(profile, seen, seen.commands)
+    seen = situation(reading, np.array([[0.0, 4.0]]), np.zeros((1, 2)), np.zeros((1, 2)))
+    states = StateMaker(profile, 1).frames(seen)
     assert (states[0, 0], states[0, 20], seen.distance_m[0]) == (0.5, 2, 4)
     faster = Profile(linear_range_m_s=(-0.5, 1.5), angular_range_rad_s=(-2, 2))
-    assert contract.to_commands(faster, np.array([[-1, 0.5], [1, -1]])).tolist() == [[-0.5, 1], [1.5, -2]]
+    assert to_commands(faster, np.array([[-1, 0.5], [1, -1]])).tolist() == [[-0.5, 1], [1.5, -2]]
 
 
 def test_an_outcome_is_written_as_its_value():

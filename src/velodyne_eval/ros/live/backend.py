@@ -19,7 +19,7 @@ from velodyne_eval.ros.live import stalls
 from velodyne_eval.ros.live.contact_watch import ContactWatch
 from velodyne_eval.ros.live.live_movers import LiveMovers
 from velodyne_eval.ros.transport.connection import INSTANT_S, ODOMETRY_LAG_S, Connection, stamp_s
-from velodyne_eval.ros.transport.messages import Motion, Scan, read_bins, read_odometry
+from velodyne_eval.ros.transport.messages import Motion, Scan, make_reading, read_odometry
 from velodyne_eval.task.contract import Reading, Scenario
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.floor_plan import standing_z_m
@@ -219,10 +219,9 @@ class LiveBackend:
         tilt_rad = senses.motion.tilt_rad
         if tilt_rad > FLIPPED_RAD:
             raise EpisodeSpoiled(f"the robot is flipped ({math.degrees(tilt_rad):.0f} degrees from upright).")
-        bins_m = read_bins(self._task.profile, senses.scan)
         time_s = (senses.scan.header.stamp - self._first_stamp).to_sec()
         scan_age_s = max(0.0, self.connection.clock_s - stamp_s(senses.scan))
-        return Reading(bins_m[None], np.array([senses.motion.pose]), np.array([time_s]), scan_age_s)
+        return make_reading(self._task.profile, senses.scan, senses.motion, time_s, scan_age_s)
 
 
 def _is_connected(sim: Connection) -> bool:

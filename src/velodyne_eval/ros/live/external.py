@@ -19,7 +19,8 @@ from velodyne_eval.ros.live.backend import LiveBackend, StepMessages
 from velodyne_eval.ros.live.controller_feed import ControllerFeed
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
-from velodyne_eval.task.contract import Reading, Scenario, to_actions, to_commands
+from velodyne_eval.task.actions import to_actions, to_commands
+from velodyne_eval.task.contract import Reading, Scenario
 from velodyne_eval.task.task import Task
 
 _DELIVERY_WALL_S = 0.05  # For a goal to arrive before the next scan does, which goes by another socket.

@@ -76,7 +76,7 @@ def play(
         except SimulatorFault as error:
             raise Blocked(str(error)) from error
         runner = Runner(
-            task.profile,
+            task,
             backend,
             policy,
             spec.plan.max_steps,

@@ -13,6 +13,7 @@ from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 
 from velodyne_eval.config.merge import merge_settings
+from velodyne_eval.config.plan import profile_for
 from velodyne_eval.config.spec import PolicySpec
 from velodyne_eval.errors import InputError, Interrupted, SimulatorFault
 from velodyne_eval.execution.admission import admit_policy
@@ -21,11 +22,16 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.nodes import start
 from velodyne_eval.ros.transport.connection import INSTANT_S, ODOMETRY_LAG_S, Connection, stamp_s
 from velodyne_eval.ros.transport.graph import POLL_WALL_S, absolute
-from velodyne_eval.ros.transport.messages import Scan, read_bins, read_odometry
+from velodyne_eval.ros.transport.messages import Scan, make_reading, read_odometry
 from velodyne_eval.task import contract
+from velodyne_eval.task.actions import ActionCheck, to_commands
+from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario
+from velodyne_eval.task.local_goals import LocalGoals
 from velodyne_eval.task.profile import Profile, load_profile
-from velodyne_eval.task.state import make_states, situation
+from velodyne_eval.task.state import Situation, StateMaker, situation
+from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
+from velodyne_eval.world.suite import load_world
 
 _log = logging.getLogger(__name__)
 _FAREWELL_WALL_S = 0.2  # For the last command to leave before the node does.
@@ -37,22 +43,33 @@ def main(stop: Stop) -> int:
     given["stall_timeout"] = given.pop("stale_timeout", "") or "0.5"
     settings = merge_settings(given, cwd=start.callers_folder())
     spec = PolicySpec.of(settings)
-    profile = load_profile(settings.profile)
+    profile = profile_for(settings.policy, load_profile(settings.profile))
+    local_goals = None
+    if "local_goal" in profile.parts:
+        if not settings.world:
+            raise InputError("The profile's state has local_goal. Give the world to find the path in, as world:=.")
+        local_goals = LocalGoals(Task(profile, load_world(settings.world)), slots=1)
+        local_goals.reset(ONLY_SLOT, [Scenario((0, 0, 0), (0, 0))])  # The first search may be slow.
     policy = None if spec.kind == "demo" else admit_policy(spec, profile, stop).for_one_robot(profile)
     if policy is None:
         raise InputError("Name the policy that is to drive: model_dir, load_path or policy.")
     policy.act(np.ones((1, policy.state_size), np.float32))  # The first call may be slow.
     start.register("drive")
-    Driver(profile, policy, settings.stall_timeout, stop).run()
+    Driver(profile, policy, local_goals, settings.stall_timeout, stop).run()
     return 0
 
 
 class Driver:
     """Drives a robot by a policy to each goal that it is sent, and commands zero whenever it cannot."""
 
-    def __init__(self, profile: Profile, policy: Policy, stale_wall_s: float, stop: Stop) -> None:
+    def __init__(
+        self, profile: Profile, policy: Policy, local_goals: LocalGoals | None, stale_wall_s: float, stop: Stop
+    ) -> None:
         self._profile = profile
         self._policy = policy
+        self._local_goals = local_goals
+        self._state_maker = StateMaker(profile, slots=1)
+        self._action_check = ActionCheck(profile)
         self._stop = stop
         self._robot = Connection(profile.changed(cmd_vel_topic=profile.controller_topic), stale_wall_s, stop)
         self._newest_goal: PoseStamped | None = None  # Set by the subscriber's thread.
@@ -113,32 +130,41 @@ class Driver:
             return
 
         profile = self._profile
-        bins_m = read_bins(profile, scan)
-        reading = contract.Reading(bins_m[None], np.array([read_odometry(odometry).pose]), np.zeros(1))
-        goal = trip.goal.pose.position
-        seen = situation(reading, np.array([[goal.x, goal.y]]), trip.commands)
-        ending = contract.judge(profile, seen.bins_m, seen.distance_m, trip.commands)
+        seen = self._observe(trip, make_reading(profile, scan, read_odometry(odometry)))
+        ending = contract.judge(profile, seen.reading.bins_m, seen.distance_m, trip.commands)
         if ending.goal[0] or ending.collision[0]:
             self._end_trip("At the goal." if ending.goal[0] else "Stopped: an obstacle is too near.")
             return
 
-        states = make_states(profile, seen, trip.actions)
-        trip.actions, trip.memory = self._policy.act_with_memory(states, contract.ONLY_SLOT, trip.memory)
-        violation = contract.state_violation(profile, states[0]) or contract.action_violation(trip.actions[0])
+        make_states = self._state_maker.next_states if trip.has_begun else self._state_maker.first_states
+        states = make_states(ONLY_SLOT, seen)
+        trip.has_begun = True
+        trip.actions, trip.memory = self._policy.act_with_memory(states, ONLY_SLOT, trip.memory)
+        violation = contract.state_violation(profile, states[0]) or self._action_check.violation(trip.actions[0])
         if violation:
             self._end_trip(f"Stopped: {violation}.")
             return
 
-        trip.commands = contract.to_commands(profile, trip.actions)
+        trip.commands = to_commands(profile, trip.actions)
         linear_m_s, angular_rad_s = trip.commands[0]
         self._robot.command(linear_m_s, angular_rad_s * profile.steering_sign)
         self._last_logged = ""
+
+    def _observe(self, trip: _Trip, reading: Reading) -> Situation:
+        goal = trip.goal.pose.position
+        local_goals = None
+        if self._local_goals:
+            if not trip.has_begun:
+                x, y, yaw = reading.pose[0].tolist()
+                self._local_goals.reset(ONLY_SLOT, [Scenario((x, y, yaw), (goal.x, goal.y))])
+            local_goals = self._local_goals.find(ONLY_SLOT, reading.pose[:, :2])
+        return situation(reading, np.array([[goal.x, goal.y]]), trip.commands, trip.actions, local_goals)
 
     def _accept_newest_goal(self) -> None:
         goal = self._newest_goal
         if goal is not self._accepted_goal:
             self._accepted_goal = goal
-            self._trip = _Trip(goal)
+            self._trip = _Trip(goal, self._profile.action_size)
             self._last_logged = ""
 
     def _end_trip(self, reason: str) -> None:
@@ -167,8 +193,9 @@ class Driver:
 class _Trip:
     """The drive to one goal, with what the policy's next state and call need of the last step."""
 
-    def __init__(self, goal: PoseStamped) -> None:
+    def __init__(self, goal: PoseStamped, action_size: int) -> None:
         self.goal = goal
-        self.actions = np.zeros((1, 2))
+        self.has_begun = False
+        self.actions = np.zeros((1, action_size))
         self.commands = np.zeros((1, 2))
         self.memory: object = None

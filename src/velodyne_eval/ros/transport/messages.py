@@ -15,6 +15,7 @@ from squaternion import Quaternion
 
 from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.task import contract
+from velodyne_eval.task.medians import cloud_medians, scan_medians
 from velodyne_eval.task.profile import Profile
 
 Scan = Union[PointCloud2, LaserScan]
@@ -34,7 +35,8 @@ class Motion:
 
     pose: tuple[float, float, float]  # x, y and yaw.
     tilt_rad: float  # From upright.
-    speed_m_s: float
+    speed_m_s: float  # In any direction.
+    forward_m_s: float
     yaw_rate_rad_s: float
 
 
@@ -51,6 +53,7 @@ def read_odometry(message: Odometry) -> Motion:
         pose=planar(pose),
         tilt_rad=2 * math.atan2(math.hypot(q.x, q.y), math.hypot(q.w, q.z)),
         speed_m_s=math.hypot(twist.linear.x, twist.linear.y),
+        forward_m_s=twist.linear.x,
         yaw_rate_rad_s=twist.angular.z,
     )
 
@@ -90,13 +93,27 @@ def make_transform(stamp: rospy.Time, parent: str, child: str, pose: Pose) -> Tr
     return link
 
 
+def make_reading(
+    profile: Profile, scan: Scan, motion: Motion, time_s: float = 0.0, scan_age_s: float = 0.0
+) -> contract.Reading:
+    """Return what one robot senses, or raise `SimulatorFault` if the scan is malformed."""
+    bins_m = read_bins(profile, scan)
+    medians_m = None
+    if profile.bin_reduction == "median" and profile.scan_type == "LaserScan":
+        medians_m = scan_medians(profile, *_laser_beams(profile, scan))[None]
+    elif profile.bin_reduction == "median":
+        medians_m = cloud_medians(profile, read_points(scan))[None]
+    speeds = np.array([[motion.forward_m_s, motion.yaw_rate_rad_s]])
+    return contract.Reading(bins_m[None], np.array([motion.pose]), np.array([time_s]), scan_age_s, speeds, medians_m)
+
+
 def read_bins(profile: Profile, scan: Scan) -> np.ndarray:
-    """Return the range in each of the profile's bins, or raise `SimulatorFault` if the scan is malformed.
+    """Return the least range in each of the profile's bins, or raise `SimulatorFault` if the scan is malformed.
 
     Misses are left out of a cloud, so an empty one is a clear view. One that is all NaN is a broken sensor.
     """
     if profile.scan_type == "LaserScan":
-        return _laser_bins(profile, scan)
+        return contract.reduce_rays(profile, *_laser_beams(profile, scan))
     points = read_points(scan)
     if len(points) and np.isnan(points.sum(axis=1)).all():
         raise SimulatorFault(f"Every point of a cloud on {profile.scan_topic} is NaN.")
@@ -124,14 +141,14 @@ def read_points(cloud: PointCloud2) -> np.ndarray:
     return points.reshape(3, -1).T
 
 
-def _laser_bins(profile: Profile, scan: LaserScan) -> np.ndarray:
+def _laser_beams(profile: Profile, scan: LaserScan) -> tuple[np.ndarray, np.ndarray]:
+    """Return each beam's azimuth and range, which is infinite where it has no return."""
     ranges = np.array(scan.ranges, np.float64)
     if np.isnan(ranges).all() or not math.isfinite(scan.angle_min + scan.angle_increment):
         raise SimulatorFault(f"A scan on {profile.scan_topic} is malformed: it is empty or all NaN.")
     ranges[ranges == -np.inf] = scan.range_min  # By ROS's convention: something is too close to measure.
     seen = (np.float32(scan.range_min) <= ranges) & (ranges <= scan.range_max)
-    azimuths = contract.wrap_angle(scan.angle_min + scan.angle_increment * np.arange(len(ranges)))
-    return contract.reduce_rays(profile, azimuths[seen], ranges[seen])
+    return contract.scan_azimuths(scan.angle_min, scan.angle_increment, len(ranges)), np.where(seen, ranges, np.inf)
 
 
 class ScanWriter:
