@@ -254,7 +254,7 @@ def _load_onnx(file: _File, profile: Profile, max_bytes: int) -> _Content:
         return weight_files[name]
 
     policy = admit_graph(file.data, profile, read_beside, max_bytes)
-    description = f"an ONNX graph; its output {policy.output}, clipped to [-1, 1], is the action"
+    description = f"{policy.description}; {_assumed_action(profile)}"
     companions = {name: sha256(data) for name, data in weight_files.items()}
     return _Content(description, policy=policy, companions=companions)
 

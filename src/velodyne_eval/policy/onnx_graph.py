@@ -1,4 +1,4 @@
-"""An ONNX graph from states to normalised actions, run by onnxruntime."""
+"""The checks that an ONNX graph must pass before onnxruntime runs it."""
 
 from __future__ import annotations
 
@@ -7,83 +7,28 @@ from typing import TYPE_CHECKING, Callable
 
 import numpy as np
 
-from velodyne_eval.errors import Blocked, CheckpointRejected, PolicyFailed
-from velodyne_eval.policy.architecture import require_inputs
-from velodyne_eval.policy.base import ACTION_SIZE, Policy
+from velodyne_eval.errors import Blocked, CheckpointRejected
+from velodyne_eval.policy.network import Normaliser
+from velodyne_eval.policy.onnx_policy import OnnxPolicy
+from velodyne_eval.policy.onnx_session import BATCH, OWN_CODE
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.text import listing
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import ModelProto, NodeProto, TensorProto
 
-BATCH = 64  # Every call has this many rows, because another number may sum in another order.
 _RANDOM_NODES = ("Random", "Multinomial", "Bernoulli")
 _UNBOUNDED_NODES = ("Loop", "Scan", "If")  # They hold graphs of their own, whose time and memory cannot be checked.
-_OWN_CODE = "Load it in your own code (--policy FILE.py:NAME)."
-_INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
-_LOG_ONLY_FATAL_ERRORS = 4
 _BYTES_PER_VALUE = 4
 _FREE_SIZE = 0  # What a dimension without a fixed size reads as.
 
 
-class OnnxPolicy(Policy):
-    """A graph whose first output of two values is the action.
-
-    The action is clipped, because Stable-Baselines3 does that outside the graph that it exports.
-    """
-
-    def __init__(self, graph: bytes, profile: Profile) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # Threads would not survive a fork.
-        options.inter_op_num_threads = 1
-        options.log_severity_level = _LOG_ONLY_FATAL_ERRORS
-        self._graph = graph
-        self._profile = profile
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-        inputs = self._session.get_inputs()
-        if len(inputs) != 1 or len(inputs[0].shape) not in (1, 2) or inputs[0].type not in _INPUT_TYPES:
-            described = listing((f"{graph_input.name} {graph_input.shape}" for graph_input in inputs), 4)
-            raise CheckpointRejected(f"its inputs are {described}, expected one state of floats a row. {_OWN_CODE}")
-        self._input = inputs[0]
-        *batch_shape, input_size = self._input.shape  # A size is a name, or None, if the graph leaves it free.
-        if isinstance(input_size, int):
-            require_inputs(input_size, profile)
-        self.state_size = profile.state_size
-        self._batch_shape = [size if isinstance(size, int) else BATCH for size in batch_shape]
-        self._rows = math.prod(self._batch_shape)
-        self.output = self._find_action_output()
-
-    def act(self, states: np.ndarray) -> np.ndarray:
-        missing_rows = -len(states) % self._rows
-        padded = np.pad(states, ((0, missing_rows), (0, 0)), "edge")
-        batches = [padded[start : start + self._rows] for start in range(0, len(padded), self._rows)]
-        try:
-            results = [self._run(batch, [self.output])[0] for batch in batches]
-        except Exception as error:  # onnxruntime's errors share no base.
-            raise PolicyFailed(f"The ONNX graph failed: {error}") from error
-        actions = np.reshape(results, (-1, ACTION_SIZE))[: len(states)]
-        return np.clip(actions, -1, 1).astype(np.float32)
-
-    def _find_action_output(self) -> str:
-        names: list[str] = [output.name for output in self._session.get_outputs()]
-        results = self._run(np.ones((self._rows, self.state_size)), names)
-        for name, values in zip(names, results):
-            if np.size(values) == ACTION_SIZE * self._rows:
-                return name
-        raise CheckpointRejected("none of its outputs is an action of two values.")
-
-    def _run(self, states: np.ndarray, output_names: list[str]) -> list[np.ndarray]:
-        values = states.astype(_INPUT_TYPES[self._input.type]).reshape(*self._batch_shape, self.state_size)
-        return self._session.run(output_names, {self._input.name: values})
-
-    def __reduce__(self) -> tuple[type[OnnxPolicy], tuple[bytes, Profile]]:
-        return OnnxPolicy, (self._graph, self._profile)
-
-
-def admit_graph(data: bytes, profile: Profile, read_beside: Callable[[str], bytes], max_bytes: int) -> OnnxPolicy:
+def admit_graph(
+    data: bytes,
+    profile: Profile,
+    read_beside: Callable[[str], bytes],
+    max_bytes: int,
+    normaliser: Normaliser | None = None,
+) -> OnnxPolicy:
     """Check a graph and return it as a policy, or raise `CheckpointRejected`.
 
     `read_beside` gives a file of the graph's own folder, where torch's exporter leaves the weights.
@@ -95,10 +40,10 @@ def admit_graph(data: bytes, profile: Profile, read_beside: Callable[[str], byte
         raise Blocked(f'An ONNX file needs {error.name}. In a clone, run: pip install ".[onnx]"') from error
     try:
         model = onnx.load_model_from_string(data)
-        _check_nodes(model)
         _embed_and_check_weights(model, read_beside, max_bytes)
+        _check_nodes(model)
         _check_memory(model, max_bytes)
-        return OnnxPolicy(model.SerializeToString(), profile)
+        return OnnxPolicy(model.SerializeToString(), profile, normaliser)
     except CheckpointRejected:
         raise
     except Exception as error:
@@ -109,11 +54,26 @@ def _check_nodes(model: ModelProto) -> None:
     nodes = list(model.graph.node)
     for function in model.functions:
         nodes.extend(function.node)
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    constants.update({node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"})
     for node in nodes:
+        if _drops_at_random(node, constants):
+            raise CheckpointRejected("it draws random numbers (Dropout in training mode). Export it after eval().")
+        if node.op_type == "BatchNormalization" and any(node.output[1:]):
+            raise CheckpointRejected("it has BatchNormalization in training mode. Export it after eval().")
         if node.op_type.startswith(_RANDOM_NODES):
             raise CheckpointRejected(f"it draws random numbers ({node.op_type}). Export the deterministic policy.")
         if node.op_type in _UNBOUNDED_NODES:
-            raise CheckpointRejected(f"it has a {node.op_type} node, whose time cannot be bounded. {_OWN_CODE}")
+            raise CheckpointRejected(f"it has a {node.op_type} node, whose time cannot be bounded. {OWN_CODE}")
+
+
+def _drops_at_random(node: NodeProto, constants: dict[str, TensorProto]) -> bool:
+    """Say whether a node is a Dropout, unless its ratio or its training mode is a constant zero."""
+    from onnx import numpy_helper
+
+    if node.op_type != "Dropout" or not any(node.input[2:]):
+        return False
+    return all(name not in constants or numpy_helper.to_array(constants[name]).any() for name in node.input[1:])
 
 
 def _embed_and_check_weights(model: ModelProto, read_beside: Callable[[str], bytes], max_bytes: int) -> None:
