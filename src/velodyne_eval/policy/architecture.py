@@ -1,26 +1,28 @@
-"""The tensors that an actor and a critic must have, and what to say about those that a file has instead."""
+"""The tensors that an actor and a critic must have, and the check that a file has them."""
 
 from __future__ import annotations
 
 import re
-from typing import Dict, Iterable, Tuple
+from typing import Dict, Iterable
 
 import numpy as np
 
 from velodyne_eval.errors import CheckpointRejected
+from velodyne_eval.policy.advice import NOT_FOR_ACTING, NOT_STORED, Shapes, chain_advice, find_chain
 from velodyne_eval.policy.base import ACTION_SIZE
+from velodyne_eval.policy.entries import chosen_entry, weight_entries
 from velodyne_eval.policy.network import Weights
-from velodyne_eval.policy.torch_file import Tensor, corrupt_file
-from velodyne_eval.task.profile import REFERENCE, Profile, profile_line
+from velodyne_eval.policy.readings import input_fault
+from velodyne_eval.policy.torch_file import Foreign, Tensor, corrupt_file
+from velodyne_eval.task.profile import MAX_WIDTH, REFERENCE, Profile
 from velodyne_eval.text import listing
 
-Shapes = Dict[str, Tuple[int, ...]]
 Tensors = Dict[str, Tensor]
 ACTOR_LAYERS = REFERENCE.actor_layers
 OTHER_WAYS = "Export it to ONNX, or load it in your own code (--policy FILE.py:NAME)."
 
-# What a stochastic actor or an actor-critic keeps beside the layers that give its greedy action.
-_NOT_FOR_ACTING = re.compile(r"std|sigma|log_?var|critic|value", re.I)
+_CRITIC_ENTRY = re.compile(r"^(?!.*actor).*critic", re.I)
+_MOST_CANDIDATES = 8
 # TD3's critic is two networks. In each, the state and the action meet in the second layer.
 _CRITIC_TWINS = (
     ("layer_1", "layer_2_s", "layer_2_a", "layer_3"),
@@ -70,20 +72,23 @@ def actor_weights(content: object, profile: Profile) -> tuple[Weights, list[str]
 
     Only a profile that names the layers itself may leave any key out.
     """
-    tensors = named_tensors(content)
+    tensors = named_tensors(_actor_content(content, profile))
     shapes = tensor_shapes(tensors)
     if shapes.keys() == critic_shapes(profile).keys():
         raise CheckpointRejected("it holds a critic, which cannot produce actions. Choose the *_actor.pth file.")
-    expected = actor_shapes(profile)
+    widths = [*layer_widths(profile)[:-1], _stored_outputs(shapes, profile)]
+    expected = chain_shapes(widths, profile.actor_layers)
     unused_keys = []
     if "actor_layers" in profile.model_fields_set:
-        unused_keys = [key for key in shapes if key not in expected and _NOT_FOR_ACTING.search(key)]
+        unused_keys = [key for key in shapes if key not in expected and NOT_FOR_ACTING.search(key)]
     used_shapes = {key: shape for key, shape in shapes.items() if key not in unused_keys}
     mismatch = _mismatch(used_shapes, expected)
     if mismatch:
-        raise CheckpointRejected(mismatch + _advice(shapes, profile))
-    weights = dict(zip(actor_shapes(profile, own_names=True), finite_values(tensors, expected)))
-    return weights, unused_keys
+        raise CheckpointRejected(f"{mismatch}. {_advice(shapes, profile)}")
+    arrays = finite_values(tensors, expected)
+    if profile.action_outputs:
+        arrays[-2:] = [array[list(profile.action_outputs)] for array in arrays[-2:]]
+    return dict(zip(chain_shapes(widths), arrays)), unused_keys
 
 
 def check_critic(content: object, profile: Profile) -> None:
@@ -97,15 +102,21 @@ def check_critic(content: object, profile: Profile) -> None:
 
 def named_tensors(content: object) -> Tensors:
     """Return a file's content as a state dict, or raise `CheckpointRejected` with what it is instead."""
+    for value in content.values() if isinstance(content, dict) else [content]:
+        if isinstance(value, Foreign):
+            raise CheckpointRejected(
+                f"it holds a non-tensor object, {value.name}, as a whole model does, and loading that could run code. "
+                "Save actor.state_dict() instead."
+            )
     if not isinstance(content, dict):
         raise CheckpointRejected(f"it holds a {type(content).__name__}, expected a state_dict of named tensors.")
     if "param_groups" in content:
         raise CheckpointRejected("it holds an optimizer's state (param_groups), not tensors of an actor.")
+    if not all(isinstance(key, str) for key in content):
+        raise CheckpointRejected("it has keys that are not text, expected a state_dict of named tensors.")
     others = [f"{key} ({type(value).__name__})" for key, value in content.items() if not isinstance(value, Tensor)]
     if others:
         raise CheckpointRejected(f"it has non-tensor entries: {listing(others, 6)}. Save actor.state_dict() alone.")
-    if not all(isinstance(key, str) for key in content):
-        raise CheckpointRejected("it has keys that are not text, expected a state_dict of named tensors.")
     return content
 
 
@@ -123,23 +134,54 @@ def finite_values(tensors: Tensors, keys: Iterable[str]) -> list[np.ndarray]:
 
 def require_inputs(inputs: int, profile: Profile) -> None:
     """Raise `CheckpointRejected` unless a file that brings its own architecture takes the profile's state."""
-    if inputs == profile.state_size:
-        return
-    bins = _bins_for(inputs, profile)
-    with_bins = f"`bins: {bins}` if only its bins differ, or " if bins > 0 else ""
-    raise CheckpointRejected(
-        f"it takes {inputs} inputs, but the state has {profile.state_size}. "
-        f"Give it a profile with {with_bins}its parts as `state`."
-    )
+    fault = input_fault(inputs, profile)
+    if fault:
+        raise CheckpointRejected(f"it {fault}")
+
+
+def _actor_content(content: object, profile: Profile) -> object:
+    """Return the part of a file that should be the actor's state dict. An entry is never chosen for the user."""
+    if profile.actor_entry is not None:
+        content = chosen_entry(content, profile.actor_entry)
+    entries = weight_entries(content)
+    if not entries:
+        return content
+    prefix = "" if profile.actor_entry is None else f"{profile.actor_entry}."
+    raise CheckpointRejected(_entry_advice({prefix + name: entry for name, entry in entries.items()}, profile))
+
+
+def _entry_advice(entries: dict[str, object], profile: Profile) -> str:
+    """Say which of a training checkpoint's entries could be the actor, with the lines that fit each."""
+    chains = {}
+    for name, entry in entries.items():
+        try:
+            chain = find_chain(tensor_shapes(named_tensors(entry)))
+        except CheckpointRejected:
+            continue
+        if chain and not _CRITIC_ENTRY.search(name):
+            chains[name] = chain
+    opening = f"it is a training checkpoint, with weights in its non-tensor entries: {listing(entries, 8)}."
+    if not chains:
+        return f"{opening} None is an actor of plain linear layers, so no profile fits. {OTHER_WAYS}"
+    # Beside a network of several outputs, one with a single output estimates a value.
+    candidates = [name for name, chain in chains.items() if chain.outputs > 1] or list(chains)
+    if len(candidates) > 1:
+        opening += f" {len(candidates)} could be the actor, and the file does not say which."
+    advice = [chain_advice(chains[name], profile, name) for name in candidates[:_MOST_CANDIDATES]]
+    return f"{opening} {NOT_STORED} " + "\nOr: ".join(advice)
+
+
+def _stored_outputs(shapes: Shapes, profile: Profile) -> int:
+    """Return how many outputs the file's last layer must have. With `action_outputs`, any that include those do."""
+    if not profile.action_outputs:
+        return profile.output_count
+    fewest = max(profile.action_outputs) + 1
+    shape = shapes.get(f"{profile.actor_layers[-1]}.weight")
+    return shape[0] if shape and fewest <= shape[0] <= MAX_WIDTH else fewest
 
 
 def _layer_shapes(name: str, inputs: int, units: int) -> Shapes:
     return {f"{name}.weight": (units, inputs), f"{name}.bias": (units,)}
-
-
-def _bins_for(inputs: int, profile: Profile) -> int:
-    """Return the number of bins that would give the profile's state this size."""
-    return inputs - (profile.state_size - profile.bins)
 
 
 def _finite_array(key: str, tensor: Tensor) -> np.ndarray:
@@ -179,40 +221,9 @@ def _size_text(shape: tuple[int, ...]) -> str:
 
 
 def _advice(shapes: Shapes, profile: Profile) -> str:
-    """End the sentence about a mismatch, with the lines of a profile that would fit the file if there is one."""
-    acting = {key: shape for key, shape in shapes.items() if not _NOT_FOR_ACTING.search(key)}
-    fitted = _fitted_profile(acting, profile)
-    if fitted is None:
-        return f". No profile fits this architecture. {OTHER_WAYS}"
-
-    lines = []
-    has_unused_keys = len(acting) < len(shapes)
-    if fitted.actor_layers != profile.actor_layers or has_unused_keys:
-        lines.append(profile_line("actor_layers", fitted.actor_layers))
-    if fitted.hidden_widths != profile.hidden_widths:
-        lines.append(profile_line("hidden_widths", fitted.hidden_widths))
-    if fitted.bins != profile.bins:
-        lines.append(profile_line("bins", fitted.bins) + "  # if only its bins differ; else give its parts as `state`")
-    lines.append(f"activation: {profile.activation}  # which a state dict does not store: see the training code")
-
-    advice = f": this actor takes {fitted.state_size} inputs."
-    if all(key.startswith("module.") for key in acting):
-        advice += " It was saved from DataParallel."
-    return "\n  ".join([f"{advice} These lines in a profile fit it:", *lines])
-
-
-def _fitted_profile(shapes: Shapes, profile: Profile) -> Profile | None:
-    """Return the profile with its layers and bins changed to give exactly these shapes, if that can be done."""
-    matrices = {key[: -len(".weight")]: shape for key, shape in shapes.items() if key.endswith(".weight")}
-    if not matrices or any(len(shape) != 2 for shape in matrices.values()):
-        return None
-    input_widths = [inputs for _units, inputs in matrices.values()]
-    try:
-        fitted = profile.changed(
-            actor_layers=tuple(matrices),
-            hidden_widths=tuple(input_widths[1:]),
-            bins=_bins_for(input_widths[0], profile),
-        )
-    except ValueError:
-        return None
-    return fitted if actor_shapes(fitted) == shapes else None
+    named = [f"{layer}.{kind}" for layer in profile.actor_layers for kind in ("weight", "bias")]
+    in_named_order = {**{key: shapes[key] for key in named if key in shapes}, **shapes}
+    chain = find_chain(in_named_order if set(named) <= set(shapes) else shapes)
+    if chain is None:
+        return f"No profile fits this architecture. {OTHER_WAYS}"
+    return f"{NOT_STORED} {chain_advice(chain, profile)}"

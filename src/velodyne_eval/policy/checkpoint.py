@@ -59,7 +59,7 @@ class Checkpoint(BaseModel):
 
     @property
     def is_state_dict(self) -> bool:
-        return self.container in ("zip", "legacy")
+        return self.container in ("zip", "legacy", "safetensors")
 
     @property
     def identity(self) -> str:

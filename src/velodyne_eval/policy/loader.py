@@ -19,8 +19,10 @@ from velodyne_eval.policy.containers import inspect_container
 from velodyne_eval.policy.library_paths import real_path
 from velodyne_eval.policy.network import Head, Network, shape_text
 from velodyne_eval.policy.onnx_graph import admit_graph
+from velodyne_eval.policy.other_formats import SAVED_MODEL
 from velodyne_eval.policy.own_files import sha256
-from velodyne_eval.policy.torch_file import deserialise
+from velodyne_eval.policy.safetensors_file import read_safetensors
+from velodyne_eval.policy.torch_file import Saved, deserialise
 from velodyne_eval.policy.user_code import PolicyFile, Predictor, Recipe
 from velodyne_eval.task.actions import action_text
 from velodyne_eval.task.profile import REFERENCE, Profile
@@ -32,7 +34,7 @@ MAX_BYTES = 256 << 20
 ACTOR_SUFFIX = "_actor.pth"
 CRITIC_SUFFIX = "_critic.pth"
 DEMO_PATH = DEMO_DIR / f"{DEFAULT_NAME}{ACTOR_SUFFIX}"
-CHECKPOINT_SUFFIXES = (".pt", ".pth", ".zip", ".onnx")
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".safetensors", ".zip", ".onnx")
 
 
 class _File(NamedTuple):
@@ -197,10 +199,18 @@ def _load(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | No
         return _load_state_dict(file, profile)
 
 
+def _saved(file: _File) -> Saved:
+    return read_safetensors(file.data) if file.container == "safetensors" else deserialise(file.data)
+
+
 def _load_state_dict(file: _File, profile: Profile) -> _Content:
-    saved = deserialise(file.data)
+    saved = _saved(file)
     weights, unused_keys = actor_weights(saved.content, profile)
     description = assumed_network(profile)
+    if profile.actor_entry is not None:
+        description += f"; from the entry {profile.actor_entry}"
+    if profile.action_outputs:
+        description += f"; only the outputs {listing(profile.action_outputs, 8)} of its last layer are used"
     if unused_keys:
         description += f"; not used: {listing(unused_keys, 4)}"
     return _Content(
@@ -270,16 +280,19 @@ def _critic_beside(actor_path: Path, profile: Profile, load: bool, max_bytes: in
         if not load:
             return _Critic("present", path.name)
         with _naming_the_file(path):
-            check_critic(deserialise(file.data).content, profile)
+            check_critic(_saved(file).content, profile)
     except CheckpointRejected as error:
         return _Critic("incompatible", str(error))
     return _Critic("compatible", path.name)
 
 
 def _read_file(path: Path, max_bytes: int) -> _File:
+    if os.path.isfile(path / "saved_model.pb"):
+        with _naming_the_file(path):
+            raise SAVED_MODEL.rejection()
     data = _read_bytes(path, max_bytes)
     with _naming_the_file(path):
-        return _File(path, data, inspect_container(data, max_bytes, path.suffix))
+        return _File(path, data, inspect_container(data, max_bytes, path.name))
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:

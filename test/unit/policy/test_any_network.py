@@ -57,13 +57,13 @@ def test_activations_saturate_as_torchs_do_and_pass_a_nan_on(activation):
     "extra", [{}, {"log_std": (2,)}, {"log_std_linear.weight": (2, 7), "log_std_linear.bias": (2,)}]
 )
 def test_the_lines_that_a_rejection_prints_fit_the_file(cli, extra):
-    layers = {"actor_layers": ["net.0", "net.2", "no", "mu: 1"], "hidden_widths": [9, 8, 7], "bins": 30}
+    layers = {"actor_layers": ["net.0", "net.2", "no", "mu: 1"], "hidden_widths": [9, 8, 7]}
     save(random_tensors({**actor_shapes(Profile(**layers)), **extra}), "a.pth")
     refused = cli("check", "--load-path=a.pth", "--load-state-dict")
     assert refused.code == 3
-    Path("p.yaml").write_text(refused.err.partition("fit it:\n")[2].replace("relu", "Tanh"))
+    Path("p.yaml").write_text(refused.err.partition("fit it:\n")[2] + "  activation: Tanh")
     ran = cli("run", "--load-path=a.pth", "--profile=p.yaml", "--episodes=2", "--max-steps=5", "--no-report")
-    assert ran.code == 0 and "34 > 9 > 8 > 7 > 2, activation tanh (assumed" in ran.out
+    assert ran.code == 0 and "24 > 9 > 8 > 7 > 2, activation tanh (assumed" in ran.out
     assert ("not used: log_std" in ran.out) == bool(extra)
 
 

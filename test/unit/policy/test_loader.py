@@ -128,7 +128,8 @@ def changed(**tensors):
     ("make", "cause"),
     [
         (lambda: [1, 2], "holds a list"),
-        (lambda: {"actor": random_tensors(), "epoch": 3}, "non-tensor entries: actor (dict), epoch (int)"),
+        (lambda: {"actor": random_tensors(), "epoch": 3}, "actor_entry: actor"),
+        (lambda: changed(epoch=3), "non-tensor entries: epoch (int)"),
         (lambda: torch.nn.Linear(2, 2), "non-tensor object"),
         (lambda: {"state": {}, "param_groups": []}, "optimizer"),
         (lambda: changed(log_std=torch.zeros(2)), "extra keys log_std"),
@@ -137,7 +138,7 @@ def changed(**tensors):
         (lambda: dict(list(random_tensors().items())[:-1]), "missing keys layer_3.bias"),
         (lambda: {f"module.{key}": value for key, value in random_tensors().items()}, "DataParallel"),
         (lambda: random_tensors(critic_shapes(REFERENCE)), "holds a critic"),
-        (lambda: random_tensors(actor_shapes(Profile(bins=40))), "800x44, expected 800x24: this actor takes 44 inputs"),
+        (lambda: random_tensors(actor_shapes(Profile(bins=40))), "takes 44 inputs, but the state has 24"),
         (lambda: random_tensors(actor_shapes(SMALL)), "hidden_widths: [4, 3]"),
         (lambda: changed(layer_3__bias=torch.zeros(3)), "No profile fits"),
         (lambda: changed(layer_3__bias=torch.tensor([0, float("nan")])), "non-finite"),
@@ -249,7 +250,9 @@ def test_check_says_what_it_read_and_what_it_did_not(cli, path):
         f"Actor    {path}",
         f"File     {len(data):,} bytes, zip container",
         f"SHA-256  {hashlib.sha256(data).hexdigest()}",
-        "Network  24 > 800 > 600 > 2, activation relu (assumed: a state dict does not store it)",
+        "Network  24 > 800 > 600 > 2, activation relu (assumed: a state dict does not store it), "
+        "output tanh (assumed); its action is assumed to be 2 values in [-1, 1], "
+        "mapped onto 0 to 1 m/s and -1 to 1 rad/s",
         "Tensors  all finite; saved on cpu, loaded on cpu",
         "Critic   absent: There is no TD3_velodyne_critic.pth. A run would be actor-only.",
     ]
