@@ -143,5 +143,5 @@ def needs_ros(settings: Settings, launched: bool = False) -> bool:
 
 
 def vec_normalize_for(load_path: str | None, vec_normalize: object) -> object:
-    """Apply a job's one `vec_normalize` to a file only if that is a zip, because a job may have other kinds too."""
-    return vec_normalize if load_path and load_path.endswith(".zip") else None
+    """Apply a job's one `vec_normalize` only to a zip or an ONNX graph, because a job may have other kinds too."""
+    return vec_normalize if load_path and load_path.endswith((".zip", ".onnx")) else None

@@ -21,12 +21,16 @@ class Inert:
 
     def __init__(self, *arguments: object) -> None:
         self.arguments = arguments
+        self.items: dict[object, object] = {}
 
     def __call__(self, *arguments: object) -> Inert:
         return Inert(*arguments)
 
     def __setstate__(self, state: object) -> None:
         self.state = state
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.items[key] = value
 
 
 class BoundedUnpickler(pickle._Unpickler):
@@ -73,6 +77,14 @@ def attribute(pickled: object, name: str) -> object:
     if not isinstance(pickled, Inert) or not isinstance(pickled.state, dict):
         raise ValueError(f"expected an object with {name}")
     return pickled.state[name]
+
+
+def entries(pickled: object) -> dict[str, object]:
+    """Return the entries of a pickled dict or OrderedDict, in their order."""
+    items = pickled.items if isinstance(pickled, Inert) else pickled
+    if not isinstance(items, dict) or not items or not all(isinstance(key, str) for key in items):
+        raise ValueError("expected a dict with names as its keys")
+    return {str(key): value for key, value in items.items()}
 
 
 def float_attribute(pickled: object, name: str) -> float:

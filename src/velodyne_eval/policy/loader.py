@@ -22,8 +22,10 @@ from velodyne_eval.policy.onnx_graph import admit_graph
 from velodyne_eval.policy.other_formats import SAVED_MODEL
 from velodyne_eval.policy.own_files import sha256
 from velodyne_eval.policy.safetensors_file import read_safetensors
+from velodyne_eval.policy.sb3_spaces import WHOLE, Observation
 from velodyne_eval.policy.torch_file import Saved, deserialise
 from velodyne_eval.policy.user_code import PolicyFile, Predictor, Recipe
+from velodyne_eval.policy.vec_normalize import Statistics
 from velodyne_eval.task.actions import action_text
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.text import listing
@@ -102,8 +104,8 @@ def admit(
 ) -> Checkpoint:
     """Check and load an actor's file, or raise `CheckpointRejected`. Without `load`, no tensor is read."""
     file = _read_file(path, max_bytes)
-    if vec_normalize and file.container != "stable_baselines3":
-        raise InputError(f"vec_normalize is for a Stable-Baselines3 zip, which {path} is not.")
+    if not is_nothing(vec_normalize) and file.container not in ("stable_baselines3", "onnx"):
+        raise InputError(f"vec_normalize is for a Stable-Baselines3 zip or an ONNX graph, which {path} is not.")
     content = _load(file, profile, max_bytes, vec_normalize) if load else _Content()
     critic = _critic_beside(path, profile, load, max_bytes)
     is_demo = DEMO_PATH.is_file() and DEMO_PATH.read_bytes() == file.data
@@ -193,7 +195,7 @@ def _checkpoint_name(path: Path) -> str:
 def _load(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | None) -> _Content:
     with _naming_the_file(file.path):
         if file.container == "onnx":
-            return _load_onnx(file, profile, max_bytes)
+            return _load_onnx(file, profile, max_bytes, vec_normalize)
         if file.container == "stable_baselines3":
             return _load_sb3(file, profile, max_bytes, vec_normalize)
         return _load_state_dict(file, profile)
@@ -220,39 +222,51 @@ def _load_state_dict(file: _File, profile: Profile) -> _Content:
 
 def _load_sb3(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | None) -> _Content:
     archive = sb3_zip.Zip(file.data, profile, max_bytes)
-    statistics_path = _statistics_path(file.path, archive, vec_normalize)
-    normaliser = None
-    companions = {}
-    scaling = "no VecNormalize"
-    if statistics_path is not None:
-        statistics = _read_bytes(statistics_path, min(max_bytes, inert_pickle.MAX_BYTES))
-        normaliser = sb3_zip.read_normaliser(statistics, profile.state_size)
-        companions["vec_normalize"] = sha256(statistics)
-        if normaliser is not None:
-            scaling = f"VecNormalize from {statistics_path.name}"
-
-    network = archive.network(normaliser)
-    origin = "from the zip" if archive.stated_activation else "assumed"
-    shape = shape_text(network.widths)
-    description = f"Stable-Baselines3, {shape}, activation {network.activation} ({origin}), {scaling}"
-    return _Content(description, network=network, saved_device=archive.saved_device, companions=companions)
-
-
-def _statistics_path(zip_path: Path, archive: sb3_zip.Zip, vec_normalize: str | None) -> Path | None:
-    """Return the VecNormalize file that was given or lies beside the zip. Reject a zip that needs one and has none."""
-    if vec_normalize is not None:
-        return None if is_nothing(vec_normalize) else Path(vec_normalize)
-    beside = vec_normalize_beside(zip_path)
-    if beside is None and archive.was_normalised:
-        pickles = listing(sorted(path.name for path in zip_path.parent.glob("*.pkl")), 5) or "none"
+    path = _statistics_path(file.path, vec_normalize)
+    if path is None and vec_normalize is None and archive.was_normalised:
+        pickles = listing(sorted(each.name for each in file.path.parent.glob("*.pkl")), 5) or "none"
         raise CheckpointRejected(
             "it was trained under VecNormalize, whose statistics are not in the zip. Give what VecNormalize.save wrote "
             f"as --vec-normalize FILE (beside it: {pickles}), or `--vec-normalize none` if only rewards were scaled."
         )
-    return beside
+    statistics, companions = _read_statistics(path, max_bytes)
+    scaling = "no VecNormalize" if path is None else f"no VecNormalize of states ({path.name} scales only rewards)"
+    if path is not None and statistics is not None:
+        verdict = statistics.verdict(archive.observation, profile, archive.training())
+        if verdict.is_foreign and vec_normalize is None:
+            raise CheckpointRejected(
+                f"{path.name} beside it seems to be of another training run: {verdict.text}. "
+                "Give the right file, or this one all the same, as --vec-normalize FILE, or `--vec-normalize none`."
+            )
+        doubt = "it seems to be of another training run: " if verdict.is_foreign else ""
+        scaling = f"VecNormalize from {path.name} ({doubt}{verdict.text})"
+
+    network = archive.network(statistics)
+    origin = "from the zip" if archive.stated_activation else "assumed"
+    description = (
+        f"Stable-Baselines3, {shape_text(network.widths)}, activation {network.activation} ({origin}), "
+        f"{archive.spaces_text} (from the zip), {scaling}; {_assumed_action(profile)}"
+    )
+    return _Content(description, network=network, saved_device=archive.saved_device, companions=companions)
 
 
-def _load_onnx(file: _File, profile: Profile, max_bytes: int) -> _Content:
+def _statistics_path(policy_path: Path, vec_normalize: str | None) -> Path | None:
+    """Return the VecNormalize file that was given, or else the one that lies beside the policy's."""
+    if vec_normalize is None:
+        return vec_normalize_beside(policy_path)
+    return None if is_nothing(vec_normalize) else Path(vec_normalize)
+
+
+def _read_statistics(path: Path | None, max_bytes: int) -> tuple[Statistics | None, dict[str, str]]:
+    """Return a VecNormalize file's statistics, unless it scales only rewards, and its hash as a companion."""
+    if path is None:
+        return None, {}
+    data = _read_bytes(path, min(max_bytes, inert_pickle.MAX_BYTES))
+    statistics = Statistics(data)
+    return statistics if statistics.scales_states else None, {"vec_normalize": sha256(data)}
+
+
+def _load_onnx(file: _File, profile: Profile, max_bytes: int, vec_normalize: str | None) -> _Content:
     weight_files: dict[str, bytes] = {}
 
     def read_beside(name: str) -> bytes:
@@ -263,9 +277,16 @@ def _load_onnx(file: _File, profile: Profile, max_bytes: int) -> _Content:
             weight_files[name] = _read_bytes(file.path.with_name(name), bytes_left)
         return weight_files[name]
 
-    policy = admit_graph(file.data, profile, read_beside, max_bytes)
-    description = f"{policy.description}; {_assumed_action(profile)}"
-    companions = {name: sha256(data) for name, data in weight_files.items()}
+    path = _statistics_path(file.path, vec_normalize)
+    statistics, companions = _read_statistics(path, max_bytes)
+    normaliser = None
+    scaling = ""
+    if path is not None and statistics is not None:
+        normaliser, _ = statistics.normaliser(Observation({WHOLE: (profile.state_size,)}), profile)
+        scaling = f"VecNormalize from {path.name} (assumed to be the graph's, and not to be in it already); "
+    policy = admit_graph(file.data, profile, read_beside, max_bytes, normaliser)
+    description = f"{policy.description}; {scaling}{_assumed_action(profile)}"
+    companions.update({name: sha256(data) for name, data in weight_files.items()})
     return _Content(description, policy=policy, companions=companions)
 
 

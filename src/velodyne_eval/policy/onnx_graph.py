@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _RANDOM_NODES = ("Random", "Multinomial", "Bernoulli")
 _UNBOUNDED_NODES = ("Loop", "Scan", "If")  # They hold graphs of their own, whose time and memory cannot be checked.
+_BOUNDING_NODES = ("Clip", "Min", "Max")
 _BYTES_PER_VALUE = 4
 _FREE_SIZE = 0  # What a dimension without a fixed size reads as.
 
@@ -80,9 +81,11 @@ def _embed_and_check_weights(model: ModelProto, read_beside: Callable[[str], byt
     """Copy into the model the weights that lie in other files, and reject weights that are too large or not finite."""
     from onnx import external_data_helper, numpy_helper
 
-    constants = [attribute.t for node in model.graph.node for attribute in node.attribute if attribute.HasField("t")]
+    nodes = model.graph.node
+    constants = [(node.output[0], each.t) for node in nodes for each in node.attribute if each.HasField("t")]
+    operands = {name for node in nodes if node.op_type not in _BOUNDING_NODES for name in node.input}
     total_bytes = 0
-    for tensor in [*model.graph.initializer, *constants]:
+    for name, tensor in [*((each.name, each) for each in model.graph.initializer), *constants]:
         if external_data_helper.uses_external_data(tensor):
             place = external_data_helper.ExternalDataInfo(tensor)
             from_offset = memoryview(read_beside(place.location))[place.offset :]
@@ -92,14 +95,14 @@ def _embed_and_check_weights(model: ModelProto, read_beside: Callable[[str], byt
         total_bytes += len(tensor.raw_data)
         if total_bytes > max_bytes:
             raise CheckpointRejected(f"its weights are above the limit of {max_bytes:,} bytes.")
-        if _has_diverged(numpy_helper.to_array(tensor)):
-            raise CheckpointRejected(f"{tensor.name} has non-finite values (NaN or infinity): its training diverged.")
+        if _has_diverged(numpy_helper.to_array(tensor), is_bound=name not in operands):
+            raise CheckpointRejected(f"{name} has non-finite values (NaN or infinity): its training diverged.")
 
 
-def _has_diverged(values: np.ndarray) -> bool:
+def _has_diverged(values: np.ndarray, is_bound: bool) -> bool:
     if values.dtype.kind != "f":
         return False
-    if values.size == 1:  # A single infinity may be meant, as the open end of a clip.
+    if is_bound or values.size == 1:  # An infinity may be meant, as the open end of a clip.
         return bool(np.isnan(values).any())
     return not np.isfinite(values).all()
 

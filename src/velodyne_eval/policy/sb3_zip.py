@@ -1,6 +1,7 @@
-"""The greedy actor in a Stable-Baselines3 zip: PPO, A2C, SAC, TD3 or DDPG.
+"""The greedy actor in a Stable-Baselines3 zip: PPO, A2C, SAC, TD3, DDPG or DQN.
 
 The zip's `data` is JSON. Beside each pickled object it has that object's attributes as text, and those are read.
+Of the pickles themselves, only numbers and keys are read.
 """
 
 from __future__ import annotations
@@ -11,25 +12,21 @@ import json
 import math
 import re
 import zipfile
-from contextlib import contextmanager
-from typing import Iterator, List, NamedTuple, TypedDict
+from typing import List, NamedTuple, TypedDict
 
 import numpy as np
 
 from velodyne_eval.errors import CheckpointRejected
-from velodyne_eval.policy.architecture import (
-    OTHER_WAYS,
-    chain_shapes,
-    finite_values,
-    named_tensors,
-    require_inputs,
-)
-from velodyne_eval.policy.base import ACTION_SIZE
+from velodyne_eval.policy.architecture import OTHER_WAYS, chain_shapes, finite_values, named_tensors
 from velodyne_eval.policy.containers import inspect_container
-from velodyne_eval.policy.inert_pickle import attribute, float_array, float_attribute, read_inert
-from velodyne_eval.policy.network import Head, Network, Normaliser, Weights
+from velodyne_eval.policy.inert_pickle import read_inert
+from velodyne_eval.policy.network import Head, Layer, Network, Normaliser, Weights
+from velodyne_eval.policy.sb3_actions import action_rows, clipped_head, squashed_head
+from velodyne_eval.policy.sb3_spaces import WHOLE, Observation, bounds, rejecting_damage
 from velodyne_eval.policy.torch_file import deserialise
-from velodyne_eval.task.profile import Activation, Output, Profile, profile_line
+from velodyne_eval.policy.vec_normalize import Statistics, Training
+from velodyne_eval.task.profile import Activation, Profile
+from velodyne_eval.task.state import Transform
 from velodyne_eval.text import listing
 
 
@@ -43,7 +40,9 @@ class _Family(NamedTuple):
 _ON_POLICY = _Family(r"(pi_)?features_extractor\.|mlp_extractor\.(shared|policy)_net\.|action_net\.", "tanh")
 _SAC = _Family(r"actor\.(?!log_std)", "relu")
 _TD3 = _Family(r"actor\.", "relu")
+_DQN = _Family(r"q_net\.", "relu")
 _FAMILIES_BY_MODULE = {
+    "stable_baselines3.dqn.policies": _DQN,
     "stable_baselines3.common.policies": _ON_POLICY,
     "stable_baselines3.sac.policies": _SAC,
     "stable_baselines3.td3.policies": _TD3,
@@ -57,10 +56,16 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 _SAC_MEAN_LIMIT = 2.0  # SAC's default `clip_mean`, which it applies only with gSDE.
 _NEVER_NEGATIVE_PARTS = ("bins", "mirrored_bins", "distance")
+_PLAIN_EXTRACTORS = ("torch_layers.FlattenExtractor", "torch_layers.CombinedExtractor")
+_VERSION_FILE = "_stable_baselines3_version"
+_FIRST_TO_TRAIN_AS_IT_PREDICTS = (2, 2)  # Under `squash_output`, earlier versions rescale an action only in predict.
+_OUT_OF_CLIP = 2.0**40  # Dividing an input by this, and multiplying its weights, is exact and escapes the clip.
 
 # The parts of `data` that are read. The library's version decides which keys are there.
 _Space = TypedDict(
-    "_Space", {":type:": str, "_shape": List[int], "shape": List[int], "low": str, "high": str}, total=False
+    "_Space",
+    {":type:": str, ":serialized:": str, "n": str, "_shape": List[int], "shape": List[int], "low": str, "high": str},
+    total=False,
 )
 _Pickled = TypedDict("_Pickled", {":serialized:": str, "__module__": str}, total=False)
 
@@ -78,6 +83,7 @@ class _Data(TypedDict, total=False):
     observation_space: _Space
     action_space: _Space
     use_sde: bool
+    num_timesteps: int
     _last_obs: _Pickled | None
     _last_original_obs: _Pickled | None
 
@@ -88,37 +94,54 @@ class Zip:
     def __init__(self, data: bytes, profile: Profile, max_bytes: int) -> None:
         self._profile = profile
         self._max_bytes = max_bytes
-        with _rejecting_damage("it"):
+        with rejecting_damage("it"):
             archive = zipfile.ZipFile(io.BytesIO(data))
             self._data: _Data = json.loads(archive.read("data"))
             weights_file = archive.read("policy.pth")
             self._options = self._data["policy_kwargs"]
             self._family = self._plain_family()
-            self._check_spaces()
+            self.observation = self._read_observation()
+            self.observation.require_fit(profile)
+            self._outputs = self._count_outputs()
+            self._action_rows = action_rows(self._outputs, self._is_discrete, profile)
+            version = archive.read(_VERSION_FILE).decode() if _VERSION_FILE in archive.namelist() else ""
+            self._version = tuple(map(int, re.findall(r"\d+", version)[:2]))
         inspect_container(weights_file, max_bytes)
         saved = deserialise(weights_file)
         self._content = saved.content
         self.saved_device = saved.device
 
-    def network(self, normaliser: Normaliser | None) -> Network:
-        """Return the network that gives the greedy action, normalised to [-1, 1]."""
+    def network(self, statistics: Statistics | None) -> Network:
+        """Return the network from the profile's state to the greedy action, as the profile defines that."""
         weights = self._actor_weights()
-        with _rejecting_damage("it"):
-            low, high = self._action_range()
-            squash = self._family is not _ON_POLICY or bool(self._options.get("squash_output"))
-            limit = math.inf
-            if self._family is _SAC and self._data["use_sde"]:
-                limit = float(self._options.get("clip_mean", _SAC_MEAN_LIMIT)) or math.inf
-        if not squash:  # The last sums are in the units of the action space, and are clipped to that.
-            half_range = (high - low) / 2
-            middle = (high + low) / 2
-            weight_key, bias_key = list(weights)[-2:]
-            weights[weight_key] = weights[weight_key] / half_range[:, None]
-            weights[bias_key] = (weights[bias_key] - middle) / half_range
-            limit = 1.0
-        function: Output = "tanh" if squash else "linear"
-        head = Head((-limit, -limit), (limit, limit), (function, function))
+        weight_key, bias_key = list(weights)[-2:]
+        with rejecting_damage("it"):
+            head, last = self._head(Layer(weights[weight_key][self._action_rows], weights[bias_key][self._action_rows]))
+        weights[weight_key] = last.weight
+        weights[bias_key] = last.bias
+
+        order = np.argsort(self.observation.state_columns(self._profile.history))
+        first = weights["layer_1.weight"]
+        normaliser = None
+        if statistics is not None:
+            (mean, deviation, limit), is_scaled = statistics.normaliser(self.observation, self._profile)
+            factors = np.where(is_scaled, 1, _OUT_OF_CLIP).astype(np.float32)
+            normaliser = Normaliser(mean[order], (deviation * factors)[order], limit)
+            first = first * factors
+        weights["layer_1.weight"] = np.ascontiguousarray(first[:, order])
         return Network(weights, self._activation(), head, normaliser)
+
+    @property
+    def spaces_text(self) -> str:
+        """What the zip says of its observation and its action."""
+        if self._is_discrete:
+            action = f"{self._outputs} discrete actions"
+        else:
+            action = "actions from {low} to {high}".format_map(self._data["action_space"])
+        if not self.observation.is_dict:
+            return action
+        stacking = ", each assumed to be stacked apart" if self._profile.history > 1 else ""
+        return f"a Dict of {self.observation.text} in that order{stacking}, and {action}"
 
     @property
     def stated_activation(self) -> Activation | None:
@@ -133,31 +156,108 @@ class Zip:
         """Whether the policy was trained under VecNormalize, as far as the zip shows.
 
         PPO and A2C keep an original state only under VecNormalize. The others always do, but there it shows in their
-        last state, which then lies outside the observation space.
+        last state, which then has values that no state can have, where the original has none.
         """
-        pickled_state = self._data.get("_last_obs")
-        if self._family is _ON_POLICY or not pickled_state:
+        if self._family is _ON_POLICY:
             return self._data.get("_last_original_obs") is not None
-        with _rejecting_damage("its last state"):
-            last_state = float_array(read_inert(base64.b64decode(pickled_state[":serialized:"])))
-        columns = self._profile.state_columns
-        return any((last_state[..., columns[part]] < 0).any() for part in _NEVER_NEGATIVE_PARTS if part in columns)
+        last = self._last_rows(self._data.get("_last_obs"))
+        original = self._last_rows(self._data.get("_last_original_obs"))
+        if last is None or original is None or last.shape != original.shape:
+            return False
+        if ((last < 0) & (original >= 0) & self._never_negative()).any():
+            return True
+        box = self._bounds(self._data["observation_space"])
+        if box is None or box.shape[1] != self.observation.size:
+            return False
+        # Zeros fill a stack of frames, whatever the bounds.
+        outside, outside_before = (((rows < box[0]) | (rows > box[1])) & (rows != 0) for rows in (last, original))
+        return bool(outside.sum() > outside.size / 4 and not outside_before.any())
+
+    def training(self) -> Training:
+        """Return what the zip shows of its training, by which to check VecNormalize statistics."""
+        last = self._last_rows(self._data.get("_last_obs"))
+        is_on_policy = self._family is _ON_POLICY  # There, the original observation is the first and not the last.
+        return Training(
+            observation_bounds=self._bounds(self._data["observation_space"]),
+            action_bounds=self._bounds(self._data["action_space"]),
+            last=last,
+            original=None if is_on_policy else self._last_rows(self._data.get("_last_original_obs")),
+            lacked_wrapper=is_on_policy and last is not None and not self.was_normalised,
+            steps=self._data.get("num_timesteps", 0),
+        )
+
+    def _last_rows(self, pickled: _Pickled | None) -> np.ndarray | None:
+        if not pickled:
+            return None
+        with rejecting_damage("its last state"):
+            return self.observation.rows(_unpickled(pickled))
+
+    def _bounds(self, space: _Space) -> np.ndarray | None:
+        with rejecting_damage("a space of it"):
+            return bounds(_unpickled(space))
+
+    def _never_negative(self) -> np.ndarray:
+        """Return which of the network's inputs are lengths that the profile's transforms leave at zero or above."""
+        profile = self._profile
+        extremes = np.repeat(np.array([[1e-6], [1e6]], np.float32), profile.frame_size, axis=1)
+        Transform(profile).apply(extremes)
+        frame = np.zeros(profile.frame_size, bool)
+        for part, place in profile.state_columns.items():
+            if part in _NEVER_NEGATIVE_PARTS:
+                frame[place] = (extremes[:, place] >= 0).all(axis=0)
+        return np.asarray(np.tile(frame, profile.history)[self.observation.state_columns(profile.history)])
 
     def _plain_family(self) -> _Family:
         module = self._data["policy_class"].get("__module__")
-        extractor = self._options.get("features_extractor_class", "FlattenExtractor")
+        extractor = self._options.get("features_extractor_class", _PLAIN_EXTRACTORS[0])
         if module not in _FAMILIES_BY_MODULE:
             raise CheckpointRejected(f"its policy has code of its own, from {module}. {OTHER_WAYS}")
-        if "FlattenExtractor" not in extractor:
+        if not any(name in extractor for name in _PLAIN_EXTRACTORS):
             raise CheckpointRejected(f"its policy has code of its own, from {extractor}. {OTHER_WAYS}")
         return _FAMILIES_BY_MODULE[module]
 
-    def _check_spaces(self) -> None:
-        state_shape = _box_shape(self._data["observation_space"])
-        action_shape = _box_shape(self._data["action_space"])
-        if len(state_shape) != 1 or action_shape != [ACTION_SIZE]:
-            raise CheckpointRejected(f"it does not map one flat state to two continuous actions. {OTHER_WAYS}")
-        require_inputs(state_shape[0], self._profile)
+    def _read_observation(self) -> Observation:
+        space = self._data["observation_space"]
+        if ".Dict'" in space[":type:"]:
+            return Observation.of(_unpickled(space))
+        shape = _box_shape(space)
+        if len(shape) != 1:
+            raise CheckpointRejected(f"its observation is neither one flat state nor a Dict. {OTHER_WAYS}")
+        return Observation({WHOLE: tuple(shape)})
+
+    @property
+    def _is_discrete(self) -> bool:
+        return ".Discrete'" in self._data["action_space"][":type:"]
+
+    def _count_outputs(self) -> int:
+        space = self._data["action_space"]
+        if self._is_discrete:
+            return int(space["n"])
+        shape = _box_shape(space)
+        if len(shape) != 1:
+            raise CheckpointRejected(f"its action is neither a flat Box nor Discrete. {OTHER_WAYS}")
+        return shape[0]
+
+    def _head(self, last: Layer) -> tuple[Head, Layer]:
+        if self._is_discrete:
+            return Head(picks_largest=True), last
+        space = self._data["action_space"]
+        box = np.array([_printed_array(space["low"]), _printed_array(space["high"])])[:, self._action_rows]
+        uses_sde = self._data.get("use_sde", False)
+        if self._family is _ON_POLICY:
+            squashes = self._options.get("squash_output", False)
+            is_old = not uses_sde or self._version < _FIRST_TO_TRAIN_AS_IT_PREDICTS
+            if squashes and is_old and not np.allclose(box.T, (-1, 1)):
+                raise CheckpointRejected(
+                    "it has squash_output from Stable-Baselines3 2.1 or earlier, and actions that are not -1 to 1. "
+                    f"Those versions give other actions in predict than in training. {OTHER_WAYS}"
+                )
+            if not (squashes and uses_sde):  # Only gSDE applies the tanh.
+                return clipped_head(box, last, self._profile)
+        limit = math.inf
+        if self._family is _SAC and uses_sde:
+            limit = float(self._options.get("clip_mean", _SAC_MEAN_LIMIT)) or math.inf
+        return squashed_head(box, limit, self._profile), last
 
     def _activation(self) -> Activation:
         if self.stated_activation is not None:
@@ -176,44 +276,16 @@ class Zip:
         matrix_shapes = shapes[::2]  # Each is followed by its bias.
         widths = [self._profile.state_size, *(shape[0] for shape in matrix_shapes if shape)]
         expected = chain_shapes(widths)
-        if not shapes or shapes != list(expected.values()) or widths[-1] != ACTION_SIZE:
+        if not shapes or shapes != list(expected.values()) or widths[-1] != self._outputs:
             raise CheckpointRejected(f"its actor, {listing(keys, 6)}, is no plain chain of linear layers. {OTHER_WAYS}")
         value_count = sum(math.prod(shape) for shape in shapes)
         if value_count * np.dtype(np.float32).itemsize > self._max_bytes:
             raise CheckpointRejected(f"its layers would take more than the limit of {self._max_bytes:,} bytes.")
         return dict(zip(expected, finite_values(tensors, keys)))
 
-    def _action_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lowest and highest action. They must be normalised, or else be the profile's commands."""
-        space = self._data["action_space"]
-        low = _printed_array(space["low"])
-        high = _printed_array(space["high"])
-        ranges = np.column_stack([low, high])
-        command_ranges = [self._profile.linear_range_m_s, self._profile.angular_range_rad_s]
-        if np.allclose(ranges, (-1, 1)) or np.allclose(ranges, command_ranges):
-            return low, high
-        linear_range, angular_range = ranges.astype(float).round(6).tolist()
-        raise CheckpointRejected(
-            f"its actions run from {space['low']} to {space['high']}, expected -1 to 1. If they are commands, "
-            "these lines in a profile fit it:\n"
-            f"  {profile_line('linear_range_m_s', linear_range)}\n"
-            f"  {profile_line('angular_range_rad_s', angular_range)}"
-        )
 
-
-def read_normaliser(data: bytes, inputs: int) -> Normaliser | None:
-    """Read the statistics that `VecNormalize.save` wrote. Return None if it scaled only the rewards."""
-    with _rejecting_damage("its VecNormalize file"):
-        wrapper = read_inert(data)
-        if not attribute(wrapper, "norm_obs"):
-            return None
-        statistics = attribute(wrapper, "obs_rms")
-        mean = float_array(attribute(statistics, "mean"))
-        variance = float_array(attribute(statistics, "var"))
-        deviation = np.sqrt(variance + float_attribute(wrapper, "epsilon"))
-        if not (mean.shape == variance.shape == (inputs,) and np.isfinite(mean / deviation).all()):
-            raise ValueError(f"expected a finite mean and variance for each of {inputs} inputs")
-        return Normaliser(mean, deviation, float_attribute(wrapper, "clip_obs"))
+def _unpickled(pickled: _Pickled | _Space) -> object:
+    return read_inert(base64.b64decode(pickled[":serialized:"]))
 
 
 def _box_shape(space: _Space) -> list[int]:
@@ -225,15 +297,3 @@ def _box_shape(space: _Space) -> list[int]:
 
 def _printed_array(text: str) -> np.ndarray:
     return np.array(text.strip("[]").split(), np.float32)
-
-
-@contextmanager
-def _rejecting_damage(subject: str) -> Iterator[None]:
-    """Turn any exception into a rejection, because damaged JSON, zips and pickles can raise anything."""
-    try:
-        yield
-    except CheckpointRejected:
-        raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error)[:120]}"
-        raise CheckpointRejected(f"{subject} is corrupt, or not what Stable-Baselines3 saves ({cause}).") from error

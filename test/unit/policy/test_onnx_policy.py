@@ -8,6 +8,7 @@ import pytest
 from velodyne_eval import load_actor
 from velodyne_eval.errors import CheckpointRejected
 from velodyne_eval.policy.loader import admit
+from velodyne_eval.task.actions import to_commands
 from velodyne_eval.task.profile import Profile
 
 onnx = pytest.importorskip("onnx", reason="onnx is not installed")
@@ -110,3 +111,16 @@ def test_each_episode_has_its_own_recurrent_state(graph, rows):
 def test_an_input_that_no_output_renews_is_refused(graph):
     with pytest.raises(CheckpointRejected, match=r"its inputs are state .* goal"):
         admit(graph([node("Add", ["sums", "goal"], ["out"])], ["out"], inputs={"goal": ["rows", 2]}))
+
+
+def test_an_infinite_bound_is_no_sign_of_divergence(graph):
+    infinite = np.float32([-np.inf, 0])
+    admit(graph([node("Max", ["sums", "floor"], ["out"])], ["out"], floor=infinite))
+    with pytest.raises(CheckpointRejected, match="bias has non-finite"):
+        admit(graph([node("Add", ["sums", "bias"], ["out"])], ["out"], bias=infinite))
+
+
+def test_a_graph_that_answers_in_command_units_gives_those_commands(material):
+    profile = Profile(action="command", angular_range_rad_s=(-2, 2))
+    actions = load_actor(material / "cases/commands.onnx", profile).act(STATES[:1])
+    assert to_commands(profile, actions)[0] == pytest.approx([0.25, 1.5])
