@@ -230,7 +230,8 @@ def _load_sb3(file: _File, profile: Profile, max_bytes: int, vec_normalize: str 
             f"as --vec-normalize FILE (beside it: {pickles}), or `--vec-normalize none` if only rewards were scaled."
         )
     statistics, companions = _read_statistics(path, max_bytes)
-    scaling = "no VecNormalize" if path is None else f"no VecNormalize of states ({path.name} scales only rewards)"
+    reason = "from the zip" if archive.lacked_wrapper else "assumed"
+    scaling = f"no VecNormalize ({reason if path is None else f'{path.name} scales only rewards'})"
     if path is not None and statistics is not None:
         verdict = statistics.verdict(archive.observation, profile, archive.training())
         if verdict.is_foreign and vec_normalize is None:

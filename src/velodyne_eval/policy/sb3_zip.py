@@ -164,7 +164,8 @@ class Zip:
         original = self._last_rows(self._data.get("_last_original_obs"))
         if last is None or original is None or last.shape != original.shape:
             return False
-        if ((last < 0) & (original >= 0) & self._never_negative()).any():
+        lengths = self._never_negative()
+        if (last[:, lengths] < 0).any() and not (original[:, lengths] < 0).any():
             return True
         box = self._bounds(self._data["observation_space"])
         if box is None or box.shape[1] != self.observation.size:
@@ -172,6 +173,11 @@ class Zip:
         # Zeros fill a stack of frames, whatever the bounds.
         outside, outside_before = (((rows < box[0]) | (rows > box[1])) & (rows != 0) for rows in (last, original))
         return bool(outside.sum() > outside.size / 4 and not outside_before.any())
+
+    @property
+    def lacked_wrapper(self) -> bool:
+        """Whether the zip proves that there was no VecNormalize, which only one of PPO or A2C can."""
+        return self._family is _ON_POLICY and bool(self._data.get("_last_obs")) and not self.was_normalised
 
     def training(self) -> Training:
         """Return what the zip shows of its training, by which to check VecNormalize statistics."""
@@ -182,7 +188,7 @@ class Zip:
             action_bounds=self._bounds(self._data["action_space"]),
             last=last,
             original=None if is_on_policy else self._last_rows(self._data.get("_last_original_obs")),
-            lacked_wrapper=is_on_policy and last is not None and not self.was_normalised,
+            lacked_wrapper=self.lacked_wrapper,
             steps=self._data.get("num_timesteps", 0),
         )
 
