@@ -14,7 +14,7 @@ from velodyne_eval.report.wording import (
     repeats_text,
 )
 from velodyne_eval.store.record import RunRecord, Summary
-from velodyne_eval.task.profile import REFERENCE
+from velodyne_eval.task.profile import REFERENCE, profile_line
 from velodyne_eval.text import listing, printable
 
 _NAME_WIDTH = 12
@@ -51,7 +51,7 @@ def provenance_rows(record: RunRecord) -> list[tuple[str, str]]:
         if checkpoint.saved_device not in (None, device):
             device += f" (saved on {checkpoint.saved_device})"
     overrides = record.profile.overrides()
-    changed = ", ".join(f"{key}: {overrides[key]}" for key in record.profile.differences(REFERENCE))
+    changed = ", ".join(profile_line(key, overrides[key]) for key in record.profile.differences(REFERENCE))
     profile = f"{OTHER_PROFILE} ({changed})" if changed else "reference profile"
     bounds = record.bounds
     limits = f"{bounds.episodes:,} episodes of at most {bounds.max_steps} steps"
