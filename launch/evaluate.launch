@@ -16,6 +16,7 @@
   <arg name="scenarios" default="" doc="A scenario file, in place of sampling"/>
   <arg name="world" default="" doc="A Gazebo world file, or a world of the suite; else the reference"/>
   <arg name="profile" default="" doc="A task profile; else the reference"/>
+  <arg name="steps" default="" doc="Steps logged from your own code, to verify the profile"/>
   <arg name="config_dir" default="" doc="A folder with profile.yaml, scenarios.yaml or one .world"/>
   <arg name="accept_unmodelled" default="" doc="Run although parts of the world are not modelled (default: false)"/>
   <arg name="require_critic" default="" doc="Reject a checkpoint without a compatible critic (default: false)"/>
@@ -53,6 +54,7 @@
     <env name="VELODYNE_EVAL_ARG_scenarios" value="$(arg scenarios)"/>
     <env name="VELODYNE_EVAL_ARG_world" value="$(arg world)"/>
     <env name="VELODYNE_EVAL_ARG_profile" value="$(arg profile)"/>
+    <env name="VELODYNE_EVAL_ARG_steps" value="$(arg steps)"/>
     <env name="VELODYNE_EVAL_ARG_config_dir" value="$(arg config_dir)"/>
     <env name="VELODYNE_EVAL_ARG_accept_unmodelled" value="$(arg accept_unmodelled)"/>
     <env name="VELODYNE_EVAL_ARG_require_critic" value="$(arg require_critic)"/>

@@ -1,13 +1,18 @@
-"""`velodyne-eval check`: say whether the loader admits a checkpoint, without playing an episode."""
+"""`velodyne-eval check`: say whether the loader admits a checkpoint, and whether the profile gives logged steps."""
+
+from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterator
 
 from velodyne_eval.cli.common import add_setting_flags, print_json
+from velodyne_eval.config.settings import names_code
+from velodyne_eval.errors import InputError
 from velodyne_eval.policy.checkpoint import Checkpoint
-from velodyne_eval.policy.loader import DEFAULT_NAME, MAX_BYTES, admit, find_actor
-from velodyne_eval.task.profile import load_profile
+from velodyne_eval.policy.loader import DEFAULT_NAME, MAX_BYTES, admit, admit_code, find_actor
+from velodyne_eval.task.profile import Profile, load_profile
 from velodyne_eval.text import printable
 
 _PROVES = "This proves compatibility only. It says nothing of how well the actor drives."
@@ -16,10 +21,11 @@ _UNREAD = "No tensor was read: --load-state-dict checks keys, shapes and values.
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
-    source = parser.add_mutually_exclusive_group(required=True)
+    source = parser.add_mutually_exclusive_group()
     source.add_argument("--model-dir", type=Path, metavar="DIR", help="The checkpoint's folder")
     source.add_argument("--load-path", type=Path, metavar="FILE", help="A state dict, a zip or an ONNX file")
-    add_setting_flags(parser, ("model_name", "vec_normalize", "require_critic", "profile"))
+    add_setting_flags(parser, ("model_name", "vec_normalize", "require_critic", "profile", "steps"))
+    parser.add_argument("--policy", metavar="FILE.py:NAME", help="With --steps: your own code")
     parser.add_argument("--load-state-dict", action="store_true", help="Read the tensors, safely, and check them")
     parser.add_argument("--max-bytes", type=_byte_count, default=MAX_BYTES, metavar="B", help=f"(default: {MAX_BYTES})")
 
@@ -33,16 +39,27 @@ def _byte_count(text: str) -> int:
 def execute(arguments: argparse.Namespace) -> int:
     """Check the file and print what it holds. A file that is not admitted raises `CheckpointRejected`."""
     profile = load_profile(arguments.profile)
-    path = arguments.load_path or find_actor(arguments.model_dir, arguments.model_name or DEFAULT_NAME)
-    tensors_read = arguments.load_state_dict
-    checkpoint = admit(
+    path = arguments.load_path
+    if arguments.model_dir:
+        path = find_actor(arguments.model_dir, arguments.model_name or DEFAULT_NAME)
+    tensors_read = arguments.load_state_dict or bool(arguments.steps)
+    load = partial(
+        admit,
         path,
-        profile,
         load=tensors_read,
         require_critic=arguments.require_critic,
         max_bytes=arguments.max_bytes,
         vec_normalize=arguments.vec_normalize,
     )
+    if arguments.policy and not (arguments.steps and names_code(arguments.policy)):
+        raise InputError("--policy takes your own code as FILE.py:NAME, and needs --steps.")
+    if arguments.policy:
+        return _check_steps(arguments, profile, partial(admit_code, arguments.policy, load_path=path))
+    if arguments.steps:
+        return _check_steps(arguments, profile, load if path else None)
+    if path is None:
+        raise InputError("Give --model-dir or --load-path, or --steps.")
+    checkpoint = load(profile)
     scope = _PROVES if tensors_read else f"{_UNREAD} {_PROVES}"
     if arguments.json:
         print_json(
@@ -52,6 +69,26 @@ def execute(arguments: argparse.Namespace) -> int:
         for line in _describe(checkpoint, tensors_read):
             print(printable(line))
         print(f"Passed. {scope}")
+    return 0
+
+
+def _check_steps(arguments: argparse.Namespace, profile: Profile, load: Callable[[Profile], Checkpoint] | None) -> int:
+    from velodyne_eval.policy.logged.verify import StepsDiffer, verify  # It imports numba.
+
+    try:
+        verification = verify(Path(arguments.steps).expanduser(), profile, load)
+    except StepsDiffer as error:
+        if not arguments.json:
+            raise
+        differences = [difference._asdict() for difference in error.differences]
+        finding = {"error": str(error), "differences": differences, "solution": error.solution}
+        print_json({"ok": False, "exit_code": int(error.exit_code), **finding})
+        return error.exit_code
+    if arguments.json:
+        print_json({"ok": True, "exit_code": 0, "verification": verification.model_dump(), "scope": verification.text})
+    else:
+        for line in (f"Passed. {verification.text}", *verification.notices):
+            print(printable(line))
     return 0
 
 

@@ -67,6 +67,9 @@ class Settings(BaseModel):
     profile: Optional[str] = Field(
         default=None, description="A task profile; else the reference", json_schema_extra=_PATH
     )
+    steps: Optional[str] = Field(
+        default=None, description="Steps logged from your own code, to verify the profile", json_schema_extra=_PATH
+    )
     config_dir: Optional[str] = Field(
         default=None, description="A folder with profile.yaml, scenarios.yaml or one .world", json_schema_extra=_PATH
     )
@@ -147,6 +150,8 @@ class Settings(BaseModel):
             raise InputError(f"The name {self.model_name} needs model_dir, the folder that holds it.")
         if self.policy and (self.require_critic or self.device != "cpu"):
             raise InputError(f"The policy {self.policy} has no critic and no choice of device.")
+        if self.steps and self.policy and not self.code:
+            raise InputError(f"steps verifies a trained policy's profile, and {self.policy} has none. Leave it out.")
         if self.vec_normalize and (self.policy or not (self.load_path or self.resume)):
             raise InputError("vec_normalize needs load_path, a Stable-Baselines3 zip, and no policy.")
 

@@ -41,6 +41,7 @@ class PolicySpec:
     require_critic: bool
     device: str
     seed: int
+    steps: str | None = None  # The log that its profile is held to.
     model: Model | None = field(default=None, compare=False)
 
     @property
@@ -70,6 +71,7 @@ class PolicySpec:
             require_critic=settings.require_critic,
             device=settings.device,
             seed=settings.seed,
+            steps=settings.steps,
             model=model,
         )
 

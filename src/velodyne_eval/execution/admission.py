@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from velodyne_eval.config.plan import Plan
@@ -15,6 +15,8 @@ from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.builtin import make_builtin_policy
 from velodyne_eval.policy.checkpoint import Checkpoint, policy_changes
 from velodyne_eval.policy.loader import DEMO_PATH, admit, admit_code, find_actor
+from velodyne_eval.policy.logged.verification import Verification
+from velodyne_eval.policy.logged.verify import verify
 from velodyne_eval.policy.user_code import Predictor
 from velodyne_eval.rollout.job import Job
 from velodyne_eval.rollout.stop import Stop
@@ -29,6 +31,7 @@ class AdmittedPolicy:
     spec: PolicySpec
     checkpoint: Checkpoint | None
     shared: bool = False  # Whether it serves several runs, each of which then gets a new object of the user's code.
+    verification: Verification | None = None
 
     @property
     def kind(self) -> str:
@@ -89,14 +92,23 @@ class AdmittedPolicy:
 def admit_policy(spec: PolicySpec, profile: Profile, stop: Stop) -> AdmittedPolicy:
     """Read the policy's files and hold them to the profile. Raises `CheckpointRejected` if they do not fit."""
     if not spec.has_file:
+        if spec.steps:
+            raise InputError("steps needs a policy from a file. Give your object as FILE.py:NAME.")
         return AdmittedPolicy(spec, None)
+    verification = None
+    with abandoning_stuck_calls(stop):
+        if spec.steps:
+            verification = verify(Path(spec.steps), profile, partial(_load, spec))
+        checkpoint = _load(spec, profile)  # After the check, so that the run gets an object that has seen nothing.
+    if checkpoint.policy and spec.device != "cpu":
+        raise InputError(f"{checkpoint.path} is an ONNX graph, which runs on the CPU. Leave out device.")
+    return AdmittedPolicy(spec, checkpoint, verification=verification)
+
+
+def _load(spec: PolicySpec, profile: Profile) -> Checkpoint:
     path = Path(spec.load_path) if spec.load_path else None
     if spec.model_dir:
         path = find_actor(Path(spec.model_dir), spec.model_name)
     if spec.code:
-        with abandoning_stuck_calls(stop):
-            return AdmittedPolicy(spec, admit_code(spec.code, profile, path))
-    checkpoint = admit(path or DEMO_PATH, profile, require_critic=spec.require_critic, vec_normalize=spec.vec_normalize)
-    if checkpoint.policy and spec.device != "cpu":
-        raise InputError(f"{path} is an ONNX graph, which runs on the CPU. Leave out device.")
-    return AdmittedPolicy(spec, checkpoint)
+        return admit_code(spec.code, profile, path)
+    return admit(path or DEMO_PATH, profile, require_critic=spec.require_critic, vec_normalize=spec.vec_normalize)

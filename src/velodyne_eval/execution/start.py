@@ -67,6 +67,9 @@ class OpenRun:
             self._add_incidents([notices.UNKNOWN_FILES])
         self.record.policy = policy.kind
         self.record.checkpoint = policy.stored_checkpoint
+        self.record.verification = policy.verification
+        if policy.verification:
+            self.add_notices(policy.verification.notices)
         if earlier and earlier.own_files:
             self._note_policy_files(earlier.own_files)
 

@@ -71,7 +71,8 @@ def network_text(record: RunRecord) -> str:
     """Describe the policy's network. Empty if it has no file."""
     if record.checkpoint is None:
         return ""
-    return record.checkpoint.description or assumed_network(record.profile)
+    description = record.checkpoint.description or assumed_network(record.profile)
+    return f"{description}. {record.verification.text}" if record.verification else description
 
 
 def differences_text(ours: RunRecord, theirs: RunRecord) -> str:

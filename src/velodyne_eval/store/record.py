@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue, model_serializer
 from velodyne_eval.checks import Check
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.policy.loader import Checkpoint
+from velodyne_eval.policy.logged.verification import Verification
 from velodyne_eval.task.actions import action_text
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import REFERENCE, CollisionRule, Profile
@@ -53,10 +54,11 @@ class Contract(BaseModel):
             "bearing": "goal bearing",
             "last_command": "last linear and angular command",
         }
+        stacked = f"; stacked {self.profile.history} times" if self.profile.history > 1 else ""
         return {
             "reference": self.reference,
             "overrides": self.profile.overrides(),
-            "state": ", ".join(words.get(part, part) for part in self.profile.parts),
+            "state": ", ".join(words.get(part, part) for part in self.profile.parts) + stacked,
             "action": action_text(self.profile),
             "profile": self.profile.model_dump(mode="json"),
         }
@@ -154,6 +156,7 @@ class RunRecord(BaseModel):
     policy: str
     label: Optional[str] = None
     checkpoint: Optional[Checkpoint]
+    verification: Optional[Verification] = None  # Only with `steps`.
     device: str
     contract: Contract
     collision_rule: CollisionRule  # That in force, which may not be the profile's.

@@ -22,6 +22,7 @@ _Value = TypeVar("_Value")
 TOP_RING_RAD = math.radians(15)  # A Velodyne's rings lie within this of the horizontal.
 MAX_LAYERS = 16
 MAX_WIDTH = 4096
+MAX_RANGE_M = 200
 MAX_HISTORY = 64
 MAX_TABLE_ROWS = 1024
 MAX_MOVERS = 32
@@ -164,7 +165,7 @@ class Sensor(Group):
     first_bin_rad: Optional[float] = _number(
         None, -6.29, 6.29, "Where bin 0 begins, anticlockwise from straight ahead; else the right-hand edge"
     )
-    max_range_m: float = _number(10.0, 0.1, 200, "The most that a bin reads")
+    max_range_m: float = _number(10.0, 0.1, MAX_RANGE_M, "The most that a bin reads")
     min_height_m: float = _number(-0.2, -100, 100, "Cloud points count only above this, in the lidar's frame")
     lidar_forward_m: float = _number(0.125, -5, 5, "The lidar ahead of the base")
     lidar_height_m: float = _number(0.2877, 0.01, 5, "The lidar above the ground")
