@@ -58,7 +58,7 @@ def _require_known_box(box: np.ndarray, profile: Profile) -> None:
     """Reject a Box that is to be mapped onto the profile's ranges, unless it is normalised or is those ranges."""
     is_wheels = profile.action == "wheels"
     ranges = [profile.wheel_range_m_s] * 2 if is_wheels else [profile.linear_range_m_s, profile.angular_range_rad_s]
-    known = [[(-1, 1)] * 2, np.transpose(action_bounds(profile)), ranges]
+    known = [np.array([(-1, 1)] * 2), np.transpose(action_bounds(profile)), np.array(ranges)]
     if profile.action == "command" or (any(np.allclose(box.T, each) for each in known) and (box[0] < box[1]).all()):
         return
     first, second = box.T.astype(float).round(6).tolist()
