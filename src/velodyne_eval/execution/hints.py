@@ -12,7 +12,8 @@ import numpy as np
 
 from velodyne_eval.analysis.statistics import paired_p
 from velodyne_eval.config.plan import Plan
-from velodyne_eval.errors import Interrupted
+from velodyne_eval.errors import Interrupted, PolicyFailed
+from velodyne_eval.execution.notices import sees_floor
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.checkpoint import Checkpoint
@@ -21,20 +22,28 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME
 from velodyne_eval.store.reader import read_traces
 from velodyne_eval.store.record import RunRecord
-from velodyne_eval.task.actions import command_bounds
+from velodyne_eval.task.actions import ActionCheck, command_bounds, to_commands
 from velodyne_eval.task.contract import Outcome
-from velodyne_eval.task.parts import mirrored
+from velodyne_eval.task.parts import BIN_PARTS, mirrored
 from velodyne_eval.task.profile import Activation, Profile, profile_line
+from velodyne_eval.task.randomness import uniform
+from velodyne_eval.task.scenario_file import ScenarioSource
 
 CONSTANT_SHARE = 0.02  # Of each command's range.
 CONSTANT_EPISODES = 3  # In fewer episodes or steps, a good policy may never have had to turn.
 CONSTANT_STEPS = 100
 POOR_RATE = 0.6  # With its bins half a turn round, a public actor still reaches 47%.
 LEAST_EPISODES = 4
-SCREEN_EPISODES = 40  # Each convention is tried on this many.
-PROBE_EPISODES = 200  # The best of them is then tried on this many.
-LEAST_GAIN = 0.15
-PROBE_P = 0.001  # The best of seven tries must not be luck.
+SCREEN_EPISODES = 20  # Each convention is tried on this many.
+TRIAL_EPISODES = 120  # The best of them is then judged on up to this many others, so that its luck does not count.
+LEAST_TRIAL_EPISODES = 20
+LEAST_GAIN = 0.25
+PROBE_P = 0.001
+FIELDS_OF_VIEW_RAD = 3.1416, 6.2832, 4.7124, 2.0944  # 180, 360, 270 and 120 degrees. The earlier wins a tie.
+_SAME_VIEW_RAD = 0.2
+_SCREEN_SLACK = 0.15  # By so much, the rate in a few episodes may fall short of the true one.
+_MADE_UP_STATES = 64
+_MADE_UP_SIZES = 0.3, 1.0, 3.0, 10.0  # Of their values. A policy may have been trained on metres, or on shares.
 _PROBE_WALL_S = 60.0  # A hint must not hold a run up.
 _MOST_ROWS = 200_000
 
@@ -57,16 +66,22 @@ class HintFinder:
 
     def find(self, plan: Plan, record: RunRecord, folder: Path, checkpoint: Checkpoint | None) -> dict[str, str]:
         """Return the hints about a run, by name. Without the loaded `checkpoint`, no more episodes are played."""
+        if record.policy == "code":
+            checkpoint = None
         constant = constant_output(record, folder)
         if constant:
-            return {"constant_output": constant}
-        if checkpoint is None or record.policy == "code" or not _is_poor(record):
+            return {"constant_output": f"{constant} {_cause_of_constant(plan.task.profile, checkpoint)}"}
+        if checkpoint is None or not _is_poor(record):
+            return {}
+        scenarios = _without_repeats(plan.scenarios)
+        if 0 < len(scenarios.listed) < SCREEN_EPISODES + LEAST_TRIAL_EPISODES:
             return {}
         conventions = tuple(_conventions(plan.task.profile, checkpoint))
         if (checkpoint.identity, conventions) in self._cleared:
             return {}
+        probe = _Probe(plan, scenarios, checkpoint, self._stop.with_deadline(_PROBE_WALL_S))
         try:
-            hints = _Probe(plan, checkpoint, self._stop.with_deadline(_PROBE_WALL_S)).hints(conventions, record)
+            hints = probe.hints(conventions, record)
         except Interrupted:
             hints = {}
         if not hints:
@@ -75,19 +90,55 @@ class HintFinder:
 
 
 def constant_output(record: RunRecord, folder: Path) -> str | None:
-    """Return a hint if the policy's commands hardly vary."""
+    """Say what the run's commands were, if they hardly varied."""
     rows = read_traces(folder, record)[:_MOST_ROWS]
     commands = rows[rows[:, TIME] > 0][:, [LINEAR, ANGULAR]].astype(float)
     if not record.summary or record.summary.scored < CONSTANT_EPISODES or len(commands) < CONSTANT_STEPS:
         return None
-    widths = np.ptp(command_bounds(record.profile), axis=0)
-    if (commands.std(axis=0) >= CONSTANT_SHARE * widths)[widths > 0].any():
+    if _vary(record.profile, commands):
         return None
     linear, angular = commands.mean(axis=0)
-    return (
-        f"The policy's output barely varies: it is nearly constant at {linear:.2f} m/s and {angular:+.2f} rad/s, "
-        "whatever it sees. It is probably untrained, or its training collapsed."
-    )
+    return f"In this run the policy's output was nearly constant at {linear:.2f} m/s and {angular:+.2f} rad/s."
+
+
+def _vary(profile: Profile, commands: np.ndarray) -> bool:
+    widths = np.ptp(command_bounds(profile), axis=0)
+    return bool((commands.std(axis=0) >= CONSTANT_SHARE * widths)[widths > 0].any())
+
+
+def _cause_of_constant(profile: Profile, checkpoint: Checkpoint | None) -> str:
+    if checkpoint and _ignores_its_state(profile, _policy(checkpoint, profile)):
+        return "It is constant on varied made-up states too, so it is probably untrained, or its training collapsed."
+    return "The run does not show why. If you expected otherwise, check that the profile gives the state it trained on."
+
+
+def _ignores_its_state(profile: Profile, policy: Policy) -> bool:
+    """Try states that owe nothing to the profile's scales, because a wrong scale can saturate a trained policy."""
+    is_bin = np.zeros(profile.frame_size, bool)
+    for part, columns in profile.state_columns.items():
+        is_bin[columns] = part in BIN_PARTS
+    draws = uniform(np.arange(_MADE_UP_STATES)[:, None], np.arange(profile.state_size))
+    values = np.where(np.tile(is_bin, profile.history), draws, 2 * draws - 1)
+    states = values * np.resize(_MADE_UP_SIZES, _MADE_UP_STATES)[:, None]
+    try:
+        actions = policy.act(states.astype(np.float32))
+    except PolicyFailed:
+        return False
+    return ActionCheck(profile).all_valid(actions) and not _vary(profile, to_commands(profile, actions))
+
+
+def _policy(checkpoint: Checkpoint, profile: Profile) -> Policy:
+    if checkpoint.policy:
+        return checkpoint.policy
+    network = checkpoint.require_network()
+    if checkpoint.is_state_dict:
+        return CompiledActor(replace(network, activation=profile.activation))
+    return CompiledActor(network)
+
+
+def _without_repeats(scenarios: ScenarioSource) -> ScenarioSource:
+    """Keep each listed scenario once. One that is won twenty times over is still one piece of evidence."""
+    return replace(scenarios, listed=tuple(scenario for scenario in scenarios.listed if not scenario.repeat))
 
 
 def _is_poor(record: RunRecord) -> bool:
@@ -103,60 +154,62 @@ def _conventions(profile: Profile, checkpoint: Checkpoint) -> Iterator[_Conventi
     if profile.full_circle:
         turned_rad = round(math.remainder(profile.begin_rad + math.pi, math.tau), 4) + 0.0  # Never minus zero.
         yield _Convention("half_turned_bins", "on bins that begin half a turn round", "first_bin_rad", turned_rad)
-    for activation in get_args(Activation):
-        if checkpoint.is_state_dict and activation != profile.activation:
-            yield _Convention("other_activation", "with another activation", "activation", activation)
+    for view_rad in FIELDS_OF_VIEW_RAD:
+        if profile.first_bin_rad is None and abs(view_rad - profile.field_of_view_rad) > _SAME_VIEW_RAD:
+            yield _Convention("other_field_of_view", "on another field of view", "field_of_view_rad", view_rad)
+    if checkpoint.is_state_dict and not sees_floor(profile):  # Another activation may only cope better with the floor.
+        for activation in get_args(Activation):
+            if activation != profile.activation:
+                yield _Convention("other_activation", "with another activation", "activation", activation)
 
 
 class _Probe:
     """Tries a checkpoint under other conventions, on the built-in simulator. A stop raises `Interrupted`."""
 
-    def __init__(self, plan: Plan, checkpoint: Checkpoint, stop: Stop) -> None:
+    def __init__(self, plan: Plan, scenarios: ScenarioSource, checkpoint: Checkpoint, stop: Stop) -> None:
         self._plan = plan
+        self._scenarios = scenarios
         self._checkpoint = checkpoint
         self._stop = stop
 
     def hints(self, conventions: tuple[_Convention, ...], record: RunRecord) -> dict[str, str]:
-        """Return a hint for the best of the conventions, if it is clearly better than the profile's own."""
-        episodes = range(min(len(self._plan.scenarios.listed) or PROBE_EPISODES, PROBE_EPISODES))
+        """Return a hint for the best of the conventions, if it turns a poor score into a good one."""
+        most = SCREEN_EPISODES + TRIAL_EPISODES
+        episodes = range(min(len(self._scenarios.listed) or most, most))
         screened = episodes[:SCREEN_EPISODES]
-        rest = episodes[SCREEN_EPISODES:]
-        before = self._goals(screened, None)
-        tried = {convention: self._goals(screened, convention) for convention in conventions}
-        best = max(tried, key=lambda convention: tried[convention].sum())
-        if tried[best].sum() - before.sum() < LEAST_GAIN * len(screened) / 2:
+        rates = {convention: self._goals(screened, convention).mean() for convention in conventions}
+        best = max(rates, key=rates.__getitem__)
+        if rates[best] + _SCREEN_SLACK < POOR_RATE:
             return {}
-        before = np.append(before, self._goals(rest, None))
-        after = np.append(tried[best], self._goals(rest, best))
+        if rates[best] + _SCREEN_SLACK < self._goals(screened, None).mean() + LEAST_GAIN:
+            return {}
+        after = self._goals(episodes[SCREEN_EPISODES:], best)
+        if after.mean() < POOR_RATE:
+            return {}
+        before = self._goals(episodes[SCREEN_EPISODES:], None)
         if (after - before).mean() < LEAST_GAIN or paired_p(after - before) > PROBE_P:
             return {}
         text = (
             f"This actor seems trained {best.suspicion}: with `{profile_line(best.key, best.value)}` it reached "
-            f"{after.sum()} of {len(after)} goals, against {before.sum()}, in a probe on the built-in simulator (not "
-            "Gazebo). Nothing was switched. If its training code agrees, put that line in a profile (--profile, "
-            "profile:=)."
+            f"{after.sum()} of {len(after)} goals without contact, against {before.sum()}, in a probe on the built-in "
+            "simulator (not Gazebo). Nothing was switched. If its training code agrees, put that line in a profile "
+            "(--profile, profile:=)."
         )
         if best.key == "steering_sign" and record.simulator == "gazebo":
             text += " That setting only describes the robot: in Gazebo its model must turn that way too."
+        if best.key in ("field_of_view_rad", "activation"):
+            text += " Other values may score as well, so take the true one from that code."
         return {best.hint: text}
 
     def _goals(self, episodes: range, convention: _Convention | None) -> np.ndarray:
-        """Return 1 for each of these episodes that reaches its goal, and 0 for the others."""
-        if not episodes:
-            return np.zeros(0, int)
+        """Return 1 for each of these episodes that reaches its goal without contact, and 0 for the others.
+
+        A narrower view senses fewer collisions, which must not pass for a gain.
+        """
         plan = self._plan
         task = plan.task.driven_as(**{convention.key: convention.value}) if convention else plan.task
-        job = Job(task, plan.scenarios, self._policy(task.profile), plan.max_steps)
+        job = Job(task, self._scenarios, _policy(self._checkpoint, task.profile), plan.max_steps)
         # Another activation may have a kernel to compile, during which nothing would look at the stop.
         played = self._stop.await_work("Looking for a hint", partial(job.play, episodes, self._stop))
         self._stop.check()
-        return np.array([episode.outcome is Outcome.GOAL for episode in played], int)
-
-    def _policy(self, profile: Profile) -> Policy:
-        checkpoint = self._checkpoint
-        if checkpoint.policy:
-            return checkpoint.policy
-        network = checkpoint.require_network()
-        if checkpoint.is_state_dict:
-            return CompiledActor(replace(network, activation=profile.activation))
-        return CompiledActor(network)
+        return np.array([episode.outcome is Outcome.GOAL and not episode.contact for episode in played], int)

@@ -13,7 +13,7 @@ from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.contract import Outcome
-from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.profile import TOP_RING_RAD, Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import listing
@@ -44,6 +44,8 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
         )
     if not task.profile.senses_collisions and task.profile.collision_rule != "contact":
         notices.append(_blind_profile(task.profile))
+    if sees_floor(task.profile):
+        notices.append(_floor_in_sight(task.profile))
     notices += _unseen_obstacles(task)
     if "local_goal" in task.profile.parts:
         notices.append(
@@ -72,6 +74,24 @@ def cannot_sense(cause: str, remedy: str) -> str:
     return (
         f"The lidar cannot sense a collision, because {cause}, which is not below collision_distance_m. "
         f"So contact of the body counts as a collision. {remedy}"
+    )
+
+
+def sees_floor(profile: Profile) -> bool:
+    """Say whether a cloud's lowest ring meets the floor within the bins' range, and the height filter lets that in."""
+    is_counted = profile.scan_type == "PointCloud2" and profile.min_height_m < -profile.lidar_height_m
+    return is_counted and _floor_range_m(profile) < profile.max_range_m
+
+
+def _floor_range_m(profile: Profile) -> float:
+    return profile.lidar_height_m / math.sin(TOP_RING_RAD)
+
+
+def _floor_in_sight(profile: Profile) -> str:
+    return (
+        f"The lidar sees the floor, so no bin reads much over {_floor_range_m(profile):.2f} m: it is "
+        f"{profile.lidar_height_m:g} m above the floor, and min_height_m, {profile.min_height_m:g}, counts points "
+        f"lower than that. Unless the policy was trained so, raise min_height_m above {-profile.lidar_height_m:g}."
     )
 
 

@@ -212,4 +212,5 @@ def test_the_result_is_on_disk_before_any_hint_is_worked_out(tmp_path, monkeypat
     monkeypatch.setattr(hints, "constant_output", constant_output)
     make_run(tmp_path / "run", episodes=2, junit=tmp_path / "j.xml")
     assert seen == [("complete", {"run is complete": None})]
-    assert Run(tmp_path / "run").record.notices == ["A hint."] and "A hint." in (tmp_path / "j.xml").read_text()
+    assert Run(tmp_path / "run").record.notices[0].startswith("A hint.")
+    assert "A hint." in (tmp_path / "j.xml").read_text()
