@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 import rospy
+import torch
 from conftest import until
 from geometry_msgs.msg import PoseStamped, Twist
 from std_srvs.srv import Empty
-from support import ROOT, read_run
+from support import ROOT, read_run, save
 
 from velodyne_eval.policy.loader import DEMO_PATH
 from velodyne_eval.ros.transport import graph
@@ -39,6 +40,31 @@ def test_the_drive_node_scores_as_its_actor_does(rig):
     assert {each["unanswered_steps"] for each in driven} == {0}
     assert all(isinstance(each["latency_s"], float) for each in driven if each["steps"] > 1)
     assert "latency" in (rig.folder / "driven" / "report.html").read_text()
+
+
+def test_the_drive_node_stacks_states_reads_its_speed_and_drives_wheels(rig, listen):
+    """Both wheels follow the older frame's speed, and the left one the newer frame's, so that a command shows both."""
+    weights = torch.zeros(2, 10)  # Each frame is four bins and the speed.
+    weights[:, 4] = 0.5
+    weights[0, 9] = -0.1
+    actor = save({"a.weight": weights, "a.bias": torch.tensor([-0.8, -0.6])}, rig.folder / "wheels.pth")
+    keys = {"state": ["bins", "linear_speed"], "bins": 4, "history": 2, "bin_reduction": "median", "action": "wheels"}
+    keys.update(actor_layers=["a"], hidden_widths=[], output="linear", steering_sign=1, controller_topic="/r1/cmd_vel")
+    (rig.folder / "robot.yaml").write_text(json.dumps(keys))
+    (rig.folder / "usual.yaml").write_text("steering_sign: 1\n")
+    rig.run("roslaunch", "velodyne_eval", "simulator.launch", "profile:=usual.yaml")
+    rig.run(*DRIVE[:-1], f"load_path:={actor}", "profile:=robot.yaml", "stale_timeout:=5")
+    sent = listen("/r1/cmd_vel", Twist)
+    goals = rospy.Publisher("/move_base_simple/goal", PoseStamped, queue_size=1)
+    until(lambda: goals.get_num_connections() and graph.provider("/gazebo/reset_world"), "the nodes")
+    goals.publish(PoseStamped(pose=make_pose(0, 3, 0)))
+    until(lambda: sum(each != Twist() for each in sent) >= 15, "fifteen commands")
+    goals.unregister()
+    commands = [(each.linear.x, each.angular.z) for each in sent if each != Twist()][:15]
+    speeds = [(0.3 * turn - 0.1) / 0.05 for _, turn in commands]
+    earlier = [(forward - 0.15 + 0.025 * speed) / 0.25 for (forward, _), speed in zip(commands, speeds)]
+    assert earlier[1:] == pytest.approx(speeds[:-1], abs=1e-4)
+    assert speeds[-1] == pytest.approx(0.15 / 0.775, abs=0.02)  # Where the command equals the speed.
 
 
 def test_a_controller_gets_the_goal_tf_a_scan_and_the_clock_and_what_was_altered_is_said(rig):
