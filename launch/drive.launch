@@ -2,7 +2,7 @@
   <arg name="model_dir" default="" doc="The checkpoint's folder"/>
   <arg name="model_name" default="" doc="The actor is NAME_actor.pth (default: TD3_velodyne)"/>
   <arg name="load_path" default="" doc="A state dict of any name, a Stable-Baselines3 zip or ONNX"/>
-  <arg name="vec_normalize" default="" doc="That zip's VecNormalize file, or none"/>
+  <arg name="vec_normalize" default="" doc="That zip's or graph's VecNormalize file, or none"/>
   <arg name="policy" default="" doc="reactive, dwa, or your own FILE.py:NAME"/>
   <arg name="profile" default="" doc="The profile that it was evaluated with, and your robot's topics"/>
   <arg name="world" default="" doc="Only for a state with local_goal: the world, in odometry's frame"/>

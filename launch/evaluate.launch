@@ -6,7 +6,7 @@
   <arg name="model_dir" default="" doc="The checkpoint's folder; without one, the demo actor"/>
   <arg name="model_name" default="" doc="The actor is NAME_actor.pth (default: TD3_velodyne)"/>
   <arg name="load_path" default="" doc="A state dict of any name, a Stable-Baselines3 zip or ONNX"/>
-  <arg name="vec_normalize" default="" doc="That zip's VecNormalize file, or none"/>
+  <arg name="vec_normalize" default="" doc="That zip's or graph's VecNormalize file, or none"/>
   <arg name="policy" default="" doc="untrained, random, reactive, dwa, external, or your own FILE.py:NAME"/>
   <arg name="label" default="" doc="The policy's name in tables and figures"/>
   <arg name="device" default="" doc="Where the actor runs (default: cpu)"/>

@@ -43,7 +43,7 @@ class Settings(BaseModel):
     load_path: Optional[str] = Field(
         default=None, description="A state dict of any name, a Stable-Baselines3 zip or ONNX", json_schema_extra=_PATH
     )
-    vec_normalize: Optional[str] = Field(default=None, description="That zip's VecNormalize file, or none")
+    vec_normalize: Optional[str] = Field(default=None, description="That zip's or graph's VecNormalize file, or none")
     policy: Optional[str] = Field(
         default=None, description="untrained, random, reactive, dwa, external, or your own FILE.py:NAME"
     )
@@ -153,7 +153,7 @@ class Settings(BaseModel):
         if self.steps and self.policy and not self.code:
             raise InputError(f"steps verifies a trained policy's profile, and {self.policy} has none. Leave it out.")
         if self.vec_normalize and (self.policy or not (self.load_path or self.resume)):
-            raise InputError("vec_normalize needs load_path, a Stable-Baselines3 zip, and no policy.")
+            raise InputError("vec_normalize needs load_path, a Stable-Baselines3 zip or ONNX, and no policy.")
 
 
 _FIELDS = Settings.model_fields

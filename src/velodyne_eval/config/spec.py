@@ -10,6 +10,7 @@ from velodyne_eval.config.merge import Layer, merge_settings, stored_layer
 from velodyne_eval.config.plan import Plan, load_plan
 from velodyne_eval.config.settings import EXTERNAL, Settings, SimulatorChoice
 from velodyne_eval.errors import InputError
+from velodyne_eval.policy.loader import NORMALISED_SUFFIXES
 from velodyne_eval.policy.user_code import Model
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import read_record
@@ -146,4 +147,4 @@ def needs_ros(settings: Settings, launched: bool = False) -> bool:
 
 def vec_normalize_for(load_path: str | None, vec_normalize: object) -> object:
     """Apply a job's one `vec_normalize` only to a zip or an ONNX graph, because a job may have other kinds too."""
-    return vec_normalize if load_path and load_path.endswith((".zip", ".onnx")) else None
+    return vec_normalize if load_path and load_path.endswith(NORMALISED_SUFFIXES) else None

@@ -11,7 +11,7 @@ from typing import Callable, NamedTuple
 from velodyne_eval.config.ranking_plans import CandidateFile
 from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.jobs.rank import checkpoint_files
-from velodyne_eval.policy.loader import MAX_BYTES, vec_normalize_beside, vec_normalize_path
+from velodyne_eval.policy.loader import MAX_BYTES, NORMALISED_SUFFIXES, vec_normalize_beside, vec_normalize_path
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.text import printable
 from velodyne_eval.user_files import is_nothing, read_bytes
@@ -84,7 +84,7 @@ class Snapshots:
         return self.taken[before:]
 
     def _statistics_file(self, path: Path) -> Path | None:
-        if path.suffix != ".zip":
+        if path.suffix not in NORMALISED_SUFFIXES:
             return None
         if self._vec_normalize is None:
             return vec_normalize_beside(path)

@@ -42,8 +42,8 @@ class Policy(ABC):
         state: object = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
-    ) -> tuple[np.ndarray, None]:
-        """Return the action for one observation or a batch, and no recurrent state, as Stable-Baselines3 does."""
+    ) -> tuple[np.ndarray, object]:
+        """Return the action for one observation or a batch, and any recurrent state, as Stable-Baselines3 does."""
         states = np.asarray(observation, np.float32)
         if states.ndim not in (1, 2) or states.shape[-1] != self.state_size:
             raise InputError(f"The observation has shape {states.shape}, expected {self.state_size} values a row.")

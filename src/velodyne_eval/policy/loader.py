@@ -37,6 +37,7 @@ ACTOR_SUFFIX = "_actor.pth"
 CRITIC_SUFFIX = "_critic.pth"
 DEMO_PATH = DEMO_DIR / f"{DEFAULT_NAME}{ACTOR_SUFFIX}"
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".safetensors", ".zip", ".onnx")
+NORMALISED_SUFFIXES = (".zip", ".onnx")  # Of the files that may have VecNormalize statistics.
 
 
 class _File(NamedTuple):

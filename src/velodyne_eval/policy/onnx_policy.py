@@ -94,7 +94,7 @@ class OnnxPolicy(Policy):
         actions, values = self._step(states, values)
         return actions, _Memory(slots.copy(), values)
 
-    def predict(  # type: ignore[override]
+    def predict(
         self,
         observation: ArrayLike,
         state: object = None,

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import read_run
 
@@ -57,3 +58,21 @@ def test_a_study_takes_a_key_or_the_flag(cli, expected, key, flags):
     Path("study.yaml").write_text(f"episodes: 3\nmax_steps: 20\nmethods: {methods}")
     cell, _ = json.loads(cli("study", "study.yaml", "--output=out", "--json", *flags).out)["cells"]
     assert read_run(cell["runs"][0])[1] == expected
+
+
+def test_watch_keeps_the_statistics_that_lie_beside_a_graph(cli, trained, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    monkeypatch.setattr("velodyne_eval.jobs.rank.FORMATS", ["json"])
+    inputs, outputs = (
+        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", size])]
+        for name, size in (("state", 24), ("action", 2))
+    )
+    weights = onnx.numpy_helper.from_array(np.full((24, 2), 0.02, np.float32), "weights")
+    node = onnx.helper.make_node("MatMul", ["state", "weights"], ["action"])
+    graph = onnx.helper.make_graph([node], "actor", inputs, outputs, [weights])
+    Path("in").mkdir()
+    opsets = [onnx.helper.make_opsetid("", 13)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), "in/model.onnx")
+    shutil.copy(trained / "stats.pkl", "in/model_vecnormalize.pkl")
+    assert cli(*WATCH).code == 0
+    assert "vec_normalize" in read_run("out/validation/0001")[0]["checkpoint"]["companions"]
