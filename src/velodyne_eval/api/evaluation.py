@@ -62,7 +62,10 @@ def load_demo() -> Policy:
 
 
 def load_baseline(name: str, profile: Profile | Path | str | None = None, seed: int = 0) -> Policy:
-    """Make a built-in policy as `run --policy NAME --seed SEED` does: `untrained`, `random`, `reactive` or `dwa`."""
+    """Make a built-in policy as `run --policy NAME --seed SEED` does: `untrained`, `random`, `reactive` or `dwa`.
+
+    A planner must be able to read the profile's states and give its actions, or this raises `InputError`.
+    """
     return make_builtin_policy(name, load_profile(profile), merge_settings({"seed": seed}).seed)
 
 

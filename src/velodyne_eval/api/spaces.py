@@ -9,14 +9,13 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.task.actions import ActionCheck, action_bounds, command_bounds, useful_bounds
+from velodyne_eval.task.actions import LARGEST_FLOAT32, ActionCheck, action_bounds, command_bounds, useful_bounds
 from velodyne_eval.task.parts import Part, as_transformed
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import MAX_COORDINATE
 from velodyne_eval.task.state import Transform, key_scale
 
 _FARTHEST_START_M = 3 * MAX_COORDINATE  # More than the diagonal of the square that holds every start and goal.
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Bounds(NamedTuple):
@@ -38,7 +37,7 @@ def observation_space(profile: Profile, max_steps: int) -> Box:
     ends[1, may_divide_by_zero] = 0.0
     with np.errstate(over="ignore"):
         Transform(profile).apply(ends)
-    low, high = np.tile(np.sort(ends.clip(-_LARGEST, _LARGEST), axis=0), profile.history)
+    low, high = np.tile(np.sort(ends.clip(-LARGEST_FLOAT32, LARGEST_FLOAT32), axis=0), profile.history)
     if profile.history_fill == "zeros":
         earlier = slice(0, profile.state_size - profile.frame_size)
         low[earlier] = np.minimum(low[earlier], 0)

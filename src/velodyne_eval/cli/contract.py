@@ -93,9 +93,7 @@ def _command_violation(profile: Profile, command: np.ndarray) -> str | None:
 def _check_state(profile: Profile, state: np.ndarray, _: argparse.Namespace) -> Answer:
     _refuse(contract.state_violation(profile, state))
     latest = len(state) - profile.frame_size  # Where the latest frame begins.
-    for part, place in profile.state_columns.items():
-        if part not in profile.state:  # A transform may give any value.
-            continue
+    for part, place in profile.plain_columns.items():  # A transform may give any value.
         values = state[latest:][place]
         if part in ("bins", "mirrored_bins", "distance") and values.min() < 0:
             index = latest + place.start + values.argmin()

@@ -77,6 +77,8 @@ class HintFinder:
         if 0 < len(scenarios.listed) < SCREEN_EPISODES + LEAST_TRIAL_EPISODES:
             return {}
         conventions = tuple(_conventions(plan.task.profile, checkpoint))
+        if record.verification and not record.verification.unchecked:  # The log has ruled the others out.
+            conventions = tuple(convention for convention in conventions if convention.key == "steering_sign")
         if (checkpoint.identity, conventions) in self._cleared:
             return {}
         probe = _Probe(plan, scenarios, checkpoint, self._stop.with_deadline(_PROBE_WALL_S))

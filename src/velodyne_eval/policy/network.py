@@ -34,6 +34,9 @@ class Normaliser(NamedTuple):
     deviation: np.ndarray
     limit: float
 
+    def apply(self, states: np.ndarray) -> np.ndarray:
+        return np.asarray(np.clip((states - self.mean) / self.deviation, -self.limit, self.limit), np.float32)
+
 
 @dataclass(frozen=True)
 class Head:
@@ -101,10 +104,7 @@ class Network:
 
     def inputs(self, states: np.ndarray) -> np.ndarray:
         """Return what the first layer reads for these states."""
-        if self.normaliser is None:
-            return states
-        mean, deviation, limit = self.normaliser
-        return np.asarray(np.clip((states - mean) / deviation, -limit, limit), np.float32)
+        return self.normaliser.apply(states) if self.normaliser else states
 
 
 def shape_text(widths: list[int]) -> str:

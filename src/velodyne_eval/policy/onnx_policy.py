@@ -129,10 +129,7 @@ class OnnxPolicy(Policy):
         return outputs.astype(np.float32) if self._gives_row else chosen_rows(outputs), memory
 
     def _inputs(self, states: np.ndarray) -> np.ndarray:
-        if self._normaliser is None:
-            return states
-        mean, deviation, limit = self._normaliser
-        return np.asarray(np.clip((states - mean) / deviation, -limit, limit), np.float32)
+        return self._normaliser.apply(states) if self._normaliser else states
 
     def _no_memory(self, rows: int) -> np.ndarray:
         return np.zeros((rows, self._session.memory_size))

@@ -112,6 +112,8 @@ def _headline(record: RunRecord, measured: Measures) -> list[str]:
     else:
         lines = [f"{record.status.upper()}: this run is not a result.", *record.reason.splitlines()]
         lines.append(f"PARTIAL success: {rate_text(success)}" if counts.scored else "There is no score.")
+    if record.verification:
+        lines.append(record.verification.text)
     if measured.causes:
         main_cause = measured.causes[0]
         title = _cause_title(main_cause)

@@ -6,7 +6,7 @@ import numpy as np
 
 from velodyne_eval.task.profile import Profile
 
-_LARGEST = float(np.finfo(np.float32).max)  # As a bound, it admits every finite output.
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)  # As a bound, it admits every finite output.
 
 
 def action_bounds(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
@@ -14,7 +14,7 @@ def action_bounds(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
     if profile.action == "discrete":
         return np.zeros(1), np.array([len(profile.action_table) - 1.0])
     if profile.action == "command":
-        return np.full(2, -_LARGEST), np.full(2, _LARGEST)
+        return np.full(2, -LARGEST_FLOAT32), np.full(2, LARGEST_FLOAT32)
     lowest = [0.0 if function == "sigmoid" else -1.0 for function in profile.output_functions]
     return np.array(lowest), np.ones(2)
 

@@ -27,8 +27,7 @@ class PlainState(NamedTuple):
 def read_states(profile: Profile, states: np.ndarray) -> PlainState:
     """Take the latest frame of each state apart, or raise `InputError` if it lacks a part or has transformed it."""
     frames = states[:, -profile.frame_size :]
-    plain_columns = {part: place for part, place in profile.state_columns.items() if part in profile.state}
-    parts = {part: frames[:, place].astype(np.float64) for part, place in plain_columns.items()}
+    parts = {part: frames[:, place].astype(np.float64) for part, place in profile.plain_columns.items()}
     if "mirrored_bins" in parts:
         parts.setdefault("bins", parts["mirrored_bins"][:, ::-1])
     if "cos_bearing" in parts and "sin_bearing" in parts:
@@ -52,7 +51,7 @@ def for_planner(profile: Profile) -> Profile:
     """Return the profile under which a planner or a controller drives the same robot, with the same lidar.
 
     What describes only a trained policy's state and action is replaced, where a planner could not work with it. The
-    planner gets the range of commands that the policy has, and may always stop.
+    planner gets the range of commands that the policy has. Where the action is replaced, that is widened to zero.
     """
     keys: dict[str, object] = {}
     try:

@@ -165,6 +165,11 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
         return columns
 
     @property
+    def plain_columns(self) -> dict[Part, slice]:
+        """Where each part that has no transform lies in one frame."""
+        return {entry: self.state_columns[entry] for entry in self.state if isinstance(entry, str)}
+
+    @property
     def frame_size(self) -> int:
         """How many values one step adds to a state."""
         return sum(map(self.part_size, self.parts))

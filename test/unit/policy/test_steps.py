@@ -153,7 +153,16 @@ def test_a_robot_that_turns_the_other_way_is_pointed_out(cli, steps):
     their_code.write_steps(Path("steps.jsonl"), [{**step, "state": step["goal"]} for step in steps])
     for sign, is_said in ((-1, True), (1, False)):
         Path("profile.yaml").write_text(f"state: [goal_position]\nsteering_sign: {sign}")
-        assert ("set `steering_sign: 1`" in cli(CHECK[0], *CHECK[2:]).out) == is_said
+        out = cli(CHECK[0], *CHECK[2:]).out
+        assert ("set `steering_sign: 1`" in out, "steering_sign, because" in out) == (is_said, is_said)
+
+
+def test_what_the_log_never_reached_is_not_claimed(cli, steps):
+    near = [{**step, "ranges": [2.0] * 10, "angle_min": -1.5, "angle_increment": 0.32} for step in steps]
+    their_code.write_steps(Path("steps.jsonl"), [{**step, "state": step["ranges"]} for step in near])
+    Path("profile.yaml").write_text("state: [bins]\nbins: 10")
+    out = cli(CHECK[0], *CHECK[2:]).out
+    assert "Never reached in the log, and so not proved: max_range_m." in out and "`lidar_beams: 10`" in out
 
 
 @pytest.mark.usefixtures("no_hints")
@@ -166,3 +175,11 @@ def test_a_run_checks_first_and_says_so(cli, steps):
     record, episodes = read_run("wrong")
     assert (record["status"], record["verification"], episodes) == ("rejected", None, [])
     assert record["reason"].endswith("  activation: elu")
+
+
+def test_a_state_that_no_profile_gives_is_explained_as_far_as_it_can_be(cli, steps):
+    odd = [{**step, "state": [*step["state"][13:25], step["pose"][0] ** 2]} for step in steps]
+    their_code.write_steps(Path("steps.jsonl"), odd)
+    result = cli(CHECK[0], *CHECK[2:])
+    assert result.code == 3
+    assert "match: bearing at 0, mirrored_bins at 1 to 10, distance at 11, NOTHING KNOWN at 12." in result.err

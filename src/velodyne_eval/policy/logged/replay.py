@@ -77,7 +77,8 @@ def replay(profile: Profile, log: StepLog, policy: Policy | None) -> Replay:
         seen = logged_situation(profile, log, slice(step, step + 1), last_actions)
         make_states = maker.first_states if is_first else maker.next_states
         states[step] = make_states(ONLY_SLOT, seen)[0]
-        given = states[step] if log.states is None else log.states[step].astype(np.float32)
+        with np.errstate(over="ignore"):
+            given = states[step] if log.states is None else log.states[step].astype(np.float32)
         if policy and np.isfinite(given).all():
             action, memory = policy.act_with_memory(given[None], ONLY_SLOT, None if is_first else memory)
             actions[step] = action[0]

@@ -32,14 +32,24 @@ class _Fit(NamedTuple):
 def stacking(log: StepLog) -> dict[str, object]:
     """Return `history` as the logged states show it, and `history_fill` if that is over 1."""
     assert log.states is not None
+    history = _history(log)
+    if history == 1:
+        return {"history": 1}
+    earlier_at_first = log.states[log.first, : -(log.states.shape[1] // history)]
+    return {"history": history, "history_fill": "first" if earlier_at_first.any() else "zeros"}
+
+
+def _history(log: StepLog) -> int:
+    """Return the greatest number of frames for which each state begins with the end of the one before it."""
+    assert log.states is not None
     states = log.states
     size = states.shape[1]
     follows = np.flatnonzero(~log.first)
     for history in range(min(size, MAX_HISTORY), 1, -1):
         frame = size // history
         if size % history == 0 and len(follows) and agrees(states[follows, :-frame], states[follows - 1, frame:]).all():
-            return {"history": history, "history_fill": "first" if states[log.first, :-frame].any() else "zeros"}
-    return {"history": 1}
+            return history
+    return 1
 
 
 def solve_state(profile: Profile, log: StepLog, actions: np.ndarray) -> Profile | None:
@@ -47,18 +57,41 @@ def solve_state(profile: Profile, log: StepLog, actions: np.ndarray) -> Profile 
     stacked = changed_if_valid(profile, **stacking(log))
     if stacked is None or log.states is None:
         return None
-    frames = log.states[:, -(log.states.shape[1] // stacked.history) :]
-    seen = logged_situation(profile, log, slice(None), log.previous(actions))
-    values = {part: values_of(seen) for part, values_of in PART_VALUES.items() if part not in BIN_PARTS}
-    known = {part: part_values for part, part_values in values.items() if np.isfinite(part_values).all()}
+    frames = _latest_frames(log)
+    known = _known_values(profile, log, actions)
     fits, columns_left = _fit_known_parts(profile, known, frames)
-    unknown = [part for part in profile.parts if part in values and part not in known]
+    unknown = [part for part in profile.parts if part not in BIN_PARTS and part not in known]
     rest = _fit_the_rest(profile, log, unknown, frames, columns_left)
     if rest is None:
         return None
     ordered = [fit for _, fit in sorted({**fits, **rest}.items())]
     keys = {key: value for fit in ordered for key, value in fit.keys.items()}
     return changed_if_valid(stacked, state=[fit.entry for fit in ordered], **keys)
+
+
+def recognised_parts(profile: Profile, log: StepLog) -> list[str]:
+    """Say which values of the latest frame follow which part, for a user whose whole state could not be explained."""
+    frames = _latest_frames(log)
+    no_actions = np.full((len(log), profile.action_size), np.nan)
+    fits, columns_left = _fit_known_parts(profile, _known_values(profile, log, no_actions), frames)
+    found = {column: f"{fit.entry.part} at {column}" for column, fit in fits.items()}
+    for run in filter(len, np.split(columns_left, np.flatnonzero(np.diff(columns_left) > 1) + 1)):
+        fit = _fit_bins(profile, log.scans, frames[:, run]) if log.scans else None
+        name = fit.entry.part if fit else "NOTHING KNOWN"
+        found[int(run[0])] = f"{name} at {run[0]}" if len(run) == 1 else f"{name} at {run[0]} to {run[-1]}"
+    return [text for _, text in sorted(found.items())]
+
+
+def _latest_frames(log: StepLog) -> np.ndarray:
+    assert log.states is not None
+    return log.states[:, -(log.states.shape[1] // _history(log)) :]
+
+
+def _known_values(profile: Profile, log: StepLog, actions: np.ndarray) -> dict[Part, np.ndarray]:
+    """Return the values of each part, but the bins, that the log lets us compute."""
+    seen = logged_situation(profile, log, slice(None), log.previous(actions))
+    values = {part: values_of(seen) for part, values_of in PART_VALUES.items() if part not in BIN_PARTS}
+    return {part: part_values for part, part_values in values.items() if np.isfinite(part_values).all()}
 
 
 def _fit_known_parts(
@@ -93,19 +126,21 @@ def _fit_the_rest(
         return None
     own_order = [part for part in dict.fromkeys([*profile.parts, *sizes]) if part in sizes]
     for order in permutations(own_order):
-        fits = {}
         blocks = np.split(np.array(columns, int), np.cumsum([sizes[part] for part in order]))
-        for part, block in zip(order, blocks):
-            if (np.diff(block) != 1).any():
-                break
-            fit = _Fit(_own_entry(profile, part), {}, 0) if part in profile.parts else None
-            if part in BIN_PARTS and log.scans:
-                fit = _fit_bins(profile, log.scans, frames[:, block])
-            if fit is None or (part in BIN_PARTS and not log.scans and bins != profile.bins):
-                break
-            fits[int(block[0])] = fit
-        else:
-            return fits
+        fits = {int(block[0]): _fit_block(profile, log, part, frames, block) for part, block in zip(order, blocks)}
+        if all(fits.values()):
+            return {column: fit for column, fit in fits.items() if fit}
+    return None
+
+
+def _fit_block(profile: Profile, log: StepLog, part: Part, frames: np.ndarray, block: np.ndarray) -> _Fit | None:
+    """Fit a part to adjacent columns. One that the log cannot show keeps the profile's entry, if its size is right."""
+    if (np.diff(block) != 1).any():
+        return None
+    if part in BIN_PARTS and log.scans:
+        return _fit_bins(profile, log.scans, frames[:, block])
+    if part in profile.parts and len(block) == profile.part_size(part):
+        return _Fit(_own_entry(profile, part), {}, 0)
     return None
 
 
@@ -147,8 +182,8 @@ def _fits_of_binning(
     longest_m = short_number(ranges_m[np.isfinite(ranges_m)].max(initial=0))
     for part in BIN_PARTS:
         in_order = slice(None) if part == "bins" else slice(None, None, -1)
-        shown_m = _range_that_shows(uncapped_m[:, in_order], logged)
-        for max_range_m in dict.fromkeys([profile.max_range_m, shown_m or longest_m]):
+        shown_m = _range_that_shows(profile, uncapped_m[:, in_order], logged)
+        for max_range_m in dict.fromkeys([profile.max_range_m, shown_m, longest_m]):
             capped = changed_if_valid(sensor, max_range_m=max_range_m)
             fit = capped and _fit(profile, part, scan_bins(capped, scans)[:, in_order], logged)
             if fit:
@@ -156,13 +191,13 @@ def _fits_of_binning(
                 yield _Fit(fit.entry, {**changed, **fit.keys}, fit.cost + len(changed))
 
 
-def _range_that_shows(uncapped_m: np.ndarray, logged: np.ndarray) -> float | None:
-    """Return the range that the farthest logged bin stands for."""
-    entry = fit_part("bins", uncapped_m, logged, None)
-    if entry is None:
-        return None
-    value = ((logged.flat[uncapped_m.argmax()] - np.array(entry.offset)) / entry.scale).item()
-    return float(f"{1 / value if entry.reciprocal and value else value:.4g}")
+def _range_that_shows(profile: Profile, uncapped_m: np.ndarray, logged: np.ndarray) -> float:
+    """Return the range that the farthest logged bin stands for, by a fitted transform or else by the profile's."""
+    fitted = fit_part("bins", uncapped_m, logged, None)
+    entry = fitted or _own_entry(profile, "bins")
+    value = np.mean((logged.flat[uncapped_m.argmax()] - np.array(entry.offset)) / entry.scale).item()
+    scaled_m = 1 / value if entry.reciprocal and value else value
+    return float(f"{scaled_m if fitted else scaled_m / profile.bin_scale:.4g}")
 
 
 def _own_entry(profile: Profile, part: Part) -> TransformedPart:
@@ -202,8 +237,8 @@ def _with_key_scale(
         return entry, {}
     power = -1 if entry.reciprocal else 1
     own_key = key_scale(profile, entry.part)
-    uses_the_key = own_key != 1 or not own.steps
-    if uses_the_key and isinstance(own.scale, float) and entry.scale * own.scale > 0:
+    prefers_the_key = own_key != 1 or not own.steps  # The user has set it, or writes this part without a transform.
+    if prefers_the_key and isinstance(own.scale, float) and entry.scale * own.scale > 0:
         with_own_scale = entry.model_copy(update={"scale": own.scale})
         if with_own_scale == own:
             return own, {SCALE_KEYS[entry.part]: short_number((entry.scale / own.scale) ** power)}

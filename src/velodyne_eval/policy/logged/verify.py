@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Callable, Sequence
 import numpy as np
 from pydantic import JsonValue
 
-from velodyne_eval.errors import CheckpointRejected
+from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.checkpoint import Checkpoint
+from velodyne_eval.policy.logged.coverage import verification_of
 from velodyne_eval.policy.logged.fitting import changed_if_valid
 from velodyne_eval.policy.logged.log import StepLog, read_log
 from velodyne_eval.policy.logged.replay import (
@@ -26,19 +28,16 @@ from velodyne_eval.policy.logged.replay import (
     unknown_parts,
 )
 from velodyne_eval.policy.logged.solve_action import solve_action
-from velodyne_eval.policy.logged.solve_state import solve_state, stacking
+from velodyne_eval.policy.logged.solve_state import recognised_parts, solve_state, stacking
 from velodyne_eval.policy.logged.verification import Verification
 from velodyne_eval.policy.user_code import Predictor
-from velodyne_eval.task.contract import wrap_angle
-from velodyne_eval.task.parts import BIN_PARTS, mirrored
+from velodyne_eval.task.parts import mirrored
 from velodyne_eval.task.profile import Profile, profile_line
+from velodyne_eval.text import listing
 
 Load = Callable[[Profile], Checkpoint]  # Admits the policy's files under a profile.
 
-ENOUGH_STEPS = 10
-_LEAST_TURNS = 10  # The sign of the steering is judged from this many steps that turn,
-_LEAST_TURN_RAD_S = 0.1
-_CLEAR_CORRELATION = 0.7  # and only if the turns follow the commands this closely.
+_MOST_RECOGNISED = 20
 
 
 class StepsDiffer(CheckpointRejected):
@@ -60,14 +59,8 @@ def verify(path: Path, profile: Profile, load: Load | None) -> Verification:
         raise _differ(profile, log, load, [_difference_text(each, log) for each in differences], differences)
     if log.states is None and np.isnan(computed.commands).any():
         needed = ", ".join(unknown_parts(profile, computed.states)) if load else "the policy"
-        raise StepsDiffer(f"{path} has no states, and its commands cannot be checked without {needed}. Log `state`.")
-    return Verification(
-        path=str(path),
-        sha256=log.sha256,
-        steps=len(log),
-        unchecked=_unchecked(profile, log, computed),
-        notices=_steering_notices(profile, log),
-    )
+        raise InputError(f"{path} has no states, and its commands cannot be checked without {needed}. Log `state`.")
+    return verification_of(profile, log, computed)
 
 
 def _policy(load: Load | None, profile: Profile) -> Policy | None:
@@ -100,12 +93,16 @@ def _differ(
     solution = None
     if solved:
         solution = solved.model_dump(mode="json", include=set(solved.differences(profile)))
-        unchecked = _unchecked(solved, log, replay(solved, log, _policy(load, solved)))
-        caution = f" Not checked: {'; '.join(unchecked)}." if unchecked else ""
-        lines.append(f"These lines in the profile make the log agree.{caution}")
+        limits = verification_of(solved, log, replay(solved, log, _policy(load, solved))).limits
+        lines.append(" ".join(["These lines in the profile make the log agree.", *limits]))
         lines += [f"  {profile_line(key, value)}" for key, value in solution.items()]
     else:
-        lines.append("No profile was found that makes the log agree. Log the greedy command, without added noise.")
+        lines.append("No profile was found that makes the log agree.")
+        if differences and all(difference.part in COMMANDS for difference in differences):
+            lines.append("Check that this is the file that drove, and that the logged commands have no added noise.")
+        elif log.states is not None:
+            recognised = listing(recognised_parts(profile, log), _MOST_RECOGNISED)
+            lines.append(f"Without the policy's own actions, the values of a frame match: {recognised}.")
     error = StepsDiffer("\n".join(lines))
     error.differences = differences
     error.solution = solution
@@ -120,13 +117,12 @@ def _solve(profile: Profile, log: StepLog, load: Load | None) -> Profile | None:
     else:
         starts = [_of_logged_size(profile, log)]
     for start in starts:
-        try:
+        if load and start.state_size != profile.state_size:
+            load(start)  # A policy that does not even take the logged states is rejected for that.
+        with suppress(CheckpointRejected):  # The search may try a profile that the policy's file rules out.
             solved = _solve_from(profile, start, log, load)
             if solved and not _differences(solved, log, replay(solved, log, _policy(load, solved))):
                 return solved
-        except CheckpointRejected:
-            if log.states is not None and log.states.shape[1] != profile.state_size:
-                _policy(load, start)  # If the policy does not even take the logged states, that is the fault to show.
     return None
 
 
@@ -163,37 +159,3 @@ def _of_logged_size(profile: Profile, log: StepLog) -> Profile:
     if only_bins is None:
         raise StepsDiffer(f"{log.path} has states of {size:,} values, but the profile's has {profile.state_size}.")
     return only_bins
-
-
-def _unchecked(profile: Profile, log: StepLog, computed: Replay) -> list[str]:
-    """List what the log could not show, each with the reason."""
-    unchecked = []
-    for part in unknown_parts(profile, computed.states):
-        reasons = {"local_goal": "a log has no world", "last_action": "no policy was given"}
-        reason = reasons.get(part, "the log has no scans" if part in BIN_PARTS else "the log has no speeds")
-        unchecked.append(f"{part}, because {reason}")
-    if log.states is None:
-        unchecked.append("the states themselves, because the log has none")
-    if np.isnan(computed.commands).any():
-        unchecked.append("the commands, because no policy was given")
-    if len(np.unique(log.poses, axis=0)) < ENOUGH_STEPS:
-        unchecked.append(f"whether this holds in general, because the log has fewer than {ENOUGH_STEPS} poses")
-    return unchecked
-
-
-def _steering_notices(profile: Profile, log: StepLog) -> list[str]:
-    """Say so if the logged robot clearly turns the other way than the profile's."""
-    turns_rad = wrap_angle(np.diff(log.poses[:, 2]))
-    commands = log.commands[:-1, 1]
-    turning = ~log.first[1:] & (np.abs(commands) > _LEAST_TURN_RAD_S) & (turns_rad != 0)
-    if turning.sum() < _LEAST_TURNS:
-        return []
-    correlation = turns_rad[turning] @ commands[turning]
-    correlation /= np.linalg.norm(turns_rad[turning]) * np.linalg.norm(commands[turning])
-    if correlation * profile.steering_sign > -_CLEAR_CORRELATION:
-        return []
-    way = "anticlockwise" if correlation > 0 else "clockwise"
-    return [
-        f"The logged robot turns {way} for a positive command, but the profile's turns the other way. To score the "
-        f"policy on a robot like the logged one, set `steering_sign: {-profile.steering_sign}`."
-    ]
