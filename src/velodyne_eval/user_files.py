@@ -68,10 +68,11 @@ def explain(error: ValidationError, keys: Iterable[str]) -> Explanation:
         wanted = "Expected `key: value` entries, with a space after each colon"
     else:
         wanted = problem["msg"].replace("Value error, ", "").replace("Tuple", "The list").replace("tuple", "list")
+    sentence = wanted if wanted.endswith("?") else f"{wanted}."
     if not name and kind == "value_error":
-        return Explanation(place, f"{wanted}.")
+        return Explanation(place, sentence)
     given = str(problem["input"])[:_SHOWN_VALUE]
-    return Explanation(place, f"{name or 'the content'} is {given!r}. {wanted}.")
+    return Explanation(place, f"{name or 'the content'} is {given!r}. {sentence}")
 
 
 def is_nothing(value: object) -> bool:

@@ -67,6 +67,23 @@ def test_the_drive_node_stacks_states_reads_its_speed_and_drives_wheels(rig, lis
     assert speeds[-1] == pytest.approx(0.15 / 0.775, abs=0.02)  # Where the command equals the speed.
 
 
+def test_the_drive_node_finds_its_local_goal_in_the_world_that_it_is_given(rig, listen):
+    """The policy's turn is the local goal's distance, and it never moves forward."""
+    actor = save({"a.weight": torch.tensor([[0.0, 0], [1, 0]]), "a.bias": torch.zeros(2)}, rig.folder / "local.pth")
+    keys = {"state": ["local_goal"], "local_goal_m": 0.2, "action": "command", "output": "linear"}
+    keys.update(actor_layers=["a"], hidden_widths=[], steering_sign=1, controller_topic="/r1/cmd_vel")
+    (rig.folder / "robot.yaml").write_text(json.dumps(keys))
+    rig.run("roslaunch", "velodyne_eval", "simulator.launch")
+    rig.run(*DRIVE[:-1], f"load_path:={actor}", "profile:=robot.yaml", "world:=reference-v1", "stale_timeout:=5")
+    sent = listen("/r1/cmd_vel", Twist)
+    goals = rospy.Publisher("/move_base_simple/goal", PoseStamped, queue_size=1)
+    until(lambda: goals.get_num_connections() and graph.provider("/gazebo/reset_world"), "the nodes")
+    goals.publish(PoseStamped(pose=make_pose(0, 3, 0)))
+    until(lambda: any(each != Twist() for each in sent), "a command")
+    goals.unregister()
+    assert next(each.angular.z for each in sent if each != Twist()) == pytest.approx(0.2, abs=1e-3)
+
+
 def test_a_controller_gets_the_goal_tf_a_scan_and_the_clock_and_what_was_altered_is_said(rig):
     header, episodes = score(rig, "slow").expect("complete", 0)
     assert [each["outcome"] for each in episodes] == ["goal", "goal"]

@@ -13,7 +13,7 @@ from velodyne_eval.task.actions import LARGEST_FLOAT32, ActionCheck, action_boun
 from velodyne_eval.task.parts import Part, as_transformed
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import MAX_COORDINATE
-from velodyne_eval.task.state import Transform, key_scale
+from velodyne_eval.task.transform import Transform, key_scale
 
 _FARTHEST_START_M = 3 * MAX_COORDINATE  # More than the diagonal of the square that holds every start and goal.
 
@@ -42,7 +42,7 @@ def observation_space(profile: Profile, max_steps: int) -> Box:
         earlier = slice(0, profile.state_size - profile.frame_size)
         low[earlier] = np.minimum(low[earlier], 0)
         high[earlier] = np.maximum(high[earlier], 0)
-    return Box(low, high)
+    return Box(low.astype(np.float32), high.astype(np.float32))
 
 
 def _part_bounds(profile: Profile, max_steps: int) -> dict[Part, _Bounds]:

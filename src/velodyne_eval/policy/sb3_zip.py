@@ -26,7 +26,7 @@ from velodyne_eval.policy.sb3_spaces import WHOLE, Observation, bounds, rejectin
 from velodyne_eval.policy.torch_file import deserialise
 from velodyne_eval.policy.vec_normalize import Statistics, Training
 from velodyne_eval.task.profile import Activation, Profile
-from velodyne_eval.task.state import Transform
+from velodyne_eval.task.transform import Transform
 from velodyne_eval.text import listing
 
 

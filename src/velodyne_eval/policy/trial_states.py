@@ -8,7 +8,7 @@ import numpy as np
 
 from velodyne_eval.task.parts import BIN_PARTS
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.state import Transform, key_scale
+from velodyne_eval.task.transform import Transform, key_scale
 
 
 def trial_states(profile: Profile, count: int) -> np.ndarray:

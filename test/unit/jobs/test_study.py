@@ -111,7 +111,7 @@ def test_a_pattern_with_its_own_scenarios_is_one_entry(cli, files):
         ("clutter-v1", "clutter", 2, "line 4: clutter is no world of the suite. Did you mean clutter-v1?"),
         ("seed*.pth", "seed0.pth, absent.pth", 2, "line 7: no file matches"),
         ("seed*.pth", "seed0.pth, seed0.pth", 2, "twice"),
-        ("seed*.pth", "study.yaml", 3, "not a checkpoint"),
+        ("seed*.pth", "study.yaml", 3, "it is in no format"),
         ("reactive", "reactiv", 2, "line 8: policy is 'reactiv'. Did you mean reactive?"),
         ("bins: 30", "goal_offset_m: 2", 2, "would not meet the same scenarios"),
         ("episodes: 30", "episodes: 9000000", 2, "over 20,000,000 episodes"),

@@ -79,7 +79,7 @@ def test_a_layer_that_the_profile_does_not_name_is_never_skipped(tmp_path):
     [
         ("actor_layers: [a, b]", "hidden_widths needs one entry fewer"),
         ("state: [bins, bins]", "only once"),
-        ("state: [bins, goal]", "cos_bearing"),
+        ("state: [bins, goal]", r"no part of a state. Did you mean goal_position\?$"),
         ("activation: gelu", "silu"),
         ("first_bin_rad: 180", "6.29"),
     ],
@@ -162,10 +162,11 @@ def test_the_dynamic_window_reaches_nine_goals_in_ten_within_its_window(tmp_path
     assert np.diff(rows[:, 4]).max() == pytest.approx(1.8 * 0.2)
 
 
-def test_a_planner_says_what_the_state_lacks(cli):
+def test_a_planner_gets_the_state_that_it_needs(cli):
     Path("p.yaml").write_text("state: [bins, distance, cos_bearing, last_action]")
-    result = cli("run", "--policy=dwa", "--profile=p.yaml")
-    assert result.code == 2 and "lacks bearing" in result.err
+    common = "run", "--policy=dwa", "--episodes=3", "--no-report"
+    assert cli(*common, "--profile=p.yaml", "--output=lacking").code == cli(*common, "--output=whole").code == 0
+    assert read_run("lacking")[1] == read_run("whole")[1]
 
 
 @pytest.mark.parametrize(("name", "goals"), [("two_layers", 78), ("turtlebot", 75)])

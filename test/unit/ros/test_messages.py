@@ -67,3 +67,12 @@ def test_the_gazebo_types_are_gazebos_on_the_wire():
         "9ed9c82c96abe1a00c3e8cdaeee24413",
         "9ce56b4e9e54616de25d796dc972a262",
     ]
+
+
+def test_a_reading_has_the_medians_for_the_state_and_the_least_ranges_for_the_rules():
+    ranges = [1.0, math.inf, 2.0, 0.5, 3.0, 4.0]
+    scan = sensor_msgs.LaserScan(angle_min=-1.25, angle_increment=0.5, range_min=0.1, range_max=8, ranges=ranges)
+    motion = messages.Motion((0, 0, 0), tilt_rad=0, speed_m_s=0.3, forward_m_s=-0.3, yaw_rate_rad_s=0.2)
+    reading = messages.make_reading(Profile(scan_type="LaserScan", bins=2, bin_reduction="median"), scan, motion)
+    assert (reading.state_bins_m.tolist(), reading.bins_m.tolist()) == ([[2, 3]], [[1, 0.5]])
+    assert reading.speeds.tolist() == [[-0.3, 0.2]]

@@ -18,7 +18,8 @@ from velodyne_eval.policy.logged.replay import agrees, logged_situation, scan_bi
 from velodyne_eval.task.key_groups import MAX_HISTORY, MAX_RANGE_M
 from velodyne_eval.task.parts import BIN_PARTS, SCALE_KEYS, Part, TransformedPart, as_transformed
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.state import PART_VALUES, Transform, key_scale
+from velodyne_eval.task.state import PART_VALUES
+from velodyne_eval.task.transform import Transform, key_scale
 
 
 class _Fit(NamedTuple):
