@@ -47,6 +47,8 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
     if sees_floor(task.profile):
         notices.append(_floor_in_sight(task.profile))
     notices += _unseen_obstacles(task)
+    notices += _swapped_wheels(task.profile)
+    notices += _single_beams(task.profile)
     if "local_goal" in task.profile.parts:
         notices.append(
             f"The policy was given a path: its state has the point {task.profile.local_goal_m:g} m ahead on the "
@@ -59,6 +61,16 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
     if not scenarios.listed:
         notices += _short_goals(task)
     return notices
+
+
+def about_policy(kind: str, profile: Profile) -> list[str]:
+    """Return the notices for a built-in policy that is known to drive this robot badly."""
+    if kind != "dwa" or profile.lidar_forward_m >= 0:
+        return []
+    return [
+        "dwa keeps its distance from where the lidar is, which on this robot is behind the base. It then collides far "
+        "more than it should, so its score is no fair baseline. Compare with `reactive` too."
+    ]
 
 
 def about_episodes(task: Task, run: Run) -> list[str]:
@@ -110,6 +122,23 @@ def _unseen_obstacles(task: Task) -> Iterator[str]:
         if task.profile.rule_in_force == "sensed":
             text += " That is a contact, but no collision; `collision_rule: either` in a profile makes it one."
         yield f"{text} If your lidar does see it, correct lidar_height_m or min_height_m."
+
+
+def _swapped_wheels(profile: Profile) -> Iterator[str]:
+    if profile.action == "wheels" and profile.steering_sign < 0:
+        yield (
+            "With `action: wheels` and steering_sign at -1, a faster right wheel turns the robot to the right, as if "
+            "its wheels were swapped. Unless the policy was trained on such a robot, set `steering_sign: 1`."
+        )
+
+
+def _single_beams(profile: Profile) -> Iterator[str]:
+    if profile.full_circle and profile.first_bin_rad is not None and profile.lidar_beams < 2 * profile.bins:
+        yield (
+            "A bin here is a single beam. The built-in lidar spreads its beams from behind the robot, and not from "
+            f"first_bin_rad, so each may point up to {math.degrees(profile.bin_rad):.1f}° away from your sensor's. "
+            "That can change the score: confirm it on Gazebo."
+        )
 
 
 def _no_enclosure(task: Task) -> Iterator[str]:

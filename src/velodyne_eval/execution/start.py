@@ -194,7 +194,11 @@ def _new_record(spec: RunSpec) -> RunRecord:
         timing=Timing(started=_now()),
         resumed=0,
         trajectory_columns=trace_columns(profile, spec.over_ros),
-        notices=[*spec.notices, *notices.about_plan(plan.task, plan.scenarios, spec.over_ros)],
+        notices=[
+            *spec.notices,
+            *notices.about_plan(plan.task, plan.scenarios, spec.over_ros),
+            *notices.about_policy(spec.policy.kind, spec.profile),
+        ],
         summary=None,
         gates=[],
     )

@@ -9,6 +9,8 @@ from velodyne_eval.execution import hints, notices
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 
+ALL_ROUND = "field_of_view_rad: 6.28\nfirst_bin_rad: 0\n"
+
 
 def run_with(tmp_path, profile, **settings):
     (tmp_path / "p.yaml").write_text(profile)
@@ -61,3 +63,18 @@ def test_a_saturated_policy_is_not_called_untrained(tmp_path):
 def test_only_a_policy_that_is_constant_on_any_state_is_called_untrained(tmp_path):
     actor = save_constant_actor(tmp_path / "a.pth", -1.0, 0.5)
     assert "probably untrained" in run_with(tmp_path, "", load_path=actor, max_steps=20)["hints"]["constant_output"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "doubtful", "sound", "said"),
+    [
+        ("random", "action: wheels", "action: wheels\nsteering_sign: 1", "as if its wheels were swapped"),
+        ("random", f"{ALL_ROUND}lidar_beams: 20", f"{ALL_ROUND}lidar_beams: 360", "up to 18.0° away"),
+        ("dwa", "lidar_forward_m: -0.03", "lidar_forward_m: 0", "no fair baseline"),
+    ],
+)
+def test_a_robot_that_is_known_to_be_scored_wrongly_gets_a_notice(tmp_path, policy, doubtful, sound, said):
+    for name, profile in (("doubtful", doubtful), ("sound", sound)):
+        (tmp_path / name).mkdir()
+        header = run_with(tmp_path / name, profile, policy=policy, episodes=1, max_steps=1)
+        assert any(said in notice for notice in header["notices"]) == (name == "doubtful")
