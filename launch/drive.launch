@@ -4,7 +4,7 @@
   <arg name="load_path" default="" doc="A state dict of any name, a Stable-Baselines3 zip or ONNX"/>
   <arg name="vec_normalize" default="" doc="That zip's or graph's VecNormalize file, or none"/>
   <arg name="policy" default="" doc="reactive, dwa, or your own FILE.py:NAME"/>
-  <arg name="profile" default="" doc="The profile that it was evaluated with, and your robot's topics"/>
+  <arg name="profile" default="" doc="The policy's profile and your robot's, with a comma between them"/>
   <arg name="world" default="" doc="Only for a state with local_goal: the world, in odometry's frame"/>
   <arg name="stale_timeout" default="" doc="Wall-clock seconds that a sensor may be late (default: 0.5)"/>
 

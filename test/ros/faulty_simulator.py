@@ -21,7 +21,7 @@ from std_srvs.srv import Trigger
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.nodes.server import SimulatorServer
 from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE
-from velodyne_eval.sim import drive
+from velodyne_eval.sim import robot_row
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.geometry import Box
 
@@ -62,7 +62,7 @@ class FaultySimulator(SimulatorServer):
         return True, ""
 
     def state(self, _):
-        speed = float(np.abs(self.robot[0, [drive.SPEED, drive.YAW_RATE]]).max())
+        speed = float(np.abs(self.robot[0, [robot_row.SPEED, robot_row.YAW_RATE]]).max())
         state = {"command": self._command[0].tolist(), "speed": speed, "calls": self.calls, "faults": [*self.faults]}
         state["withheld_ticks"] = self.withheld_ticks
         return True, json.dumps(state)

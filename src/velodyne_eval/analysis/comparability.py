@@ -38,6 +38,11 @@ class Setup:
     scenarios_from: str  # A file or a seed, for messages.
     places: np.ndarray  # As `Run.places`, for all the scenarios or only the first.
 
+    @property
+    def is_capped_early(self) -> bool:
+        """Whether the run's own `max_steps` ends an episode before the profile would."""
+        return self.max_steps < self.profile.step_cap
+
     @staticmethod
     def of(run: Run) -> Setup:
         """Return the setup of a stored run."""
@@ -61,13 +66,23 @@ def require_comparable(our_name: str, their_name: str, ours: Setup, theirs: Setu
         listed = "; ".join(f"{name} ({one} and {other})" for name, one, other in differences)
         raise InputError(
             f"Cannot compare {our_name} with {their_name}: they differ in {listed}. "
-            "Run both with the same task, scenarios and bounds."
+            f"Run both with the same task, scenarios and bounds.{remedy_for(differences)}"
         )
+
+
+def remedy_for(differences: list[Difference]) -> str:
+    """Return a further sentence, with a space before it, if one of the differences need not be removed."""
+    if any(difference.name.endswith("step_s") for difference in differences):
+        return " step_s may differ if both have the same time_limit_s."
+    return ""
 
 
 def task_differences(ours: Setup, theirs: Setup) -> list[Difference]:
     """List whatever stands in the way of comparing two runs."""
     task_keys = ours.profile.differences(theirs.profile, task_only=True)
+    share_time_limit = ours.profile.time_limit_s is not None and "time_limit_s" not in task_keys
+    if share_time_limit:
+        task_keys = [key for key in task_keys if key not in ("step_s", "max_steps")]
     differences = profile_differences(ours.profile, theirs.profile, task_keys)
     if ours.world_sha256 != theirs.world_sha256:
         differences.append(Difference("the world", _world_text(ours), _world_text(theirs)))
@@ -75,7 +90,11 @@ def task_differences(ours: Setup, theirs: Setup) -> list[Difference]:
         differences.append(Difference("the collision rule", ours.collision_rule, theirs.collision_rule))
     if ours.episodes != theirs.episodes:
         differences.append(Difference("episodes", ours.episodes, theirs.episodes))
-    if ours.max_steps != theirs.max_steps:
+    both_play_to_it = share_time_limit and not (ours.is_capped_early or theirs.is_capped_early)
+    same_cap = ours.max_steps == theirs.max_steps and (
+        not share_time_limit or ours.profile.step_s == theirs.profile.step_s
+    )
+    if not (both_play_to_it or same_cap):
         differences.append(Difference("max_steps", ours.max_steps, theirs.max_steps))
     episode = _first_other_scenario(ours.places, theirs.places)
     if episode is not None:

@@ -16,7 +16,7 @@ from velodyne_eval.store.record import Summary
 from velodyne_eval.store.tally import Tally
 from velodyne_eval.task.contract import SCORED, Outcome
 
-_WITH_INTERVAL = ("return", "steps", "spl")
+_WITH_INTERVAL = ("return", "steps", "spl", "time_score")
 # As many as one figure shows well.
 _MOST_BANDS = 8
 _MOST_WORST = 6
@@ -189,6 +189,7 @@ def _counts(run: Run) -> Counts:
 
 def _metrics(run: Run, bootstrap: bool) -> dict[str, Spread]:
     keys = [key for key in NUMBERS if key not in METRICS or METRICS[key].title]
+    keys += run.rare_metrics
     if np.isfinite(run.latencies_s).any():
         keys.append("latency_s")
     scenario_ids = run.scenario_ids[run.scored]

@@ -46,7 +46,9 @@ class CellScore:
     goals: Goals
     success: Estimate
     collision_rate: float
+    time_limit_rate: float
     spl: float | None  # None if a stored run lacks it.
+    time_score: float | None  # None unless every scenario has a reference time.
 
 
 @dataclass(frozen=True)
@@ -154,23 +156,31 @@ def _read_cell(key: CellKey, entries: Sequence[StudyEntry]) -> StudyCell:
     reached_by_seed: dict[int, list[np.ndarray]] = defaultdict(list)
     scenario_ids: list[np.ndarray] = []
     next_id = 0
-    collisions = 0
-    spl_sum = 0.0
+    totals: dict[str, float] = defaultdict(float)
     for entry in entries:
         run = open_run(entry.folder)
         if isinstance(run, UnfinishedRun):
             return StudyCell(key, entries, records, unfinished=run)
         records.append(run.record)
         reached_by_seed[entry.training_seed].append(run.reached)
-        collisions += run.counts["collision"]
-        spl_sum += float(run.metrics["spl"].sum())
+        for outcome in ("collision", "time_limit"):
+            totals[outcome] += run.counts[outcome]
+        for metric in ("spl", "time_score"):
+            totals[metric] += float(run.metrics[metric].sum())
         if entry.training_seed == 0:  # Every seed meets the same scenarios.
             scenario_ids.append(run.scenario_ids + next_id)
             next_id = int(scenario_ids[-1].max()) + 1
     reached = np.array([np.concatenate(by_world) for by_world in reached_by_seed.values()])
     goals = Goals(reached, np.concatenate(scenario_ids))
-    spl = None if np.isnan(spl_sum) else spl_sum / reached.size
-    score = CellScore(goals, seeds.mean_success(goals), collisions / reached.size, spl)
+    means = {name: total / reached.size for name, total in totals.items() if not np.isnan(total)}
+    score = CellScore(
+        goals=goals,
+        success=seeds.mean_success(goals),
+        collision_rate=means["collision"],
+        time_limit_rate=means["time_limit"],
+        spl=means.get("spl"),
+        time_score=means.get("time_score"),
+    )
     return StudyCell(key, entries, records, score=score)
 
 

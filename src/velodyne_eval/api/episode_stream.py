@@ -20,7 +20,7 @@ from velodyne_eval.rollout.engine import Engine, Step
 from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.actions import ActionCheck
 from velodyne_eval.task.contract import Outcome, Scenario
-from velodyne_eval.task.profile import Profile, load_profile
+from velodyne_eval.task.profile import ProfileSource, load_profile
 from velodyne_eval.task.scenario_file import parse_scenario
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.suite import load_world
@@ -34,7 +34,7 @@ class TaskOptions(TypedDict, total=False):
     """The keyword arguments that every environment takes, and passes on to its `EpisodeStream`."""
 
     world: Path | str | None
-    profile: Profile | Path | str | None
+    profile: ProfileSource
     accept_unmodelled: bool
     max_steps: int | None
     seed: int | None
@@ -51,7 +51,7 @@ class EpisodeStream:
         count: int,
         *,
         world: Path | str | None = None,
-        profile: Profile | Path | str | None = None,
+        profile: ProfileSource = None,
         accept_unmodelled: bool = False,
         max_steps: int | None = None,
         max_episode_steps: int | None = None,
@@ -62,8 +62,8 @@ class EpisodeStream:
         self.profile = load_profile(profile)
         self.task = Task(self.profile, load_world(settings.world))
         self.task.require_modelled(settings.accept_unmodelled)
-        if settings.max_steps and settings.max_steps > self.profile.max_steps:
-            raise InputError(f"max_steps is {max_steps}, but the profile allows at most {self.profile.max_steps}.")
+        if settings.max_steps and settings.max_steps > self.profile.step_cap:
+            raise InputError(f"max_steps is {max_steps}, but the profile allows at most {self.profile.step_cap}.")
         self.given_max_steps = settings.max_steps
         self.max_steps = self._step_cap(max_episode_steps)
         self.started = False
@@ -173,7 +173,7 @@ class EpisodeStream:
     def _step_cap(self, max_episode_steps: int | None) -> int:
         """Return the lower of `max_episode_steps` and `max_steps`, or the profile's cap if neither was given."""
         if max_episode_steps is None or max_episode_steps == NO_TIME_LIMIT:
-            return self.given_max_steps or self.profile.max_steps
+            return self.given_max_steps or self.profile.step_cap
         require_count("max_episode_steps", max_episode_steps)
         return int(min(max_episode_steps, self.given_max_steps or max_episode_steps))
 

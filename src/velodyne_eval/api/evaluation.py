@@ -29,7 +29,7 @@ from velodyne_eval.report.wording import gate_line
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Status, Summary
-from velodyne_eval.task.profile import Profile, load_profile
+from velodyne_eval.task.profile import ProfileSource, load_profile
 from velodyne_eval.text import printable
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 def load_actor(
     path: Path | str,
-    profile: Profile | Path | str | None = None,
+    profile: ProfileSource = None,
     *,
     as_torch: bool = False,
     vec_normalize: Path | str | None = None,
@@ -61,7 +61,7 @@ def load_demo() -> Policy:
     return load_actor(DEMO_PATH)
 
 
-def load_baseline(name: str, profile: Profile | Path | str | None = None, seed: int = 0) -> Policy:
+def load_baseline(name: str, profile: ProfileSource = None, seed: int = 0) -> Policy:
     """Make a built-in policy as `run --policy NAME --seed SEED` does: `untrained`, `random`, `reactive` or `dwa`.
 
     A planner must be able to read the profile's states and give its actions, or this raises `InputError`.

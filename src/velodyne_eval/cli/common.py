@@ -60,7 +60,8 @@ def add_setting_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> 
             continue
         if field.default is not None and "default" not in meaning:
             meaning += f" (default: {field.default})"
-        parser.add_argument(flag(name), dest=name, metavar=_metavar(name), help=meaning, type=_not_empty)
+        action = "append" if name == "profile" else "store"
+        parser.add_argument(flag(name), action=action, dest=name, metavar=_metavar(name), help=meaning, type=_not_empty)
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, object]:

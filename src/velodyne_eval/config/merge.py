@@ -8,7 +8,14 @@ from typing import Mapping, Union
 
 from pydantic import ValidationError
 
-from velodyne_eval.config.settings import PATH_SETTINGS, POLICY_SETTINGS, Settings, SimulatorChoice, names_code
+from velodyne_eval.config.settings import (
+    LIST_SEPARATOR,
+    PATH_SETTINGS,
+    POLICY_SETTINGS,
+    Settings,
+    SimulatorChoice,
+    names_code,
+)
 from velodyne_eval.errors import InputError
 from velodyne_eval.user_files import explain, is_nothing
 
@@ -74,9 +81,21 @@ def absolute_setting(name: str, value: object, cwd: Path | None) -> object:
     """Return a setting's value, made absolute from `cwd` if it is a path."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if name == "profile" and isinstance(value, str) and _lists_files(value, cwd):
+        value = [path.strip() for path in value.split(LIST_SEPARATOR)]
+    if name == "profile" and isinstance(value, (list, tuple)):
+        paths = tuple(absolute_setting(name, path, cwd) for path in value)
+        return paths[0] if len(paths) == 1 else paths
     if isinstance(value, str) and _is_path(name, value):
         return os.path.abspath((cwd or Path.cwd()) / os.path.expanduser(value))
     return value
+
+
+def _lists_files(text: str, cwd: Path | None) -> bool:
+    """Say whether the text is several files' names, and not one name that has the separator in it."""
+    first, separator, _ = text.partition(LIST_SEPARATOR)
+    whole, first_path = ((cwd or Path.cwd()) / os.path.expanduser(name) for name in (text, first))
+    return bool(separator) and os.path.isfile(first_path) and not os.path.lexists(whole)
 
 
 def _is_path(name: str, text: str) -> bool:

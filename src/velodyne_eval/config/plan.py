@@ -86,9 +86,9 @@ def plan_episodes(task: Task, settings: Settings, usual_episodes: int) -> Plan:
             f"episodes is {episodes}, but {settings.scenarios} lists only {listed}. "
             "To drive a scenario several times, give its entry a `repeat`, as in `repeat: 20`."
         )
-    max_steps = settings.max_steps or task.profile.max_steps
-    if max_steps > task.profile.max_steps:
-        raise InputError(f"max_steps is {max_steps}, expected 1 to {task.profile.max_steps}, the profile's cap.")
+    max_steps = settings.max_steps or task.profile.step_cap
+    if max_steps > task.profile.step_cap:
+        raise InputError(f"max_steps is {max_steps}, expected 1 to {task.profile.step_cap}, the profile's cap.")
     source.take(task, range(1))  # A world with no room for a scenario fails now, not in a worker.
     logging.getLogger(__name__).debug("Planned %d episodes in %s, with %s", episodes, task.world.name, settings)
     return Plan(task, source, episodes, max_steps)

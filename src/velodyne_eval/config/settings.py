@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Literal, Optional
+from typing import Literal, Optional, Tuple, Union
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -16,6 +16,7 @@ from velodyne_eval.text import suggestion
 MAX_EPISODES = 10_000_000
 DEFAULT_EPISODES = 10
 EXTERNAL = "external"  # The policy's name for a ROS controller.
+LIST_SEPARATOR = ","  # Between the profiles of a launch argument, which cannot be given twice.
 POLICY_SETTINGS = "model_dir", "model_name", "load_path", "vec_normalize", "policy"
 _CODE = re.compile(r".+\.py:[^\W\d]\w*", re.S)
 _YEAR_S = 3.2e7
@@ -64,8 +65,10 @@ class Settings(BaseModel):
     world: Optional[str] = Field(
         default=None, description="A Gazebo world file, or a world of the suite; else the reference"
     )
-    profile: Optional[str] = Field(
-        default=None, description="A task profile; else the reference", json_schema_extra=_PATH
+    profile: Union[str, Tuple[str, ...], None] = Field(
+        default=None,
+        description="A task profile, or several of which the later wins; else the reference",
+        json_schema_extra=_PATH,
     )
     steps: Optional[str] = Field(
         default=None, description="Steps logged from your own code, to verify the profile", json_schema_extra=_PATH
@@ -118,10 +121,13 @@ class Settings(BaseModel):
     def command(self, as_launch: bool) -> str:
         """Return the shell command that repeats a run with these settings, into a new folder."""
         given = self.model_dump(exclude_defaults=True, exclude=_NOT_IN_A_COMMAND)
+        values = {name: value if isinstance(value, tuple) else (value,) for name, value in given.items()}
         if as_launch:
-            words = [f"{name}:={'true' if value is True else value}" for name, value in given.items()]
+            words = [f"{name}:={_launch_text(each)}" for name, each in values.items()]
             return shlex.join(["roslaunch", "velodyne_eval", "evaluate.launch", *words])
-        words = [flag(name) if value is True else f"{flag(name)}={value}" for name, value in given.items()]
+        words = [
+            flag(name) if value is True else f"{flag(name)}={value}" for name, each in values.items() for value in each
+        ]
         return shlex.join(["velodyne-eval", "run", *words])
 
     def require_consistent(self) -> None:
@@ -159,6 +165,10 @@ class Settings(BaseModel):
 _FIELDS = Settings.model_fields
 PATH_SETTINGS = tuple(name for name, field in _FIELDS.items() if field.json_schema_extra == _PATH)
 LAUNCH_ARGUMENTS = tuple(name for name, field in _FIELDS.items() if field.json_schema_extra != _NO_LAUNCH_ARGUMENT)
+
+
+def _launch_text(values: tuple[object, ...]) -> str:
+    return LIST_SEPARATOR.join("true" if value is True else str(value) for value in values)
 
 
 def names_code(policy: object) -> bool:

@@ -16,7 +16,7 @@ MAX_STUDY_EPISODES = 20_000_000
 class _WithProfile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    profile: JsonValue = None  # A file's name, or keys. They are checked once all that apply to a run are together.
+    profile: JsonValue = None  # A file's name, keys, or a list of either. They are checked once they are together.
 
 
 class Method(_WithProfile):

@@ -7,18 +7,16 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Dict, NamedTuple
+from typing import NamedTuple
 
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 
 from velodyne_eval.config.study_file import KEYS, MAX_FILE_BYTES, MAX_RUNS, StudyFile, WorldEntry
 from velodyne_eval.errors import InputError
-from velodyne_eval.task.profile import Profile, load_profile
+from velodyne_eval.task.profile import ProfileKeys, profile_keys, read_profile_keys
 from velodyne_eval.text import natural_order, suggestion
-from velodyne_eval.user_files import KeyPath, YamlFile, explain, is_nothing
+from velodyne_eval.user_files import KeyPath, YamlFile, is_nothing
 from velodyne_eval.world.suite import suite_names
-
-ProfileKeys = Dict[str, JsonValue]
 
 
 class TrainingSeed(NamedTuple):
@@ -45,6 +43,7 @@ class WorldInputs:
     name: str
     entry: WorldEntry
     worlds: list[str]  # Files, or one world of the suite.
+    scenario_files: list[str | None]  # One for each world.
     keys: ProfileKeys
 
 
@@ -107,7 +106,18 @@ class StudyInputs:
             raise self._yaml.error_at(place, f"{entry.world} is no world of the suite. {hint}")
         if len(worlds) > 1 and (entry.scenario_launch or launch_given):
             raise self._yaml.error_at(place, "a launch file starts one world, not a pattern of them.")
-        return WorldInputs(name, entry, worlds, self._profile_keys(entry.profile, (*place, "profile")))
+        keys = self._profile_keys(entry.profile, (*place, "profile"))
+        return WorldInputs(name, entry, worlds, self._scenario_files(entry, len(worlds), place), keys)
+
+    def _scenario_files(self, entry: WorldEntry, worlds: int, place: KeyPath) -> list[str | None]:
+        """List a scenario file for each of an entry's worlds. It names one for all, or one for each in their order."""
+        if not entry.scenarios:
+            return [None] * worlds
+        files: list[str | None] = [*self._matches(entry.scenarios, (*place, "scenarios"))]
+        if len(files) not in (1, worlds):
+            cause = f"there are {len(files)} scenario files for {worlds} worlds. Give one for all, or one for each."
+            raise self._yaml.error_at((*place, "scenarios"), cause)
+        return files if len(files) == worlds else files * worlds
 
     def _matches(self, pattern: str, place: KeyPath) -> list[str]:
         """List the files that a name or a pattern stands for, in natural order. `**` is any number of folders."""
@@ -123,14 +133,11 @@ class StudyInputs:
         if is_nothing(profile):
             return {}
         if isinstance(profile, str):
-            return load_profile(self.absolute(profile)).model_dump(exclude_unset=True)
-        try:
-            return Profile.model_validate(profile).model_dump(exclude_unset=True)
-        except ValidationError as error:
-            key, cause = explain(error, Profile.model_fields)
-            if key or not isinstance(profile, dict):
-                raise self._yaml.error_at((*place, *key), cause) from error
-            return profile  # Each key is sound. Those that clash may yet be mended by another layer's.
+            return read_profile_keys(Path(self.absolute(profile)))
+        if isinstance(profile, list):
+            layers = [self._profile_keys(layer, (*place, number)) for number, layer in enumerate(profile)]
+            return {key: value for layer in layers for key, value in layer.items()}
+        return profile_keys(profile, self._yaml, place)
 
     def _require_few_runs(self) -> None:
         seeds = sum(len(method.seeds) for method in self.methods)

@@ -12,7 +12,7 @@ from typing import Callable, Iterator, Optional
 
 from pydantic import ValidationError
 
-from velodyne_eval.analysis.comparability import task_differences
+from velodyne_eval.analysis.comparability import remedy_for, task_differences
 from velodyne_eval.config.merge import Layer, absolute_setting, merge_settings
 from velodyne_eval.config.plan import Plan, plan_episodes, prepare_task, profile_for
 from velodyne_eval.config.settings import EXTERNAL, Settings
@@ -80,21 +80,21 @@ class _Expansion:
 
     def runs(self) -> Iterator[StudyRun]:
         for column in self._inputs.worlds:
-            for world in column.worlds:
-                settings = self._world_settings(column, world)
+            for world, scenario_file in zip(column.worlds, column.scenario_files):
+                settings = self._world_settings(column, world, scenario_file)
                 plans = self._stop.await_work(f"Checking {world}", partial(self._plans, column, settings))
                 self._stop.check()
                 for (condition, number), plan in plans.items():
                     yield from self._runs_of(self._inputs.methods[number], column.name, condition, settings, plan)
 
-    def _world_settings(self, column: WorldInputs, world: str) -> Settings:
+    def _world_settings(self, column: WorldInputs, world: str, scenario_file: str | None) -> Settings:
         """Merge the settings that all the runs in one world share."""
         study = self._inputs.file
         entry = column.entry
         of_the_study = study.model_dump(include={"seed", "max_steps", "deadline", "accept_unmodelled"})
         of_the_world = {
             "world": world,
-            "scenarios": entry.scenarios and self._inputs.absolute(entry.scenarios),
+            "scenarios": scenario_file,
             "scenario_launch": entry.scenario_launch and self._inputs.absolute(entry.scenario_launch),
             "episodes": entry.episodes or (None if entry.scenarios else study.episodes),
         }
@@ -136,7 +136,7 @@ class _Expansion:
                 method.name,
                 f"{method.name} and {self._inputs.methods[0].name} would not meet the same scenarios and rules: they "
                 f"differ in {'; '.join(difference.name for difference in differences)}. Their profiles differ in "
-                f"{keys}. Give the keys that set the task in the study's own `profile`.",
+                f"{keys}. Give the keys that set the task in the study's own `profile`.{remedy_for(differences)}",
             )
 
     def _runs_of(
@@ -219,7 +219,7 @@ def _plan_reusing_floor(earlier: Plan | None, profile: Profile, settings: Settin
     else:
         task = earlier.task.with_profile(profile)
         before = earlier.task.profile
-        if profile.ground == before.ground and profile.max_steps == before.max_steps:
+        if profile.ground == before.ground and profile.step_cap == before.step_cap:
             return replace(earlier, task=task)
     return plan_episodes(prepare_task(task, settings), settings, DEFAULT_EPISODES)
 

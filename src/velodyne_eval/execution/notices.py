@@ -63,16 +63,6 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
     return notices
 
 
-def about_policy(kind: str, profile: Profile) -> list[str]:
-    """Return the notices for a built-in policy that is known to drive this robot badly."""
-    if kind != "dwa" or profile.lidar_forward_m >= 0:
-        return []
-    return [
-        "dwa keeps its distance from where the lidar is, which on this robot is behind the base. It then collides far "
-        "more than it should, so its score is no fair baseline. Compare with `reactive` too."
-    ]
-
-
 def about_episodes(task: Task, run: Run) -> list[str]:
     """Return the notices that a run's episodes call for."""
     if not run.scored.any():
@@ -133,11 +123,12 @@ def _swapped_wheels(profile: Profile) -> Iterator[str]:
 
 
 def _single_beams(profile: Profile) -> Iterator[str]:
-    if profile.full_circle and profile.first_bin_rad is not None and profile.lidar_beams < 2 * profile.bins:
+    is_renumbered = profile.full_circle and profile.first_bin_rad is not None
+    if is_renumbered and profile.lidar_beams < 2 * profile.bins and not profile.lidar_angles_rad:
         yield (
             "A bin here is a single beam. The built-in lidar spreads its beams from behind the robot, and not from "
             f"first_bin_rad, so each may point up to {math.degrees(profile.bin_rad):.1f}° away from your sensor's. "
-            "That can change the score: confirm it on Gazebo."
+            "Give its first and last beam's directions as lidar_angles_rad."
         )
 
 

@@ -21,6 +21,7 @@ from velodyne_eval.execution import notices
 from velodyne_eval.execution.admission import AdmittedPolicy
 from velodyne_eval.execution.readiness import Readiness
 from velodyne_eval.execution.resuming import change_text, has_unknown_files, refuse_changes
+from velodyne_eval.execution.robot_notices import about_robot
 from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
 from velodyne_eval.rollout.chunks import PlayedChunk
 from velodyne_eval.rollout.trace import trace_columns
@@ -197,7 +198,7 @@ def _new_record(spec: RunSpec) -> RunRecord:
         notices=[
             *spec.notices,
             *notices.about_plan(plan.task, plan.scenarios, spec.over_ros),
-            *notices.about_policy(spec.policy.kind, spec.profile),
+            *about_robot(spec.profile, spec.policy.kind),
         ],
         summary=None,
         gates=[],

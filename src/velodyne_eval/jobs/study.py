@@ -71,7 +71,7 @@ def _write_profiles(runs: Sequence[StudyRun]) -> None:
     """Write the profile files that the runs' own commands name."""
     profiles = {run.spec.settings.profile: run.spec.profile for run in runs}
     for name, profile in profiles.items():
-        if name:
+        if isinstance(name, str):
             with replacing(Path(name)) as file:
                 file.write(profile_text(profile).encode())
 

@@ -113,6 +113,8 @@ def _notices(result: ComparisonResult) -> list[str]:
         differences = differences_text(compared.first, compared.second)
         if differences:
             notices.append(f"{compared.success.first} and {compared.success.second} differ in {differences}.")
+    if len({run.record.profile.step_s for run in result.runs.values()}) > 1:
+        notices.append("The runs' steps differ in length. A return is a sum over steps, so compare only their success.")
     for name in result.invalid:
         notices.append(f"{name} is INVALID: {result.runs[name].record.reason} Its pairs leave them out.")
     return notices

@@ -105,7 +105,7 @@ def path_of(boundaries: Sequence[np.ndarray]) -> Path:
 def _draw_bins(ax: Axes, profile: Profile, pose: np.ndarray, bins_m: np.ndarray) -> None:
     """Draw a wedge for each bin. Points are complex numbers here."""
     x, y, yaw = pose
-    lidar = complex(x, y) + profile.lidar_forward_m * np.exp(1j * yaw)
+    lidar = complex(x, y) + profile.lidar_place_m * np.exp(1j * yaw)
     edges_rad = yaw + profile.begin_rad + np.arange(len(bins_m) + 1) * profile.bin_rad
     angles_rad = np.linspace(edges_rad[:-1], edges_rad[1:], _ARC_POINTS, axis=1)
     arcs = lidar + np.asarray(bins_m)[:, None] * np.exp(1j * angles_rad)
@@ -116,10 +116,10 @@ def _draw_bins(ax: Axes, profile: Profile, pose: np.ndarray, bins_m: np.ndarray)
 
 def _draw_robot(ax: Axes, profile: Profile, pose: np.ndarray) -> None:
     x, y, yaw = pose
-    rear = -profile.robot_rear_m
-    front = profile.robot_front_m
-    side = profile.robot_width_m / 2
-    body = shapely.box(rear, -side, front, side)
+    rear = -profile.rear_m
+    front = profile.front_m
+    side = profile.robot_radius_m
+    body = shapely.Polygon(profile.footprint) if profile.footprint else shapely.box(rear, -side, front, side)
     nose = shapely.Polygon([(rear / 2, -side / 2), (front * 0.9, 0), (rear / 2, side / 2)])
     ax.add_artist(PathPatch(_path(placed(body, x, y, yaw)), color=ROBOT_COLOUR, zorder=3))
     ax.add_artist(PathPatch(_path(placed(nose, x, y, yaw)), facecolor="white", linewidth=0, zorder=4))

@@ -23,7 +23,7 @@ def write_episode_table(run: Run, path: Path) -> None:
     numbers_by_episode = zip(*[run.column(key) for key in NUMBERS])
     with replacing(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text_file:
         writer = csv.writer(text_file, lineterminator="\n")
-        writer.writerow(_COLUMNS)
+        writer.writerow([*_COLUMNS, *run.rare_metrics])
         for index, numbers in enumerate(numbers_by_episode):
             writer.writerow(
                 [
@@ -36,6 +36,7 @@ def write_episode_table(run: Run, path: Path) -> None:
                     _contact_text(run.contacts[index]),
                     csv_cell(run.hits[index]),
                     run.scenario_ids[index],
+                    *(_number_text(run.metrics[name][index]) for name in run.rare_metrics),
                 ]
             )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from base64 import b64encode
 from collections import Counter
 from typing import Hashable, Iterable, Sequence, TypedDict
@@ -36,16 +37,19 @@ _FULL_RANGE = 0xFFFF  # A bin is stored as this many parts of the lidar's range.
 _BIN_BYTES = 2
 # The keys of a profile that the script reads.
 _PROFILE_KEYS = (
-    "robot_front_m",
-    "robot_rear_m",
-    "robot_width_m",
+    "front_m",
+    "rear_m",
+    "robot_radius_m",
+    "footprint",
     "lidar_forward_m",
+    "lidar_left_m",
     "begin_rad",
     "bin_rad",
     "bins",
     "max_range_m",
     "collision_distance_m",
     "goal_distance_m",
+    "step_s",
 )
 
 
@@ -155,8 +159,7 @@ def _episode(sides: Sequence[Side], episode: int) -> _PlayerEpisode:
     scenario = sides[0].scenario(episode)
     mover_places = ""
     if scenario.movers:
-        longest_trace = max((side.trace(episode) for side in sides), key=len)
-        mover_places = _packed(discs_of(scenario.movers, longest_trace[:, TIME])[..., :2], "<f4")
+        mover_places = _packed(discs_of(scenario.movers, _player_times_s(sides, episode))[..., :2], "<f4")
     return _PlayerEpisode(
         number=episode,
         goal=scenario.goal,
@@ -165,6 +168,16 @@ def _episode(sides: Sequence[Side], episode: int) -> _PlayerEpisode:
         mover_places=mover_places,
         tracks=[_track(side.run, side.index(episode)) for side in sides],
     )
+
+
+def _player_times_s(sides: Sequence[Side], episode: int) -> np.ndarray:
+    """Return the time at each of the player's steps, which are as long as the shortest of the sides' steps."""
+    steps_s = [side.run.task.profile.step_s for side in sides]
+    times_s = [side.trace(episode)[:, TIME] for side in sides]
+    if len(set(steps_s)) == 1:
+        return max(times_s, key=len)
+    longest_s = max(step_s * (len(times) - 1) for step_s, times in zip(steps_s, times_s))
+    return np.arange(math.ceil(longest_s / min(steps_s)) + 1) * min(steps_s)
 
 
 def _track(run: Run, index: int) -> _Track:

@@ -61,6 +61,7 @@ def study_report(result: StudyResult, folder: Path) -> Document:
         details.insert(0, _unfinished_table(result))
     sections = [
         Section("Success", _success_tables(result, folder)),
+        Section("Time score", _time_score_tables(result)),
         Section("Over all worlds and conditions", [table for table in overall if table.rows]),
         Section("Figures", pictures=[*robustness_curves(result), *overlaid_paths(result)]),
         Section("In detail", details),
@@ -175,6 +176,19 @@ def _success_table(result: StudyResult, condition: str, worlds: Sequence[str], f
     return Table(f"Success (%), {condition}", ("Method", "Seeds", *worlds), rows, note)
 
 
+def _time_score_tables(result: StudyResult) -> list[Table]:
+    """A table in BARN's own form for each world and condition whose scenarios have reference times."""
+    rows_by_title: dict[str, list[list[Cell]]] = defaultdict(list)
+    for key, cell in result.cells.items():
+        score = cell.score
+        if score and score.time_score is not None:
+            rates = [number(rate, ".1%") for rate in (score.success.value, score.collision_rate, score.time_limit_rate)]
+            row: list[Cell] = [key.method, *rates, number(score.time_score, ".4f")]
+            rows_by_title[f"Time score in {key.world}, {key.condition}"].append(row)
+    columns = "Method", "Goals", "Collisions", "Time limits", "Time score"
+    return [Table(title, columns, rows, METRICS["time_score"].meaning) for title, rows in rows_by_title.items()]
+
+
 def _linked_success(cell: StudyCell, folder: Path) -> Number:
     success = _percent(cell.score.success) if cell.score else Number(None, "not finished")
     link = _linked_name(cell, folder)
@@ -285,6 +299,8 @@ def _cell_json(cell: StudyCell) -> dict[str, object]:
         "success_interval": score.success.interval if score else None,
         "success_by_seed": score.goals.rates.tolist() if score else None,
         "collision_rate": score.collision_rate if score else None,
+        "time_limit_rate": score.time_limit_rate if score else None,
         "spl": score.spl if score else None,
+        "time_score": score.time_score if score else None,
         "runs": [str(entry.folder) for entry in cell.entries],
     }

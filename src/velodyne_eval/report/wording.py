@@ -95,7 +95,7 @@ def departures(record: RunRecord) -> list[str]:
     parts = []
     if record.world.unmodelled and record.simulator == "builtin":
         parts.append("only partly modelled")
-    if record.bounds.max_steps != record.profile.max_steps:
+    if record.bounds.max_steps != record.profile.step_cap:
         parts.append(f"at most {record.bounds.max_steps} steps")
     if not record.contract.reference:
         parts.append(OTHER_PROFILE)

@@ -46,7 +46,14 @@ class Episode(NamedTuple):
         """The scenario that was played. The length of its shortest path is in `metrics`."""
         stored = self._stored()
         movers = tuple(Mover(mover.path, mover.speed_m_s, mover.radius_m) for mover in stored.movers)
-        return Scenario(stored.start, stored.goal, stored.boxes, repeat=stored.repeat, movers=movers)
+        return Scenario(
+            stored.start,
+            stored.goal,
+            stored.boxes,
+            repeat=stored.repeat,
+            movers=movers,
+            reference_time_s=stored.reference_time_s,
+        )
 
     @property
     def failure(self) -> Failure | None:
@@ -122,6 +129,7 @@ class _Line(BaseModel):
     goal: Tuple[float, float]
     boxes: Tuple[Tuple[float, float], ...]
     movers: Tuple[_StoredMover, ...] = ()
+    reference_time_s: Optional[float] = None
     failure: Optional[Failure] = None
     step_time_s: Optional[float] = None
     scan_age_s: Optional[float] = None

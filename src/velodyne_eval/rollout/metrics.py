@@ -13,6 +13,9 @@ from velodyne_eval.task.profile import Rules
 
 NEAR_MARGIN_M = 0.25  # A least bin within this of the collision distance is "near an obstacle".
 _STORED_DECIMALS = 4
+# BARN's clock starts once the robot has moved this far, and counts as at least 2 and at most 8 reference times.
+_UNDER_WAY_M = 0.1
+_COUNTED_TIMES = (2, 8)
 
 
 class Traces:
@@ -32,6 +35,7 @@ class Traces:
         self.reached = np.array([episode.outcome is Outcome.GOAL for episode in episodes])
         self.straight_m = np.array([math.dist(scenario.start[:2], scenario.goal) for scenario in scenarios])
         self.shortest_m = np.array([scenario.shortest_path_m for scenario in scenarios], np.float64)
+        self.reference_time_s = np.array([scenario.reference_time_s for scenario in scenarios], np.float64)
         self.path_m = self.over_steps(np.add, np.sqrt(self.change(X) ** 2 + self.change(Y) ** 2))
 
     def change(self, column: int) -> np.ndarray:
@@ -56,6 +60,7 @@ class Metric(NamedTuple):
     title: str = ""  # A metric without a title is stored, but is not in a report's table.
     decimals: int = 3  # How many are worth showing.
     meaning: str = ""  # For a reader who does not know the title.
+    is_rare: bool = False  # Only some scenarios have it. The others' lines and tables leave it out.
 
 
 def _spl(traces: Traces) -> np.ndarray:
@@ -67,6 +72,16 @@ def _spl(traces: Traces) -> np.ndarray:
 def _near_obstacle_share(traces: Traces) -> np.ndarray:
     near_m = traces.rules.collision_distance_m + NEAR_MARGIN_M
     return traces.mean(traces.rows[:, LEAST_BIN].astype(np.float64) < near_m)
+
+
+def _time_score(traces: Traces) -> np.ndarray:
+    scores = traces.reference_time_s * 0  # Zero for a failure, and NaN without a reference time.
+    for episode in np.flatnonzero(traces.reached & np.isfinite(scores)):
+        trace = traces.rows[traces.reset_rows[episode] : traces.last_rows[episode] + 1].astype(np.float64)
+        furthest_m = np.maximum.accumulate(np.hypot(trace[:, X] - trace[0, X], trace[:, Y] - trace[0, Y]))
+        time_s = trace[-1, TIME] - np.interp(_UNDER_WAY_M, furthest_m, trace[:, TIME])
+        scores[episode] = 1 / np.clip(time_s / traces.reference_time_s[episode], *_COUNTED_TIMES)
+    return scores
 
 
 # By their keys in `episodes.jsonl`, and in their order there.
@@ -109,6 +124,13 @@ METRICS = {
         title="Angular change per step (rad/s)",
         meaning="Lower is smoother steering.",
     ),
+    "time_score": Metric(
+        _time_score,
+        title="Time score",
+        decimals=4,
+        meaning="BARN's: the reference time over the time taken, from 0.125 to 0.5; 0 for a failure.",
+        is_rare=True,
+    ),
 }
 
 
@@ -118,5 +140,10 @@ def measure_all(episodes: Sequence[PlayedEpisode], rules: Rules) -> Iterator[dic
         return
     traces = Traces(episodes, rules)
     values = np.column_stack([metric.measure(traces) for metric in METRICS.values()]).round(_STORED_DECIMALS)
+    rare = [name for name, metric in METRICS.items() if metric.is_rare]
     for row in np.where(np.isnan(values), np.array(None), values).tolist():
-        yield dict(zip(METRICS, row))
+        measured = dict(zip(METRICS, row))
+        for name in rare:
+            if measured[name] is None:
+                del measured[name]
+        yield measured

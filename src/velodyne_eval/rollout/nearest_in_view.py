@@ -43,7 +43,7 @@ def nearest_in_view(task: Task, episode: PlayedEpisode) -> str | None:
         task.box_poses([episode.scenario])[0],
         box_edges.segments,
         box_edges.starts,
-        profile.lidar_forward_m,
+        profile.lidar_place_m,
         _half_view_rad(profile),
         profile.fan_turn_rad,
         reach_m,
@@ -69,7 +69,7 @@ def _nearest_mover(profile: Profile, episode: PlayedEpisode, within_m: float) ->
     if not movers:
         return None
     time_s, x, y, yaw = episode.trace[-1, TIME:LINEAR].tolist()
-    lidar = complex(x, y) + cmath.rect(profile.lidar_forward_m, yaw)
+    lidar = complex(x, y) + profile.lidar_place_m * cmath.rect(1, yaw)
     into_view = cmath.rect(1, -yaw - profile.fan_turn_rad)
     nearest = None
     nearest_m = within_m
@@ -95,7 +95,7 @@ def _nearest_outline(
     box_poses: Array,
     box_segments: Array,
     box_starts: Array,
-    lidar_forward_m: float,
+    lidar_place_m: complex,
     half_view_rad: float,
     fan_turn_rad: float,
     reach_m: float,
@@ -105,7 +105,7 @@ def _nearest_outline(
     Return its distance, the number of its box or `_NO_BOX`, and its place in the world.
     """
     heading = complex(math.cos(row[YAW]), math.sin(row[YAW]))
-    lidar = complex(row[X], row[Y]) + lidar_forward_m * heading
+    lidar = complex(row[X], row[Y]) + lidar_place_m * heading
     facing = heading * complex(math.cos(fan_turn_rad), math.sin(fan_turn_rad))
     edge_rad = min(half_view_rad, math.pi)
     view_edge = complex(math.cos(edge_rad), math.sin(edge_rad))

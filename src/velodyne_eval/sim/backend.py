@@ -1,11 +1,15 @@
 """The built-in simulator in process: any number of episodes, each in a world of its own."""
 
+from __future__ import annotations
+
 from typing import Sequence
 
 import numpy as np
 
-from velodyne_eval.sim.drive import COLUMNS, CONTACT, CONTACT_X, SPEED, YAW, YAW_RATE, Drive
+from velodyne_eval.sim.drive import Drive
 from velodyne_eval.sim.lidar import Lidar
+from velodyne_eval.sim.robot_row import CONTACT, CONTACT_TIME, CONTACT_X, SPEED, YAW, YAW_RATE
+from velodyne_eval.task.beams import scan_steps, skips_steps
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, scenario_keys
 from velodyne_eval.task.movers import discs_at, tracks_of, with_tracks
 from velodyne_eval.task.parts import SPEED_PARTS
@@ -21,11 +25,12 @@ class BuiltinBackend:
         self._task = task
         self._lidar = Lidar.of(task)
         self._drive = Drive(task)
-        self._robots = np.zeros((slots, COLUMNS))
+        self._robots = self._drive.robots_at_rest(slots)
         self._box_poses = np.zeros((slots, len(task.box_models), 3))
         self._noise_keys = np.zeros(slots, np.uint64)
         self._steps = np.zeros(slots, np.int64)
         self._tracks = np.zeros((slots, 0, 0))
+        self._scan_poses = np.zeros((slots, 3))  # Where a slow lidar took its latest scan.
         self._measures_speeds = any(part in SPEED_PARTS for part in task.profile.parts)
 
     def reset(self, slots: np.ndarray, scenarios: Sequence[Scenario]) -> Reading:
@@ -48,22 +53,31 @@ class BuiltinBackend:
 
     def first_contacts(self, slots: np.ndarray) -> np.ndarray:
         has_touched = self._robots[slots, CONTACT] > 0
-        return np.where(has_touched[:, None], self._robots[slots, CONTACT_X:], np.nan)
+        return np.where(has_touched[:, None], self._robots[slots, CONTACT_X : CONTACT_TIME + 1], np.nan)
 
     def bins_along(self, scenario: Scenario, poses: np.ndarray) -> np.ndarray:
         """Return the bins that an episode saw at its successive poses, noise included."""
         self.reset(ONLY_SLOT, [scenario])
-        steps = np.arange(len(poses))
-        return self._sense(np.zeros_like(steps), np.ascontiguousarray(poses, np.float64), steps).bins_m
+        steps = scan_steps(self._task.profile, np.arange(len(poses)))
+        bins_m, _ = self._scan(np.zeros_like(steps), np.ascontiguousarray(poses[steps], np.float64), steps)
+        return bins_m
 
     def _sense(self, slots: np.ndarray, poses: np.ndarray, steps: np.ndarray) -> Reading:
-        times_s = steps * self._task.profile.step_s
-        keys = scramble(self._noise_keys[slots] + steps.view(np.uint64))
-        discs = discs_at(self._tracks, slots, times_s) if self._tracks.size else None
-        speeds = self._robots[slots, SPEED : YAW_RATE + 1] if self._measures_speeds else None
-        medians_m = None
-        if self._task.profile.bin_reduction == "median":
-            bins_m, medians_m = self._lidar.bins_and_medians(slots, poses, self._box_poses, keys, discs)
+        profile = self._task.profile
+        if skips_steps(profile):
+            scanned_at = scan_steps(profile, steps)
+            is_new = scanned_at == steps
+            self._scan_poses[slots[is_new]] = poses[is_new]
+            bins_m, medians_m = self._scan(slots, self._scan_poses[slots], scanned_at)
         else:
-            bins_m = self._lidar.bins(slots, poses, self._box_poses, keys, discs)
-        return Reading(bins_m, poses, times_s, speeds=speeds, medians_m=medians_m)
+            bins_m, medians_m = self._scan(slots, poses, steps)
+        speeds = self._robots[slots, SPEED : YAW_RATE + 1] if self._measures_speeds else None
+        return Reading(bins_m, poses, steps * profile.step_s, speeds=speeds, medians_m=medians_m)
+
+    def _scan(self, slots: np.ndarray, poses: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the bins that are seen from these poses at these steps, and their medians if the state has those."""
+        keys = scramble(self._noise_keys[slots] + steps.view(np.uint64))
+        discs = discs_at(self._tracks, slots, steps * self._task.profile.step_s) if self._tracks.size else None
+        if self._task.profile.bin_reduction == "median":
+            return self._lidar.bins_and_medians(slots, poses, self._box_poses, keys, discs)
+        return self._lidar.bins(slots, poses, self._box_poses, keys, discs), None

@@ -13,8 +13,9 @@ from velodyne_eval.sim import rays
 from velodyne_eval.sim.binning import Binning, make_binning
 from velodyne_eval.sim.scene import Scene
 from velodyne_eval.sim.scene_builder import SceneBuilder
-from velodyne_eval.task.contract import reduce_rays, sector_of
-from velodyne_eval.task.medians import MedianBins, fan_rad
+from velodyne_eval.task.beams import bin_members, binned_azimuths_rad, bins_of_beams, fan_of
+from velodyne_eval.task.contract import least_by_bin, sector_of, within_range
+from velodyne_eval.task.medians import MedianBins
 from velodyne_eval.task.task import Task
 
 CLOUD_RANGE_M = 130.0
@@ -31,8 +32,9 @@ class Lidar:
         self._profile = profile
         self._bin_shift = profile.bin_shift
         self._is_planar = profile.scan_type == "LaserScan"
-        self._fan_rad = fan_rad(profile)
-        self.azimuths_rad = self._fan_rad + profile.fan_turn_rad
+        self._fan = fan_of(profile)
+        self.azimuths_rad = self._fan.azimuths_rad
+        self._bin_of_beam = bins_of_beams(profile, binned_azimuths_rad(profile))
         self.elevations_rad = np.zeros(1) if self._is_planar else _VELODYNE_ELEVATIONS_RAD
         self._row_size = rounded_up(profile.lidar_beams, WIDTH)
         with np.errstate(divide="ignore"):  # A ring that does not fall meets the ground at infinity.
@@ -41,7 +43,14 @@ class Lidar:
         self._floor_m = -math.inf if self._is_planar else profile.min_height_m  # The height filter, from the lidar.
         ground_counts = self._floor_m < -profile.lidar_height_m
         self._empty_m = float(self._ground_ranges_m.min()) if ground_counts else math.inf
-        self._binning = self._make_binning(profile.bins, sector_of(profile, self._fan_rad))
+        # The kernel reduces runs of neighbouring beams. Where the beams span the bins' view, each run is a bin.
+        self._runs_of_bin: np.ndarray | None = None
+        if profile.lidar_angles_rad:
+            run_of_beam, bin_of_run = _runs(self._bin_of_beam)
+            self._runs_of_bin = bin_members(profile.bins, bin_of_run)
+            self._binning = self._make_binning(len(bin_of_run), run_of_beam)
+        else:
+            self._binning = self._make_binning(profile.bins, sector_of(profile, self._fan.offsets_rad))
         # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
         self._needs_whole_scans = not self._is_planar and profile.min_height_m > 0
 
@@ -56,7 +65,7 @@ class Lidar:
 
     @cached_property
     def _median_bins(self) -> MedianBins:
-        return MedianBins(self._profile, self.azimuths_rad)
+        return MedianBins(self._profile, binned_azimuths_rad(self._profile))
 
     @staticmethod
     @lru_cache(maxsize=4)
@@ -68,13 +77,14 @@ class Lidar:
     def _scan_scene(self) -> Scene:
         range_m = max(CLOUD_RANGE_M, self._profile.max_range_m)
         builder = SceneBuilder(self._task, self.elevations_rad, range_m, floor_m=-math.inf, row_size=self._row_size)
-        return builder.build(self._fan_rad)
+        return builder.build(self._fan)
 
     @cached_property
     def _bin_scene(self) -> Scene:
-        range_m = self._profile.max_range_m + _NOISE_DEVIATIONS * self._profile.lidar_noise_m
+        reach_m = min(self._profile.max_range_m, self._profile.lidar_range_m or math.inf)
+        range_m = reach_m + _NOISE_DEVIATIONS * self._profile.lidar_noise_m
         builder = SceneBuilder(self._task, self.elevations_rad, range_m, self._floor_m, row_size=0)
-        return builder.build(self._fan_rad)
+        return builder.build(self._fan)
 
     def scan(
         self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int, discs: np.ndarray | None = None
@@ -86,7 +96,7 @@ class Lidar:
         rays.cast_scan(pose, box_poses, discs, self._scan_scene, self._binning, padded_m.reshape(-1))
         ranges_m = padded_m[:, : len(self.azimuths_rad)]
         noise = np.random.default_rng(noise_key).standard_normal(ranges_m.shape, np.float32)
-        return ranges_m + noise * np.float32(self._profile.lidar_noise_m)
+        return within_range(self._profile, ranges_m + noise * np.float32(self._profile.lidar_noise_m), np.inf)
 
     def bins(
         self,
@@ -102,8 +112,13 @@ class Lidar:
         if self._needs_whole_scans:
             scans = map(self.scan, poses, box_poses[episodes], keys.tolist(), discs)
             return np.array([self.reduce(scan) for scan in scans], np.float32)
-        bins_m = rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._binning)
-        return np.roll(bins_m, -self._bin_shift, axis=1) if self._bin_shift else bins_m
+        runs_m = rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._binning)
+        max_range_m = self._profile.max_range_m
+        runs_m = within_range(self._profile, runs_m, max_range_m)
+        if self._runs_of_bin is not None:
+            padded_m = np.vstack([runs_m.T, np.full(len(runs_m), max_range_m, np.float32)])
+            return np.ascontiguousarray(padded_m[self._runs_of_bin].min(axis=1).T)
+        return np.roll(runs_m, -self._bin_shift, axis=1) if self._bin_shift else runs_m
 
     def bins_and_medians(
         self, episodes: np.ndarray, poses: np.ndarray, box_poses: np.ndarray, keys: np.ndarray, discs: np.ndarray | None
@@ -124,4 +139,14 @@ class Lidar:
         rings, beams = np.nonzero(np.isfinite(ranges))
         hits_m = ranges[rings, beams].astype(np.float64)
         is_counted = hits_m * np.sin(self.elevations_rad)[rings] > self._profile.min_height_m
-        return reduce_rays(self._profile, self.azimuths_rad[beams[is_counted]], hits_m[is_counted])
+        return least_by_bin(self._profile, self._bin_of_beam[beams[is_counted]], hits_m[is_counted])
+
+
+def _runs(bin_of_beam: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the beams into runs that share a bin. Return each beam's run, and each run's bin or -1.
+
+    Every run costs as much as the longest, so those that are out of view are kept short.
+    """
+    begins_run = np.diff(bin_of_beam, prepend=-2) != 0
+    begins_run[::WIDTH] |= bin_of_beam[::WIDTH] < 0
+    return np.cumsum(begins_run) - 1, bin_of_beam[begins_run]

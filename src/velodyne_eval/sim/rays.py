@@ -125,7 +125,7 @@ def _walk(
     horizons_m = workspace.horizons_m
     for index in range(len(horizons_m)):
         horizons_m[index] = scene.range_m
-    eye = _eye_at(pose, scene.forward_m, scene.turn_rad)
+    eye = _eye_at(pose, scene.forward_m, scene.left_m, scene.turn_rad)
 
     first_entry = _place_movers(discs, top_frames)
     _place_boxes(box_poses, scene.entries, scene.frames, scene.top_count, top_frames)
@@ -155,12 +155,12 @@ def _walk(
 
 
 @inline
-def _eye_at(pose: Array, forward_m: float, turn_rad: float) -> Eye:
+def _eye_at(pose: Array, forward_m: float, left_m: float, turn_rad: float) -> Eye:
     """Return the lidar's place and direction in the world, for a robot at this pose."""
     cos = math.cos(pose[_YAW])
     sin = math.sin(pose[_YAW])
-    x = pose[X] + forward_m * cos
-    y = pose[Y] + forward_m * sin
+    x = pose[X] + forward_m * cos - left_m * sin
+    y = pose[Y] + forward_m * sin + left_m * cos
     if turn_rad:
         cos = math.cos(pose[_YAW] + turn_rad)
         sin = math.sin(pose[_YAW] + turn_rad)

@@ -50,7 +50,8 @@ class Scene(NamedTuple):
     ring_count: int
     triangles: Array  # (triangle, corner, xyz)
     fan: Array  # The cosines of the beams' azimuths, then their sines.
-    forward_m: float  # How far the lidar is ahead of the robot's centre.
+    forward_m: float  # How far the lidar is ahead of the robot's centre,
+    left_m: float  # and to its left.
     turn_rad: float  # How far the middle of the fan is turned from straight ahead.
     blind_m: float
     range_m: float

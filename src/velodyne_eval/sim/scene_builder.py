@@ -14,6 +14,7 @@ import numpy as np
 from velodyne_eval.kernels import Array
 from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim.scene import BOX, CYLINDER, FIRST, FIXED, GROUP, KIND, LAST, LEAST, TRIANGLE, Scene, Span
+from velodyne_eval.task.beams import Fan
 from velodyne_eval.task.movers import ABOVE_LIDAR_M
 from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.task import Task
@@ -64,8 +65,8 @@ class SceneBuilder:
         self._triangles: list[Array] = [np.empty((0, 3, 3))]
         self._lower_levels: list[_Level] = []
 
-    def build(self, fan_rad: Array) -> Scene:
-        """Return the scene for beams at these evenly spaced azimuths."""
+    def build(self, fan: Fan) -> Scene:
+        """Return the scene for these beams."""
         profile = self._task.profile
         boxes = [self._tree(shapes, owner, most_at_top=1) for owner, shapes in enumerate(self._task.box_shapes)]
         mover_height_m = profile.lidar_height_m + ABOVE_LIDAR_M
@@ -74,7 +75,7 @@ class SceneBuilder:
         top = _joined([mover] * MAX_MOVERS + boxes + [fixed])
         frames, entries = _joined([top, *self._lower_levels])
         entries[entries[:, KIND] == GROUP, FIRST : LAST + 1] += len(top.entries)  # The lower levels follow the top.
-        azimuths_rad = np.pad(fan_rad, (0, -len(fan_rad) % WIDTH), mode="edge")
+        azimuths_rad = np.pad(fan.offsets_rad, (0, -len(fan.offsets_rad) % WIDTH), mode="edge")
         return Scene(
             frames=np.pad(frames, ((0, WIDTH), (0, 0))).T.astype(np.float32, order="C"),
             entries=entries,
@@ -84,7 +85,8 @@ class SceneBuilder:
             triangles=np.concatenate(self._triangles),
             fan=np.array([np.cos(azimuths_rad), np.sin(azimuths_rad)], np.float32),
             forward_m=float(profile.lidar_forward_m),
-            turn_rad=float(profile.fan_turn_rad),
+            left_m=float(profile.lidar_left_m),
+            turn_rad=float(fan.middle_rad),
             blind_m=float(profile.lidar_blind_m),
             range_m=float(self._range_m),
             half_fan_rad=float(azimuths_rad[-1]),

@@ -15,10 +15,21 @@ from velodyne_eval.store.data_file import DataFile
 from velodyne_eval.store.digests import damaged
 from velodyne_eval.task.contract import Outcome, ScenarioEntry
 
-_TITLED_METRICS = [name for name, metric in METRICS.items() if metric.title]
+RARE_METRICS = [name for name, metric in METRICS.items() if metric.is_rare]
+_USUAL_METRICS = [name for name in METRICS if name not in RARE_METRICS]
+_TITLED_METRICS = [name for name in _USUAL_METRICS if METRICS[name].title]
 # The keys of the numbers that every scored episode has, in the order of a report's table.
-NUMBERS = tuple(dict.fromkeys(["return", "steps", "spl", *_TITLED_METRICS, *METRICS]))
-NUMBER_KEYS = (*NUMBERS, "contact", "repeat", "latency_s", "unanswered_steps", "clipped_steps")
+NUMBERS = tuple(dict.fromkeys(["return", "steps", "spl", *_TITLED_METRICS, *_USUAL_METRICS]))
+NUMBER_KEYS = (
+    *NUMBERS,
+    *RARE_METRICS,
+    "contact",
+    "repeat",
+    "reference_time_s",
+    "latency_s",
+    "unanswered_steps",
+    "clipped_steps",
+)
 
 # The columns of a row of places.
 START = slice(0, 3)

@@ -9,7 +9,7 @@ import numpy as np
 
 from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.rollout.metrics import METRICS
-from velodyne_eval.store.columns import FIRST_BOX, GOAL, MOVERS_CHECKSUM, NUMBER_KEYS, START, read_columns
+from velodyne_eval.store.columns import FIRST_BOX, GOAL, MOVERS_CHECKSUM, NUMBER_KEYS, RARE_METRICS, START, read_columns
 from velodyne_eval.store.data_file import DataFile
 from velodyne_eval.store.digests import damaged
 from velodyne_eval.store.files import TRACES, WORLD
@@ -44,6 +44,7 @@ class RunContents:
         self.unanswered_steps = self.column("unanswered_steps")
         self.clipped_steps = self.column("clipped_steps")
         self.metrics = {name: self.column(name) for name in METRICS}
+        self.rare_metrics = [name for name in RARE_METRICS if np.isfinite(self.metrics[name]).any()]  # That it has.
         self.counts = {outcome.value: int((self.outcomes == outcome.value).sum()) for outcome in Outcome}
         self.reached = self.outcomes == Outcome.GOAL.value
         self.scored = np.isin(self.outcomes, [outcome.value for outcome in SCORED])
@@ -87,9 +88,9 @@ class RunContents:
         return Episode.from_line(self.line(index), self.trace(index).tobytes())
 
     def scenario(self, index: int) -> Scenario:
-        """Return an episode's scenario. This reads the folder only if the scenario has movers."""
+        """Return an episode's scenario. This reads the folder only if it has movers or a reference time."""
         places = self.places[index]
-        if places[MOVERS_CHECKSUM]:
+        if places[MOVERS_CHECKSUM] or np.isfinite(self.column("reference_time_s")[index]):
             return self.episode(index).scenario
         x, y, yaw = places[START].tolist()
         goal_x, goal_y = places[GOAL].tolist()

@@ -36,12 +36,13 @@ SCORED = (Outcome.GOAL, Outcome.COLLISION, Outcome.TIME_LIMIT)
 
 
 class ScenarioEntry(TypedDict, total=False):
-    """A scenario as a scenario file and a run's episodes have it. `movers` is left out if there are none."""
+    """A scenario as a scenario file and a run's episodes have it. The last two keys are left out if unused."""
 
     start: tuple[float, float, float]
     goal: tuple[float, float]
     boxes: tuple[tuple[float, float], ...]
     movers: list[MoverEntry]
+    reference_time_s: float
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Scenario:
     shortest_path_m: float | None = None  # To the edge of the goal circle; filled in by the task.
     repeat: int = 0  # How many earlier episodes had the same `identity`. Each repeat has its own noise.
     movers: tuple[Mover, ...] = ()
+    reference_time_s: float | None = None  # What the time score is measured against.
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -70,6 +72,8 @@ class Scenario:
         entry: ScenarioEntry = {"start": self.start, "goal": self.goal, "boxes": self.boxes}
         if self.movers:
             entry["movers"] = [mover.entry() for mover in self.movers]
+        if self.reference_time_s:
+            entry["reference_time_s"] = self.reference_time_s
         return entry
 
 
@@ -142,9 +146,21 @@ def sector_of(sensor: Sensor, azimuth_rad: np.ndarray) -> np.ndarray:
 
 def reduce_rays(sensor: Sensor, azimuth_rad: np.ndarray, range_m: np.ndarray) -> np.ndarray:
     """Return the least range in each bin."""
+    return least_by_bin(sensor, bin_of(sensor, azimuth_rad), range_m)
+
+
+def least_by_bin(sensor: Sensor, bin_of_ray: np.ndarray, range_m: np.ndarray) -> np.ndarray:
+    """Return the least range in each bin, given each ray's bin or -1."""
     bins = np.full(sensor.bins + 1, sensor.max_range_m)  # The spare, at -1, takes what is out of view.
-    np.minimum.at(bins, bin_of(sensor, azimuth_rad), range_m)
+    np.minimum.at(bins, bin_of_ray, within_range(sensor, range_m, np.inf))
     return bins[:-1]
+
+
+def within_range(sensor: Sensor, range_m: np.ndarray, no_return_m: float) -> np.ndarray:
+    """Return the ranges, with `no_return_m` in place of those beyond `lidar_range_m`."""
+    if sensor.lidar_range_m is None:
+        return range_m
+    return np.where(range_m > sensor.lidar_range_m, no_return_m, range_m).astype(range_m.dtype)
 
 
 def usable_points(points: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ Keep the order of the groups and of their keys: a stored study names its run fol
 from __future__ import annotations
 
 import math
+import re
 from typing import ClassVar, Literal, Optional, Tuple, TypeVar, Union, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -17,6 +18,7 @@ CollisionRule = Literal["sensed", "contact", "either"]
 Activation = Literal["relu", "leaky_relu", "tanh", "elu", "silu"]
 Output = Literal["tanh", "sigmoid", "linear"]
 ActionKind = Literal["normalised", "command", "wheels", "discrete"]
+Corners = Tuple[Tuple[float, float], ...]
 _Value = TypeVar("_Value")
 
 TOP_RING_RAD = math.radians(15)  # A Velodyne's rings lie within this of the horizontal.
@@ -28,6 +30,12 @@ MAX_TABLE_ROWS = 1024
 MAX_MOVERS = 32
 MAX_SPEED = 10  # In m/s or rad/s.
 MAX_COORDINATE = 10_000
+MAX_STEPS = 10_000
+MAX_CORNERS = 128
+MAX_DELAY_S = 2
+MAX_GAIN = 10
+_MAX_BODY_M = 5
+_MAX_SPAN_RAD = 6.3  # A full circle, however it was rounded.
 _FULL_CIRCLE_RAD = 6.27  # People write 6.28.
 _REFERENCE_BOXES = tuple(f"cardboard_box_{number}" for number in range(4))
 _ROS_NAME = r"^/?[A-Za-z][A-Za-z0-9_]*(/[A-Za-z0-9_]+)*$"
@@ -47,8 +55,23 @@ def _number(default: _Value, least: float, most: float, meaning: str) -> _Value:
     return Field(default=default, ge=least, le=most, description=meaning)
 
 
-def _is_sign(number: int) -> bool:
-    return number in (-1, 1)
+def _is_sign(number: int | None) -> bool:
+    return number in (-1, 1, None)
+
+
+def _is_span(ends: tuple[float, float] | None) -> bool:
+    if ends is None:
+        return True
+    first, last = ends
+    return 0 < abs(last - first) <= _MAX_SPAN_RAD and max(abs(first), abs(last)) <= 2 * _MAX_SPAN_RAD
+
+
+def _are_speed_limits(limits: tuple[float, float] | None) -> bool:
+    return limits is None or all(limit > 0 for limit in limits)
+
+
+def _are_gains(gains: tuple[float, float]) -> bool:
+    return all(0 < gain <= MAX_GAIN for gain in gains)
 
 
 def _is_command_range(ends: tuple[float, float]) -> bool:
@@ -134,8 +157,13 @@ class RosNames(Group):
     models_service: str = _ros_name("/gazebo/get_world_properties", "Lists the models")
     spawn_model: str = _ros_name("/gazebo/spawn_sdf_model", "A service that adds a model; only for movers")
     delete_model: str = _ros_name("/gazebo/delete_model", "A service that removes a model; only for movers")
+    cmd_vel_turn_sign: Optional[int] = _key(
+        None, "1: a positive turn on `cmd_vel_topic` is anticlockwise; -1: clockwise; else as `steering_sign`"
+    )
 
     _check_robot = must("robot_model", _is_name, _NOT_A_NAME)
+    _check_turn_sign = must("cmd_vel_turn_sign", _is_sign, "It must be 1 or -1")
+    _read_turn_sign = field_validator("cmd_vel_turn_sign", mode="before")(_none_if_nothing)
 
 
 class Controller(Group):
@@ -171,11 +199,20 @@ class Sensor(Group):
     lidar_height_m: float = _number(0.2877, 0.01, 5, "The lidar above the ground")
     lidar_blind_m: float = _number(0.3, 0, 5, "Where rays start")
     lidar_noise_m: float = _number(0.008, 0, 1, "Standard deviation of each ray")
-    lidar_beams: int = _number(360, 2, 4096, "Azimuths across the field of view")
+    lidar_beams: int = _number(360, 2, 4096, "Azimuths across the field of view, or across `lidar_angles_rad`")
     bin_reduction: Literal["min", "median"] = _key("min", "Of a bin's beams, for the state; or `median`")
+    lidar_left_m: float = _number(0.0, -5, 5, "The lidar to the left of the base")
+    lidar_angles_rad: Optional[Tuple[float, float]] = _key(
+        None, "`[first, last]`: where those beams point, anticlockwise from straight ahead; else across the view"
+    )
+    lidar_range_m: Optional[float] = _number(None, 0.1, 1000, "Beyond this a beam has no return")
+    lidar_rate_hz: Optional[float] = _number(None, 0.1, 1000, "Scans a second; else one at each step")
 
+    _check_angles = must("lidar_angles_rad", _is_span, "They must differ, by at most a full circle, in radians")
     _read_reduction = field_validator("bin_reduction", mode="before")(_in_lower_case)
-    _read_first_bin = field_validator("first_bin_rad", mode="before")(_none_if_nothing)
+    _read_no_value = field_validator(
+        "first_bin_rad", "lidar_angles_rad", "lidar_range_m", "lidar_rate_hz", mode="before"
+    )(_none_if_nothing)
 
     @field_validator("scan_type", mode="before")
     @classmethod
@@ -208,6 +245,11 @@ class Sensor(Group):
     def fan_turn_rad(self) -> float:
         """How far the middle of the fan of beams is from straight ahead, once `bin_shift` is allowed for."""
         return round(self.begin_rad + self.field_of_view_rad / 2 - self.bin_shift * self.bin_rad, 6)
+
+    @property
+    def lidar_place_m(self) -> complex:
+        """Where the lidar is from the base: ahead in the real part, and to the left in the imaginary part."""
+        return complex(self.lidar_forward_m, self.lidar_left_m)
 
     @property
     def least_range_m(self) -> float:
@@ -281,7 +323,7 @@ class Action(Group):
 
     changes_task = False
 
-    steering_sign: int = _key(-1, "-1: a positive command turns the robot clockwise; 1: anticlockwise")
+    steering_sign: int = _key(-1, "-1: the policy's positive command turns the robot clockwise; 1: anticlockwise")
     linear_range_m_s: Tuple[float, float] = _key((0.0, 1.0), "The lowest and highest forward speed; they may be equal")
     angular_range_rad_s: Tuple[float, float] = _key((-1.0, 1.0), "The lowest and highest turn command")
     action: ActionKind = _key("normalised", "What the outputs are: also `command`, `wheels` or `discrete`")
@@ -320,11 +362,59 @@ class Body(Group):
     robot_rear_m: float = _number(0.266, 0.01, 5, "The body behind the base")
     robot_width_m: float = _number(0.382, 0.02, 5, "The body's width")
     robot_height_m: float = _number(0.24, 0.02, 5, "The body's height")
+    footprint: Optional[Corners] = _key(None, "`[[x, y], ...]` around the base, in place of the front, rear and width")
+
+    @field_validator("footprint", mode="before")
+    @classmethod
+    def _read_footprint_as_move_base_does(cls, given: object) -> object:
+        """move_base also takes the list as one string, and an empty one as none."""
+        if isinstance(given, str) and given.startswith("["):
+            corners = re.findall(r"\[([^\[\]]+)\]", given)
+            given = [[value.strip() for value in corner.split(",")] for corner in corners]
+        return None if is_nothing(given) or given == [] else given
+
+    @field_validator("footprint")
+    @classmethod
+    def _check_footprint(cls, corners: Corners | None) -> Corners | None:
+        if corners is None:
+            return None
+        import shapely
+
+        if not 3 <= len(corners) <= MAX_CORNERS:
+            raise ValueError(f"It needs 3 to {MAX_CORNERS} corners")
+        if any(abs(value) > _MAX_BODY_M for corner in corners for value in corner):
+            raise ValueError(f"Its corners are in metres, and at most {_MAX_BODY_M} from the base on each axis")
+        outline = shapely.Polygon(corners)
+        if not outline.is_valid:
+            raise ValueError("Its sides cross or overlap. List the corners in order round the robot")
+        if not outline.intersects(shapely.Point(0, 0)):
+            raise ValueError("It must lie around the base, which is at [0, 0]")
+        return corners
+
+    @property
+    def front_m(self) -> float:
+        """How far the body reaches ahead of the base."""
+        return max(x for x, _ in self.footprint) if self.footprint else self.robot_front_m
+
+    @property
+    def rear_m(self) -> float:
+        """How far the body reaches behind the base."""
+        return -min(x for x, _ in self.footprint) if self.footprint else self.robot_rear_m
 
     @property
     def robot_radius_m(self) -> float:
-        """The radius of the disc that stands for the robot in path finding."""
-        return self.robot_width_m / 2
+        """Half the body's width, which is the radius of the disc that stands for the robot in path finding."""
+        if not self.footprint:
+            return self.robot_width_m / 2
+        sideways_m = [y for _, y in self.footprint]
+        return (max(sideways_m) - min(sideways_m)) / 2
+
+    @property
+    def turning_radius_m(self) -> float:
+        """The radius of the circle that the body sweeps when it turns on the spot."""
+        if self.footprint:
+            return max(math.hypot(x, y) for x, y in self.footprint)
+        return max(self.robot_front_m, self.robot_rear_m, self.robot_radius_m)
 
 
 class Wheels(Group):
@@ -333,7 +423,33 @@ class Wheels(Group):
     changes_task = False
 
     track_m: float = _number(0.3, 0.02, 5, "Between the wheels")
-    wheel_acceleration_m_s2: float = _number(1.8, 0, 1000, "The wheels' ramp; 0 is none")
+    wheel_acceleration_m_s2: float = _number(1.8, 0, 1000, "For `gazebo_plugin`: the wheels' ramp; 0 is none")
+    drive: Literal["gazebo_plugin", "limited"] = _key(
+        "gazebo_plugin", "The reference's drive; or `limited`, which the keys below describe"
+    )
+    linear_acceleration_m_s2: float = _number(0.0, 0, 1000, "The limit on speeding up and slowing down; 0 is none")
+    angular_acceleration_rad_s2: float = _number(0.0, 0, 1000, "The limit on changing the turn rate; 0 is none")
+    drive_delay_s: float = _number(0.0, 0, MAX_DELAY_S, "How long a command takes to have any effect")
+    drive_lag_s: float = _number(0.0, 0, 10, "The time constant with which a speed nears its target")
+    drive_speed_limit: Optional[Tuple[float, float]] = _key(
+        None, "`[linear, angular]`: the most that the robot does, whatever it is told"
+    )
+    drive_gain: Tuple[float, float] = _key((1.0, 1.0), "`[linear, angular]`: steady speed over commanded speed")
+
+    _check_limits = must("drive_speed_limit", _are_speed_limits, "Both must be above 0")
+    _check_gains = must("drive_gain", _are_gains, f"Both must be above 0, and at most {MAX_GAIN}")
+    _read_drive = field_validator("drive", mode="before")(_in_lower_case)
+    _read_limits = field_validator("drive_speed_limit", mode="before")(_none_if_nothing)
+
+
+LIMITED_DRIVE_KEYS = (
+    "linear_acceleration_m_s2",
+    "angular_acceleration_rad_s2",
+    "drive_delay_s",
+    "drive_lag_s",
+    "drive_speed_limit",
+    "drive_gain",
+)
 
 
 class Robot(Wheels, Body, Action):
@@ -344,7 +460,7 @@ class Rules(Group):
     """How long an episode may last, how it ends, and what each step earns."""
 
     step_s: float = _number(0.1, 0.02, 2, "Simulated time per step")
-    max_steps: int = _number(500, 1, 10_000, "The step cap")
+    max_steps: int = _number(500, 1, MAX_STEPS, "The step cap")
     goal_distance_m: float = _number(0.3, 0.01, 10, "Nearer than this is a goal")
     collision_distance_m: float = _number(0.35, 0, 10, "A bin below this is a collision")
     collision_rule: CollisionRule = _key("sensed", "`sensed`: a bin as above. `contact`: the body touches. Or `either`")
@@ -356,8 +472,17 @@ class Rules(Group):
     proximity_m: float = _number(1.0, 0, 100, "Where the proximity term starts")
     progress_reward: float = _number(0.0, -1e6, 1e6, "Other steps: times the metres gained towards the goal")
     step_reward: float = _number(0.0, -1e6, 1e6, "Other steps: a constant")
+    time_limit_s: Optional[float] = _number(None, 0.02, 20_000, "Simulated seconds, in place of `max_steps`")
 
     _read_rule = field_validator("collision_rule", mode="before")(_in_lower_case)
+    _read_time_limit = field_validator("time_limit_s", mode="before")(_none_if_nothing)
+
+    @property
+    def step_cap(self) -> int:
+        """The most steps of an episode: as many as fit within `time_limit_s`, or else `max_steps`."""
+        if self.time_limit_s is None:
+            return self.max_steps
+        return math.floor(round(self.time_limit_s / self.step_s, 6))
 
 
 class Sampling(Group):

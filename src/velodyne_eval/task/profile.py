@@ -6,16 +6,21 @@ The keys themselves are declared in `key_groups`. The groups can be imported fro
 from __future__ import annotations
 
 import math
+from os import PathLike
 from pathlib import Path
+from typing import Dict, Sequence, Union
 
 import yaml
-from pydantic import JsonValue, model_validator
+from pydantic import JsonValue, ValidationError, model_validator
 from pydantic_core import to_jsonable_python
 
+from velodyne_eval.errors import InputError
 from velodyne_eval.task.key_groups import (
     GROUPS,
+    LIMITED_DRIVE_KEYS,
     MAX_LAYERS,
     MAX_MOVERS,
+    MAX_STEPS,
     MAX_WIDTH,
     TOP_RING_RAD,
     Action,
@@ -36,7 +41,7 @@ from velodyne_eval.task.key_groups import (
     Wheels,
 )
 from velodyne_eval.task.parts import BIN_PARTS, PAIRS, Part, TransformedPart, part_of
-from velodyne_eval.user_files import YamlFile
+from velodyne_eval.user_files import KeyPath, YamlFile, explain
 
 __all__ = [
     "GROUPS",
@@ -57,6 +62,8 @@ __all__ = [
     "Output",
     "Part",
     "Profile",
+    "ProfileKeys",
+    "ProfileSource",
     "Robot",
     "RosNames",
     "Rules",
@@ -65,7 +72,9 @@ __all__ = [
     "State",
     "Wheels",
     "load_profile",
+    "profile_keys",
     "profile_line",
+    "read_profile_keys",
 ]
 
 MAX_PROFILE_BYTES = 1 << 20
@@ -76,6 +85,7 @@ _GROUND_NAMES = (
     "robot_front_m",
     "robot_rear_m",
     "robot_width_m",
+    "footprint",
     "goal_distance_m",
     "rule_in_force",
     "top_m",
@@ -104,7 +114,17 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
             )
         self._check_state()
         self._check_action()
+        self._check_robot_keys()
+        if not 1 <= self.step_cap <= MAX_STEPS:
+            raise ValueError(f"time_limit_s is {self.step_cap:,} steps of step_s, expected 1 to {MAX_STEPS:,}")
         return self
+
+    def _check_robot_keys(self) -> None:
+        changed = [key for key in LIMITED_DRIVE_KEYS if getattr(self, key) != Wheels.model_fields[key].default]
+        if changed and self.drive != "limited":
+            raise ValueError(f"{changed[0]} is used only with `drive: limited`. Add that line")
+        if self.lidar_range_m and self.lidar_range_m <= self.lidar_blind_m:
+            raise ValueError("lidar_range_m must be above lidar_blind_m, or the lidar would see nothing")
 
     def _check_state(self) -> None:
         if self.state_size > MAX_STATE_SIZE:
@@ -180,6 +200,11 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
         return self.frame_size * self.history
 
     @property
+    def robot_turn_sign(self) -> int:
+        """1 if a positive turn on `cmd_vel_topic` is anticlockwise, and -1 if it is clockwise."""
+        return self.cmd_vel_turn_sign or self.steering_sign
+
+    @property
     def top_m(self) -> float:
         """The height of the robot with its lidar."""
         return max(self.robot_height_m, self.lidar_height_m)
@@ -187,8 +212,8 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
     @property
     def margin_m(self) -> float:
         """The room that the robot needs to start facing any way, without touching anything or sensing a collision."""
-        sensed_m = abs(self.lidar_forward_m) + self.collision_distance_m
-        return max(sensed_m, self.robot_front_m, self.robot_rear_m, self.robot_radius_m) + _SPARE_M
+        sensed_m = abs(self.lidar_place_m) + self.collision_distance_m
+        return max(sensed_m, self.turning_radius_m) + _SPARE_M
 
     @property
     def passing_radius_m(self) -> float:
@@ -219,6 +244,8 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
 
 
 REFERENCE = Profile()
+ProfileSource = Union[Profile, Path, str, Sequence[Union[Path, str]], None]
+ProfileKeys = Dict[str, JsonValue]
 
 
 def profile_line(key: str, value: object) -> str:
@@ -228,10 +255,39 @@ def profile_line(key: str, value: object) -> str:
     return in_braces[1:-1]
 
 
-def load_profile(path: Profile | Path | str | None) -> Profile:
-    """Read the profile in a YAML file. None gives the reference, and a `Profile` is returned as it is."""
-    if path is None:
+def load_profile(source: ProfileSource) -> Profile:
+    """Read the profile in a YAML file, or in several of which the later wins.
+
+    None gives the reference, and a `Profile` is returned as it is.
+    """
+    if source is None:
         return REFERENCE
-    if isinstance(path, Profile):
-        return path
-    return YamlFile(Path(path), MAX_PROFILE_BYTES).checked(Profile, Profile.model_fields)
+    if isinstance(source, Profile):
+        return source
+    if isinstance(source, (str, PathLike)):
+        return YamlFile(Path(source), MAX_PROFILE_BYTES).checked(Profile, Profile.model_fields)
+    if len(source) == 1:
+        return load_profile(source[0])
+    keys = {key: value for path in source for key, value in read_profile_keys(Path(path)).items()}
+    try:
+        return Profile.model_validate(keys)
+    except ValidationError as error:
+        _, cause = explain(error, Profile.model_fields)
+        raise InputError(f"{' with '.join(map(str, source))}: {cause}") from error
+
+
+def read_profile_keys(path: Path) -> ProfileKeys:
+    """Read the keys that one of several profile files sets."""
+    file = YamlFile(path, MAX_PROFILE_BYTES)
+    return profile_keys(file.content or {}, file, ())
+
+
+def profile_keys(given: JsonValue, file: YamlFile, place: KeyPath) -> ProfileKeys:
+    """Check each of the keys that a file gives at `place`. Keys that only clash may yet be mended by other ones."""
+    try:
+        return Profile.model_validate(given).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        key, cause = explain(error, Profile.model_fields)
+        if key or not isinstance(given, dict):
+            raise file.error_at((*place, *key), cause) from error
+        return given

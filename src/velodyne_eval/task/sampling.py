@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from velodyne_eval.errors import InputError
-from velodyne_eval.task.body import CONTACT_GAP_M, nearest_obstacle
+from velodyne_eval.task.body import are_touching
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.movers import Mover, under_movers
 from velodyne_eval.task.randomness import scramble, uniform
@@ -150,11 +150,10 @@ def _are_sound(task: Task, draws: _Draws) -> np.ndarray:
 
 def _are_touching(task: Task, starts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Say which starts would count as a collision. The reference project's area lets the body touch the bookshelf."""
-    touching = np.zeros(len(starts), bool)
-    if task.world.sampling_rectangles and task.profile.rule_in_force != "sensed":
-        for row in np.flatnonzero(task.buried(starts, boxes, task.profile.margin_m)):
-            touching[row] = nearest_obstacle(task, starts[row], boxes[row]).distance_m <= CONTACT_GAP_M
-    return touching
+    profile = task.profile
+    if task.world.sampling_rectangles and (profile.rule_in_force != "sensed" or profile.footprint):
+        return are_touching(task, starts, boxes)
+    return np.zeros(len(starts), bool)
 
 
 def sample_starts(task: Task, keys: np.ndarray, goals: np.ndarray, boxes: np.ndarray, discs: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Callable, List, Mapping, Optional, Sequence, Sized, Tuple
@@ -15,6 +15,7 @@ import shapely
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from velodyne_eval.errors import InputError
+from velodyne_eval.task.body import are_touching
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.key_groups import MAX_COORDINATE, MAX_MOVERS, MAX_SPEED
 from velodyne_eval.task.movers import MAX_POINTS, Mover, discs_at, tracks_of, under_movers
@@ -26,7 +27,7 @@ from velodyne_eval.user_files import MAX_ENTRIES, YamlFile, explain, is_nothing
 MAX_FILE_BYTES = 24 << 20
 MAX_SCENARIOS = MAX_ENTRIES
 _LARGEST_YAW = 2 * np.pi + 0.01  # A full turn, however it was rounded.
-_ENTRY_KEYS = ("start", "goal", "boxes", "repeat", "movers", "path", "speed_m_s", "radius_m")
+_ENTRY_KEYS = ("start", "goal", "boxes", "repeat", "reference_time_s", "movers", "path", "speed_m_s", "radius_m")
 
 _Refusal = Callable[[int, str], InputError]  # Makes the error for an entry's number and a cause.
 
@@ -45,6 +46,7 @@ class _Entry(BaseModel):
     boxes: Tuple[Tuple[float, float], ...] = ()
     movers: Tuple[_Mover, ...] = Field(default=(), max_length=MAX_MOVERS)
     repeat: int = Field(default=1, ge=1, le=MAX_SCENARIOS)
+    reference_time_s: Optional[float] = Field(default=None, gt=0)
 
     @field_validator("start", "goal", mode="before")
     @classmethod
@@ -62,7 +64,9 @@ class _Entry(BaseModel):
     def scenario(self, usual_radius_m: float) -> Scenario:
         """Return the entry as an unchecked scenario. Until one is drawn, a start that is left out is the origin."""
         movers = tuple(Mover(mover.path, mover.speed_m_s, mover.radius_m or usual_radius_m) for mover in self.movers)
-        return Scenario(self.start or (0, 0, 0), self.goal, self.boxes, movers=movers)
+        return Scenario(
+            self.start or (0, 0, 0), self.goal, self.boxes, movers=movers, reference_time_s=self.reference_time_s
+        )
 
 
 class _File(BaseModel):
@@ -96,7 +100,10 @@ class ScenarioSource:
         """Return a SHA-256 of the listed scenarios, however their file is written; None without a file."""
         if not self.listed:
             return None
-        identities = [scenario.identity for scenario in self.listed]
+        identities: list[object] = [scenario.identity for scenario in self.listed]
+        reference_times_s = [scenario.reference_time_s for scenario in self.listed]
+        if any(reference_times_s):
+            identities.append(reference_times_s)
         return hashlib.sha256(repr(identities).encode()).hexdigest()
 
 
@@ -196,9 +203,11 @@ class _Checker:
     def _check_starts(self, starts: np.ndarray, boxes: np.ndarray, discs: np.ndarray) -> None:
         task = self._task
         profile = task.profile
-        body_m = min(profile.robot_radius_m, profile.robot_front_m, profile.robot_rear_m)
+        body_m = min(profile.robot_radius_m, profile.front_m, profile.rear_m)
         touching = task.buried(starts, boxes, body_m)
-        if task.world.sampling_rectangles:  # The reference project's own area comes within 7 cm of its bookshelf.
+        if profile.footprint:
+            touching = are_touching(task, starts, boxes)
+        elif task.world.sampling_rectangles:  # The reference project's own area comes within 7 cm of its bookshelf.
             drawable = shapely.contains_xy(task.sampling_area, starts[:, 0], starts[:, 1])
             touching &= ~drawable | task.buried(starts, boxes, body_m, fixed=False)
         self._forbid(touching, "starts with the robot inside an obstacle")
@@ -216,7 +225,7 @@ class _Checker:
         for listed, (x, y, yaw), length_m in zip(self._scenarios, starts.tolist(), lengths_m.tolist()):
             start = (x, y, yaw)
             places = (start, listed.goal, listed.boxes, listed.movers)
-            scenarios.append(Scenario(start, listed.goal, listed.boxes, length_m, times_seen[places], listed.movers))
+            scenarios.append(replace(listed, start=start, shortest_path_m=length_m, repeat=times_seen[places]))
             times_seen[places] += 1
         return tuple(scenarios)
 

@@ -15,7 +15,7 @@ from shapely import Geometry
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, Sensor, load_profile
+from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, ProfileSource, Sensor, load_profile
 from velodyne_eval.world.facets import with_merged_faces
 from velodyne_eval.world.floor_plan import (
     FLOOR_M,
@@ -73,7 +73,7 @@ class Task:
         self.box_shapes = tuple(_box_shapes(world, name) for name in self.box_models)
 
     @staticmethod
-    def load(world: Path | str | None = None, profile: Path | str | None = None) -> Task:
+    def load(world: Path | str | None = None, profile: ProfileSource = None) -> Task:
         """Load a world, by its name or file, and a profile's file. None gives the reference's."""
         return Task(load_profile(profile), load_world(world))
 

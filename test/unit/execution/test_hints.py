@@ -70,7 +70,6 @@ def test_only_a_policy_that_is_constant_on_any_state_is_called_untrained(tmp_pat
     [
         ("random", "action: wheels", "action: wheels\nsteering_sign: 1", "as if its wheels were swapped"),
         ("random", f"{ALL_ROUND}lidar_beams: 20", f"{ALL_ROUND}lidar_beams: 360", "up to 18.0° away"),
-        ("dwa", "lidar_forward_m: -0.03", "lidar_forward_m: 0", "no fair baseline"),
     ],
 )
 def test_a_robot_that_is_known_to_be_scored_wrongly_gets_a_notice(tmp_path, policy, doubtful, sound, said):

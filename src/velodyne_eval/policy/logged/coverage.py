@@ -7,6 +7,7 @@ import numpy as np
 from velodyne_eval.policy.logged.log import StepLog
 from velodyne_eval.policy.logged.replay import Replay, agrees, scan_bins, unknown_parts
 from velodyne_eval.policy.logged.verification import Verification
+from velodyne_eval.task.beams import binned_azimuths_rad
 from velodyne_eval.task.contract import bin_of, wrap_angle
 from velodyne_eval.task.parts import BIN_PARTS
 from velodyne_eval.task.profile import Profile
@@ -82,12 +83,17 @@ def _beam_notices(profile: Profile, log: StepLog) -> list[str]:
     """Say so if the logged lidar has far fewer beams, because the least of more beams reads shorter."""
     if not (log.scans and _has_bins(profile)):
         return []
-    beams = int((bin_of(profile, log.scans[0].azimuths_rad) >= 0).sum())
-    if 2 * beams > profile.lidar_beams:
+    scan = log.scans[0]
+    logged = int((bin_of(profile, scan.azimuths_rad) >= 0).sum())
+    built_in = int((bin_of(profile, binned_azimuths_rad(profile)) >= 0).sum())
+    if 2 * logged > built_in:
         return []
+    beams = len(scan.ranges_m)
+    ends_rad = [round(scan.angle_min_rad + scan.increment_rad * beam, 6) for beam in (0, beams - 1)]
     return [
-        f"The logged scans have {beams} beams in the field of view, but the built-in lidar casts "
-        f"{profile.lidar_beams}. To simulate the logged one, set `lidar_beams: {beams}` and `scan_type: LaserScan`."
+        f"The logged scans have {logged} beams in the field of view, but the built-in lidar casts {built_in}. To "
+        f"simulate the logged one, set `lidar_beams: {beams}`, `lidar_angles_rad: {ends_rad}` and "
+        "`scan_type: LaserScan`."
     ]
 
 

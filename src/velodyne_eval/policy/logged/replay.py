@@ -12,7 +12,8 @@ import numpy as np
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.logged.log import Scan, StepLog
 from velodyne_eval.task.actions import ActionCheck, to_commands
-from velodyne_eval.task.contract import ONLY_SLOT, Reading, reduce_rays, wrap_angle
+from velodyne_eval.task.beams import reduce_scan
+from velodyne_eval.task.contract import ONLY_SLOT, Reading, wrap_angle
 from velodyne_eval.task.medians import scan_medians
 from velodyne_eval.task.parts import Part
 from velodyne_eval.task.profile import Profile, Sensor
@@ -48,7 +49,7 @@ def agrees(computed: np.ndarray, logged: np.ndarray) -> np.ndarray:
 
 def scan_bins(sensor: Sensor, scans: Sequence[Scan]) -> np.ndarray:
     """Return the bins that the state gets from each scan."""
-    reduce = scan_medians if sensor.bin_reduction == "median" else reduce_rays
+    reduce = scan_medians if sensor.bin_reduction == "median" else reduce_scan
     return np.array([reduce(sensor, scan.azimuths_rad, scan.ranges_m) for scan in scans])
 
 

@@ -34,8 +34,12 @@ function unpackTrack(track, number) {
     ...Object.fromEntries(COLUMNS.map((name, column) => [name, values[i * COLUMNS.length + column]])),
     bins: Array.from(bins.subarray(i * side.bins, (i + 1) * side.bins), (bin) => (bin / FULL_RANGE) * side.max_range_m),
   }));
-  const at = (wanted) => rows[Math.min(wanted, rows.length - 1)];
-  return { ...track, side, rows, at, dashes: DASHES[number % DASHES.length] };
+  // The player counts in the shortest of the sides' steps, and one of this side's lasts `pace` of those.
+  const pace = side.step_s / Math.min(...data.sides.map((each) => each.step_s));
+  const rowAt = (wanted) => Math.min(Math.floor(wanted / pace + 1e-6), rows.length - 1);
+  const at = (wanted) => rows[rowAt(wanted)];
+  const last = Math.ceil((rows.length - 1) * pace - 1e-6);
+  return { ...track, side, rows, pace, rowAt, at, last, dashes: DASHES[number % DASHES.length] };
 }
 
 function ending(track) {
@@ -116,11 +120,16 @@ function drawRobot(group, track) {
   trackLine(group, track, { opacity: 0.35, d: line(points) });
   const driven = trackLine(group, track, {});
   const robot = draw(group, "g", { class: `robot ${side.colour}` });
-  const fan = draw(robot, "path", { class: "filled", opacity: 0.2, transform: `translate(${side.lidar_forward_m})` });
-  const front = side.robot_front_m;
-  const rear = -side.robot_rear_m;
-  const half = side.robot_width_m / 2;
-  draw(robot, "rect", { class: "filled", x: rear, y: -half, width: front - rear, height: 2 * half, rx: half / 2 });
+  const atLidar = `translate(${side.lidar_forward_m} ${side.lidar_left_m})`;
+  const fan = draw(robot, "path", { class: "filled", opacity: 0.2, transform: atLidar });
+  const front = side.front_m;
+  const rear = -side.rear_m;
+  const half = side.robot_radius_m;
+  if (side.footprint) {
+    draw(robot, "path", { class: "filled footprint", d: area([side.footprint.flat()]) });
+  } else {
+    draw(robot, "rect", { class: "filled", x: rear, y: -half, width: front - rear, height: 2 * half, rx: half / 2 });
+  }
   draw(robot, "path", { fill: "white", d: area([[rear / 2, -half / 2, front * 0.9, 0, rear / 2, half / 2]]) });
   const wedge = (range, bin) => {
     const angles = [0, 0.25, 0.5, 0.75, 1].map((share) => side.begin_rad + (bin + share) * side.bin_rad);
@@ -130,7 +139,7 @@ function drawRobot(group, track) {
     const row = track.at(step);
     robot.setAttribute("transform", `translate(${row.x} ${row.y}) rotate(${(row.yaw * 180) / Math.PI})`);
     fan.setAttribute("d", area(row.bins.map(wedge)));
-    driven.setAttribute("d", line(points.slice(0, step + 1)));
+    driven.setAttribute("d", line(points.slice(0, track.rowAt(step) + 1)));
   });
 }
 
@@ -159,7 +168,8 @@ function drawCharts() {
     const level = column === "clearance" ? data.sides[0].collision_distance_m : 0;
     draw(group, "path", { class: "stroked ink", "stroke-dasharray": "1 3", d: `M0 ${level}H${shown.last}` });
     for (const track of shown.tracks) {
-      trackLine(group, track, { d: line(track.rows.map((row, i) => `${i} ${Math.min(row[column], high)}`)) });
+      const points = track.rows.map((row, i) => `${i * track.pace} ${Math.min(row[column], high)}`);
+      trackLine(group, track, { d: line(points) });
     }
     const cursor = draw(group, "path", { class: "stroked ink", "stroke-width": 2 });
     moving.push(() => cursor.setAttribute("d", `M${step} ${low}V${high}`));
@@ -253,7 +263,7 @@ function toggle() {
 
 function openEpisode(episode) {
   const tracks = episode.tracks.map(unpackTrack);
-  shown = { ...episode, tracks, last: Math.max(...tracks.map((track) => track.rows.length - 1)) };
+  shown = { ...episode, tracks, last: Math.max(...tracks.map((track) => track.last)) };
   moving = [];
   drawStage();
   drawCharts();

@@ -8,7 +8,7 @@ import numpy as np
 
 from velodyne_eval.ros.transport.connection import ODOMETRY_LAG_S, Connection, stamp_s
 from velodyne_eval.ros.transport.messages import read_odometry
-from velodyne_eval.task.body import CONTACT_GAP_M, disc_centres_m, nearest_obstacle
+from velodyne_eval.task.body import body_core, contact_gap_m, nearest_obstacle
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.movers import discs_of
 from velodyne_eval.task.task import Task
@@ -22,7 +22,7 @@ class ContactWatch:
         self._task = task
         self._movers = scenario.movers
         self._box_poses = task.box_poses([scenario])[0]
-        self._lever_m = np.abs(disc_centres_m(task.profile)).max()  # How far a turn of a radian moves the body's end.
+        self._lever_m = body_core(task.profile).lever_m
         self._start_s = start_s
         self._seen_until_s = start_s
         # Measuring is slow, so it is done again only once the body has moved as far as it then was from a contact.
@@ -50,6 +50,6 @@ class ContactWatch:
         discs = discs_of(self._movers, [time_s])[0]
         gap_m, _ = nearest_obstacle(self._task, pose, self._box_poses, discs)
         self._measured_pose = pose
-        self._measured_gap_m = gap_m - CONTACT_GAP_M
+        self._measured_gap_m = gap_m - contact_gap_m(self._task.profile)
         if self._measured_gap_m <= 0:
             self.first_contact = np.array([*pose, time_s])

@@ -38,7 +38,7 @@ from velodyne_eval.ros.transport.messages import (
     make_transform,
     planar,
 )
-from velodyne_eval.sim import drive
+from velodyne_eval.sim import drive, robot_row
 from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
 from velodyne_eval.task.profile import MAX_MOVERS
@@ -82,7 +82,7 @@ class SimulatorServer:
         self._lidar = Lidar(task)
         self._writer = ScanWriter(task.profile, self._lidar.azimuths_rad, self._lidar.elevations_rad, CLOUD_RANGE_M)
         self._state = threading.Condition()  # It guards everything below.
-        self.robot = np.zeros((1, drive.COLUMNS))
+        self.robot = self._drive.robots_at_rest(1)
         self.ticks = 0
         self._discs: dict[str, _Disc] = {}
         self._command = np.zeros((1, 2))
@@ -185,7 +185,7 @@ class SimulatorServer:
                 self._discs[name] = _Disc(x, y, self._discs[name].radius_m)
             elif name in self._task.box_models:
                 self._boxes[0, self._task.box_models.index(name)] = pose
-                self.robot[0, drive.ROOM] = 0  # The box may now stand in what the drive knew to be free.
+                self.robot[0, robot_row.ROOM] = 0  # The box may now stand in what the drive knew to be free.
             elif name in self._task.world.models:
                 return False, "it is fixed"
             else:
@@ -245,10 +245,10 @@ class SimulatorServer:
     def _put_robot(self, pose: tuple[float, float, float], repeat: int = 0) -> None:
         """Teleport the robot. As in Gazebo, wheels that are turning go on; one at rest keeps nothing of its past."""
         robot = self.robot[0]
-        if np.abs(robot[[drive.LEFT, drive.RIGHT]]).max() < _RESTING_WHEEL_M_S:
+        if np.abs(robot[[robot_row.LEFT, robot_row.RIGHT]]).max() < _RESTING_WHEEL_M_S:
             robot[:] = 0
-        robot[[drive.X, drive.Y, drive.YAW]] = pose
-        robot[[drive.SPEED, drive.YAW_RATE, drive.ROOM]] = 0
+        robot[[robot_row.X, robot_row.Y, robot_row.YAW]] = pose
+        robot[[robot_row.SPEED, robot_row.YAW_RATE, robot_row.ROOM]] = 0
         self._noise_key = noise_keys(self._seed, np.array([pose]), np.array([repeat]))
         self._scans_since_placed = 0
 
@@ -278,8 +278,8 @@ class SimulatorServer:
         odometry.header.stamp = now
         odometry.header.frame_id = _ODOMETRY_FRAME
         odometry.pose.pose = make_pose(x, y, yaw)
-        odometry.twist.twist.linear.x = self.robot.item(0, drive.SPEED)
-        odometry.twist.twist.angular.z = self.robot.item(0, drive.YAW_RATE)
+        odometry.twist.twist.linear.x = self.robot.item(0, robot_row.SPEED)
+        odometry.twist.twist.angular.z = self.robot.item(0, robot_row.YAW_RATE)
         return odometry
 
     def _make_scan(self, pose: np.ndarray, now: rospy.Time) -> Scan:

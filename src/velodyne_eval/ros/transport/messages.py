@@ -15,6 +15,7 @@ from squaternion import Quaternion
 
 from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.task import contract
+from velodyne_eval.task.beams import reduce_scan
 from velodyne_eval.task.medians import cloud_medians, scan_medians
 from velodyne_eval.task.profile import Profile
 
@@ -80,7 +81,7 @@ def make_pose(x: float, y: float, yaw: float, z: float = 0.0) -> Pose:
 
 def lidar_mount(profile: Profile) -> Pose:
     """Return the lidar's pose in the frame of the robot's base."""
-    return make_pose(profile.lidar_forward_m, 0, 0, profile.lidar_height_m)
+    return make_pose(profile.lidar_forward_m, profile.lidar_left_m, 0, profile.lidar_height_m)
 
 
 def make_transform(stamp: rospy.Time, parent: str, child: str, pose: Pose) -> TransformStamped:
@@ -113,7 +114,7 @@ def read_bins(profile: Profile, scan: Scan) -> np.ndarray:
     Misses are left out of a cloud, so an empty one is a clear view. One that is all NaN is a broken sensor.
     """
     if profile.scan_type == "LaserScan":
-        return contract.reduce_rays(profile, *_laser_beams(profile, scan))
+        return reduce_scan(profile, *_laser_beams(profile, scan))
     points = read_points(scan)
     if len(points) and np.isnan(points.sum(axis=1)).all():
         raise SimulatorFault(f"Every point of a cloud on {profile.scan_topic} is NaN.")
