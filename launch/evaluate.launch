@@ -14,10 +14,10 @@
   <arg name="scenario_launch" default="" doc="Your Gazebo launch file, started with the run"/>
   <arg name="assets_dir" default="" doc="Where a bare scenario_launch name is looked up"/>
   <arg name="scenarios" default="" doc="A scenario file, in place of sampling"/>
-  <arg name="world" default="" doc="A Gazebo world file, or a world of the suite; else the reference"/>
+  <arg name="world" default="" doc="A Gazebo world, a map, or a world of the suite; else the reference"/>
   <arg name="profile" default="" doc="A task profile, or several of which the later wins; else the reference"/>
   <arg name="steps" default="" doc="Steps logged from your own code, to verify the profile"/>
-  <arg name="config_dir" default="" doc="A folder with profile.yaml, scenarios.yaml or one .world"/>
+  <arg name="config_dir" default="" doc="A folder with profile.yaml, scenarios.yaml, map.yaml or a .world"/>
   <arg name="accept_unmodelled" default="" doc="Run although parts of the world are not modelled (default: false)"/>
   <arg name="require_critic" default="" doc="Reject a checkpoint without a compatible critic (default: false)"/>
   <arg name="min_success" default="" doc="Gate: the fraction of goals to reach"/>

@@ -1,7 +1,7 @@
 <launch>
   <!-- The built-in simulator alone, under Gazebo's topic and service names. -->
   <arg name="real_time_factor" default="1" doc="Simulated seconds per wall-clock second; 0 is lockstep"/>
-  <arg name="world" default="" doc="A Gazebo world file, or a world of the suite; else the reference"/>
+  <arg name="world" default="" doc="A Gazebo world, a map, or a world of the suite; else the reference"/>
   <arg name="profile" default="" doc="A task profile, or several of which the later wins; else the reference"/>
   <arg name="seed" default="" doc="Decides the scenarios and the built-in lidar's noise (default: 0)"/>
   <arg name="accept_unmodelled" default="" doc="Run although parts of the world are not modelled (default: false)"/>

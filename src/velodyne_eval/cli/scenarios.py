@@ -1,4 +1,4 @@
-"""`velodyne-eval scenarios`: write the scenarios that a run would draw, and a map of them."""
+"""`velodyne-eval scenarios`: write the scenarios that a run would draw, and a map of them; or the world, as SDF."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import argparse
 import io
 import os
 from pathlib import Path
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 from matplotlib.figure import Figure
 
 from velodyne_eval.cli.common import add_setting_flags, given_settings, print_json
 from velodyne_eval.config.merge import merge_settings
+from velodyne_eval.config.settings import Settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.notices import about_plan
 from velodyne_eval.report.drawing import draw_scenarios
@@ -21,17 +22,35 @@ from velodyne_eval.task.sampling import sample_scenarios
 from velodyne_eval.task.scenario_file import MAX_FILE_BYTES, MAX_SCENARIOS, ScenarioSource, scenario_text
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
+from velodyne_eval.world.sdf.models import MAX_PARTS
+from velodyne_eval.world.sdf.writer import write_world
 
 DEFAULT_COUNT = 100
+DEFAULT_OUTPUT = "scenarios.yaml"
 _MAP_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+class _Product(NamedTuple):
+    """Files that are still to be written, and what is said of them."""
+
+    files: dict[Path, bytes]
+    heading: str
+    notices: list[str]
+    places: list[str]
+    answer: dict[str, object]  # Its keys of the JSON answer.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Entry i is the scenario of episode i in a run with the same world, profile and seed."
     parser.add_argument("--episodes", "--count", metavar="N", help=f"How many (default: {DEFAULT_COUNT})")
     add_setting_flags(parser, ("seed", "world", "profile", "accept_unmodelled"))
-    parser.add_argument("--output", default="scenarios.yaml", metavar="FILE", help="YAML, or .json (%(default)s)")
+    parser.add_argument("--output", metavar="FILE", help=f"YAML, or .json (default: {DEFAULT_OUTPUT})")
     parser.add_argument("--map", metavar="FILE", help=f"{', '.join(_MAP_SUFFIXES)} (default: the output's name, .png)")
+    parser.add_argument(
+        "--sdf",
+        metavar="FILE",
+        help="Write the world for Gazebo; scenarios only with --output, --map or --episodes",
+    )
     parser.add_argument("--force", action="store_true", help="Replace files that exist")
 
 
@@ -40,51 +59,95 @@ def execute(arguments: argparse.Namespace) -> int:
     count = settings.episodes or DEFAULT_COUNT
     if count > MAX_SCENARIOS:
         raise InputError(f"{count:,} scenarios were asked for; a file holds at most {MAX_SCENARIOS:,}.")
-    output = _output_path(settings.output)
+    output = _file_path("--output", DEFAULT_OUTPUT if arguments.output is None else arguments.output, DEFAULT_OUTPUT)
     map_path = _map_path(arguments.map, output)
-    if not arguments.force:
-        _require_absent(output)
-        _require_absent(map_path)
+    sdf_path = None if arguments.sdf is None else _file_path("--sdf", arguments.sdf, "my.world")
+    wants_scenarios = bool(sdf_path is None or arguments.output or arguments.map or settings.episodes)
+    targets = [output, map_path] if wants_scenarios else []
+    if sdf_path:
+        targets.append(sdf_path)
+    _require_writable(targets, settings, arguments.force)
+
     task = Task.load(settings.world, settings.profile)
     task.require_modelled(settings.accept_unmodelled)
-    scenarios = sample_scenarios(task, settings.seed, range(count))
-    title = printable(f"{count:,} scenarios in {task.world.name}, seed {settings.seed}")
-    content = _file_content(scenarios, title, output)
-    picture = _draw_map(task, scenarios, title, map_path.suffix[1:])
-    with replacing(output) as file:
-        file.write(content)
-    with replacing(map_path) as file:
-        file.write(picture)
+    products = []
+    if wants_scenarios:
+        products.append(_scenarios(task, settings.seed, count, output, map_path))
+    if sdf_path:
+        products.append(_gazebo_world(task, sdf_path))
+    files = {path: content for product in products for path, content in product.files.items()}
+    _require_writable(list(files), settings, arguments.force)  # Only now are the files of meshes known.
+    for path, content in files.items():
+        with replacing(path) as file:
+            file.write(content)
+    _tell(task, products, arguments.json)
+    return 0
 
-    notices = about_plan(task, ScenarioSource(settings.seed), live=False)
-    if arguments.json:
+
+def _scenarios(task: Task, seed: int, count: int, output: Path, map_path: Path) -> _Product:
+    scenarios = sample_scenarios(task, seed, range(count))
+    title = printable(f"{count:,} scenarios in {task.world.name}, seed {seed}")
+    content = _file_content(scenarios, title, output)
+    return _Product(
+        files={output: content, map_path: _draw_map(task, scenarios, title, map_path.suffix[1:])},
+        heading=f"{title}, on {task.sampling_area.area:.1f} m2 of free floor",
+        notices=about_plan(task, ScenarioSource(seed), live=False),
+        places=[f"File  {output}", f"Map   {map_path}"],
+        answer={
+            "output": str(output),
+            "map": str(map_path),
+            "scenarios": count,
+            "seed": seed,
+            "sha256": ScenarioSource(seed, tuple(scenarios)).digest(),
+            "free_area_m2": round(task.sampling_area.area, 2),
+        },
+    )
+
+
+def _gazebo_world(task: Task, path: Path) -> _Product:
+    written = write_world(task.world, path, movable=task.box_models, left_out=[task.profile.robot_model])
+    notices = [*(f"Not modelled: {part}" for part in task.world.unmodelled), *task.world.notices]
+    if written.collisions > MAX_PARTS:
+        notices.append(
+            f"Gazebo will be very slow with so many shapes, and --world reads no SDF file of more than {MAX_PARTS:,}. "
+            "Crop the map to the part that you need, or clean it of specks."
+        )
+    mesh_folders = {file.parent for file in written.files if file != path}
+    return _Product(
+        files=written.files,
+        heading=f"{task.world.name} for Gazebo, as {written.collisions:,} shapes",
+        notices=notices,
+        places=[f"World {path}", *(f"Meshes {folder}" for folder in mesh_folders)],
+        answer={"sdf": str(path)},
+    )
+
+
+def _tell(task: Task, products: Sequence[_Product], as_json: bool) -> None:
+    notices = list(dict.fromkeys(notice for product in products for notice in product.notices))
+    if as_json:
         print_json(
             {
                 "ok": True,
                 "exit_code": 0,
-                "output": str(output),
-                "map": str(map_path),
-                "scenarios": count,
-                "seed": settings.seed,
-                "sha256": ScenarioSource(settings.seed, tuple(scenarios)).digest(),
+                **{key: value for product in products for key, value in product.answer.items()},
                 "world": task.world.name,
-                "free_area_m2": round(task.sampling_area.area, 2),
                 "missing_boxes": task.missing_boxes,
                 "unmodelled": task.world.unmodelled,
                 "notices": notices,
             }
         )
-    else:
-        heading = f"{title}, on {task.sampling_area.area:.1f} m2 of free floor"
-        for line in (heading, *notices, f"File  {output}", f"Map   {map_path}"):
-            print(printable(line))
-    return 0
+        return
+    headings = [product.heading for product in products]
+    places = [place for product in products for place in product.places]
+    for line in (*headings, *notices, *places):
+        print(printable(line))
 
 
-def _output_path(given: str | None) -> Path:
-    if given is None or os.path.isdir(given):
-        raise InputError(f"--output is {given or 'empty'}, expected a file such as scenarios.yaml.")
-    return Path(given)
+def _file_path(flag: str, given: str, example: str) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if not given or os.path.isdir(path):
+        raise InputError(f"{flag} is {path if given else 'empty'}, expected a file such as {example}.")
+    return path
 
 
 def _map_path(given: str | None, output: Path) -> Path:
@@ -94,9 +157,14 @@ def _map_path(given: str | None, output: Path) -> Path:
     return path
 
 
-def _require_absent(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
+def _require_writable(paths: Sequence[Path], settings: Settings, force: bool) -> None:
+    for number, path in enumerate(paths):
+        if path in paths[:number]:
+            raise InputError(f"{path} is named twice. Give --sdf a file of its own.")
+        if str(path) == settings.world:
+            raise InputError(f"{path} is the world that is being read. Choose another name.")
+        if os.path.lexists(path) and not force:
+            raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
 
 
 def _file_content(scenarios: Sequence[Scenario], title: str, output: Path) -> bytes:

@@ -25,7 +25,7 @@ _OF_ONE_INVOCATION = "deadline", "scheduler", "workers", "rviz", "verbose"
 _CONFIG_FILES = {
     "profile": ("profile.yaml", "profile.yml"),
     "scenarios": ("scenarios.yaml", "scenarios.yml", "scenarios.json"),
-    "world": ("[!.]*.world",),
+    "world": ("[!.]*.world", "map.yaml", "map.yml"),
 }
 
 
@@ -122,5 +122,5 @@ def _config_files(folder: Path) -> dict[str, object]:
         if matches:
             files[name] = str(matches[0])
     if not files and any(folder.iterdir()):
-        raise InputError(f"The config folder {folder} holds no profile.yaml, scenarios.yaml or .world file.")
+        raise InputError(f"The config folder {folder} holds no profile.yaml, scenarios.yaml, map.yaml or .world file.")
     return files

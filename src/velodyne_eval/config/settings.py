@@ -63,7 +63,7 @@ class Settings(BaseModel):
         default=None, description="A scenario file, in place of sampling", json_schema_extra=_PATH
     )
     world: Optional[str] = Field(
-        default=None, description="A Gazebo world file, or a world of the suite; else the reference"
+        default=None, description="A Gazebo world, a map, or a world of the suite; else the reference"
     )
     profile: Union[str, Tuple[str, ...], None] = Field(
         default=None,
@@ -74,7 +74,9 @@ class Settings(BaseModel):
         default=None, description="Steps logged from your own code, to verify the profile", json_schema_extra=_PATH
     )
     config_dir: Optional[str] = Field(
-        default=None, description="A folder with profile.yaml, scenarios.yaml or one .world", json_schema_extra=_PATH
+        default=None,
+        description="A folder with profile.yaml, scenarios.yaml, map.yaml or a .world",
+        json_schema_extra=_PATH,
     )
     accept_unmodelled: bool = Field(default=False, description="Run although parts of the world are not modelled")
     require_critic: bool = Field(default=False, description="Reject a checkpoint without a compatible critic")

@@ -8,6 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from velodyne_eval.analysis.statistics import wilson_interval
+from velodyne_eval.execution.world_notices import floor_left_out, loose_models_touched
 from velodyne_eval.rollout.failures import Failure
 from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
 from velodyne_eval.sim.lidar import Lidar
@@ -35,6 +36,7 @@ _LEAST_CASES = 3  # One or two are chance, however short the run.
 def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
     """Return the notices that are known before the first episode."""
     notices = [f"Not modelled: {part}" for part in task.world.unmodelled]
+    notices += task.world.notices
     if task.missing_boxes:
         notices.append(f"The world lacks {', '.join(task.missing_boxes)}, so scenarios do not place them.")
     if live and task.world.unmodelled:
@@ -58,6 +60,7 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
         notices.append("Nothing moves: movers are added only to sampled scenarios. List them in the scenario file.")
     if not scenarios.listed or scenarios.draws_starts:
         notices += _no_enclosure(task)
+        notices += floor_left_out(task)
     if not scenarios.listed:
         notices += _short_goals(task)
     return notices
@@ -68,7 +71,11 @@ def about_episodes(task: Task, run: Run) -> list[str]:
     if not run.scored.any():
         return []
     checks = _empty_bins, _free_goals, _uncounted_contacts, _altered_commands
-    return [*_noise_collides(task, run), *(notice for check in checks for notice in check(run))]
+    return [
+        *_noise_collides(task, run),
+        *loose_models_touched(task, run),
+        *(notice for check in checks for notice in check(run)),
+    ]
 
 
 def cannot_sense(cause: str, remedy: str) -> str:

@@ -88,7 +88,7 @@ def draw_frame(
     _draw_bins(ax, profile, pose, bins_m)
     ax.add_artist(Circle(scenario.goal, profile.goal_distance_m, color=GOAL_COLOUR, alpha=0.6, linewidth=0))
     for mover, (x, y, radius_m) in zip(scenario.movers, discs_of(scenario.movers, [time_s])[0]):
-        route = np.array(mover.path)
+        route = np.array(mover.route)
         ax.plot(route[:, 0], route[:, 1], ":", color=MOVER_COLOUR, linewidth=1)
         ax.add_artist(Circle((x, y), radius_m, color=MOVER_COLOUR, zorder=2.5))
     ax.plot(path_xy[:, 0], path_xy[:, 1], color=ROBOT_COLOUR, linewidth=1.5)

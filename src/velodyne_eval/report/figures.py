@@ -130,7 +130,9 @@ def _trajectories(run: Run) -> Picture:
             Mark("points", [run.last_rows(shown)[:, [X, Y]]], colour, size=1.2),
         ]
         panels.append(map_panel(f"{OUTCOME_TITLES[outcome]}: {count}", run.task, marks))
-    caption = "Trajectories by outcome; a dot marks each end. The boxes move between episodes and are not drawn."
+    caption = "Trajectories by outcome; a dot marks each end."
+    if run.task.box_models:
+        caption += " The boxes move between episodes and are not drawn."
     return Picture("trajectories", caption, panels)
 
 

@@ -105,7 +105,7 @@ def scenario_marks(task: Task, scenario: Scenario) -> list[Mark]:
     return [
         Mark("area", box_rings(task, scenario), "orange", opacity=0.8),
         Mark("area", rings(goal), "green", opacity=0.6),
-        Mark("line", [np.array(mover.path) for mover in scenario.movers], "purple", size=1.4, style=2),
+        Mark("line", [np.array(mover.route) for mover in scenario.movers], "purple", size=1.4, style=2),
         Mark("points", [np.array([scenario.start[:2]])], "ink", size=3, style=1),
     ]
 

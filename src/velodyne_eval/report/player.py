@@ -164,7 +164,7 @@ def _episode(sides: Sequence[Side], episode: int) -> _PlayerEpisode:
         number=episode,
         goal=scenario.goal,
         boxes=_flat_rings(box_rings(sides[0].run.task, scenario)),
-        movers=[mover._asdict() for mover in scenario.movers],
+        movers=[{"path": mover.route, "radius_m": mover.radius_m} for mover in scenario.movers],
         mover_places=mover_places,
         tracks=[_track(side.run, side.index(episode)) for side in sides],
     )

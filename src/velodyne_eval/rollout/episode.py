@@ -45,7 +45,7 @@ class Episode(NamedTuple):
     def scenario(self) -> Scenario:
         """The scenario that was played. The length of its shortest path is in `metrics`."""
         stored = self._stored()
-        movers = tuple(Mover(mover.path, mover.speed_m_s, mover.radius_m) for mover in stored.movers)
+        movers = tuple(Mover(mover.path, mover.speed_m_s, mover.radius_m, mover.loop) for mover in stored.movers)
         return Scenario(
             stored.start,
             stored.goal,
@@ -114,6 +114,7 @@ class _StoredMover(BaseModel):
     path: Tuple[Tuple[float, float], ...]
     speed_m_s: float
     radius_m: float
+    loop: bool = False
 
 
 class _Line(BaseModel):

@@ -18,8 +18,9 @@ from velodyne_eval.task.beams import Fan
 from velodyne_eval.task.movers import ABOVE_LIDAR_M
 from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.cells import rectangles
 from velodyne_eval.world.facets import upright_rectangles
-from velodyne_eval.world.geometry import Box, Cylinder, Mesh, Shape, heights
+from velodyne_eval.world.geometry import Box, Cylinder, Grid, Mesh, Shape, heights
 from velodyne_eval.world.index import grouped, tree_order
 
 _MOST_AT_TOP = 4 * WIDTH  # Up to this many entries are quicker to look at than to group.
@@ -97,7 +98,10 @@ class SceneBuilder:
         """Return the top level of a tree of these shapes, and keep its other levels in `_lower_levels`."""
         meshes = [shape.triangles for shape in shapes if isinstance(shape, Mesh)]
         walls, triangles = upright_rectangles(np.concatenate([np.empty((0, 3, 3)), *meshes]))
-        uprights = [self._upright_entry(shape, owner) for shape in (*shapes, *walls) if not isinstance(shape, Mesh)]
+        uprights = [
+            self._upright_entry(shape, owner) for shape in (*shapes, *walls) if isinstance(shape, (Box, Cylinder))
+        ]
+        uprights += [self._cell_entries(shape) for shape in shapes if isinstance(shape, Grid)]
         level = _joined([*uprights, self._triangle_entries(triangles, owner)])
         level = level.select(level.frames[:, LEAST] <= self._range_m)
         if len(level.entries) > most_at_top:
@@ -133,6 +137,15 @@ class SceneBuilder:
             frame = [x, y, 1, 0, shape.radius, shape.radius, least_m]
         spans = self._span_range(low_m, high_m)
         return _Level(np.array([frame]), np.array([[kind, owner, spans.first, spans.last, spans.last_far]]))
+
+    def _cell_entries(self, grid: Grid) -> _Level:
+        """Make an entry for each rectangle of a map's solid cells."""
+        low_m = -self._task.profile.lidar_height_m
+        high_m = low_m + grid.height
+        centres, sizes = rectangles(grid)
+        _, _, yaw = grid.origin
+        frames = _columns(*centres.T, math.cos(yaw), math.sin(yaw), *sizes.T / 2, self._least_m(low_m, high_m))
+        return _Level(frames, np.tile([BOX, FIXED, *self._span_range(low_m, high_m)], (len(frames), 1)))
 
     def _triangle_entries(self, triangles: Array, owner: int) -> _Level:
         """Make an entry for each triangle. Its frame lies along its longest side, which makes that of a wall thin."""

@@ -64,7 +64,7 @@ class Scenario:
         Stored runs hold a digest of its repr, so it is made of plain tuples, and has no place for absent movers.
         """
         if self.movers:
-            return self.start, self.goal, self.boxes, tuple(map(tuple, self.movers))
+            return self.start, self.goal, self.boxes, tuple(mover.identity for mover in self.movers)
         return self.start, self.goal, self.boxes
 
     def entry(self) -> ScenarioEntry:

@@ -1,4 +1,4 @@
-"""Moving obstacles: upright cylinders that go back and forth along a path, whatever is in their way.
+"""Moving obstacles: upright cylinders that go back and forth along a path, or round it, whatever is in their way.
 
 The kernels read a mover as a track, which is one row of numbers. A disc is a mover's x, y and radius at one time.
 """
@@ -15,11 +15,12 @@ from velodyne_eval.kernels import Array, inline, kernel
 MAX_POINTS = 64
 ABOVE_LIDAR_M = 1.4  # A mover's top. With the reference's lidar, it is as tall as a person.
 
-# A track holds these three values, and then its points.
+# A track holds these four values, and then its points.
 RADIUS = 0
 SPEED = 1
 LENGTH = 2
-FIRST_POINT = 3
+LOOPS = 3
+FIRST_POINT = 4
 
 # A point of a track holds these three values.
 _X = 0
@@ -28,12 +29,13 @@ _ALONG = 2  # The distance from the first point.
 _POINT_SIZE = 3
 
 
-class MoverEntry(TypedDict):
-    """A mover as a scenario file and a run's episodes have it."""
+class MoverEntry(TypedDict, total=False):
+    """A mover as a scenario file and a run's episodes have it. `loop` is left out unless it is true."""
 
     path: tuple[tuple[float, float], ...]
     speed_m_s: float
     radius_m: float
+    loop: bool
 
 
 class Mover(NamedTuple):
@@ -42,10 +44,24 @@ class Mover(NamedTuple):
     path: tuple[tuple[float, float], ...]
     speed_m_s: float
     radius_m: float
+    loop: bool = False  # Whether it goes on from the last point to the first, and so never turns back.
+
+    @property
+    def route(self) -> tuple[tuple[float, float], ...]:
+        """The whole line that the mover follows, which for a loop ends where it began."""
+        return (*self.path, self.path[0]) if self.loop else self.path
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """The mover's part of `Scenario.identity`. Stored digests have no place for a `loop` that is false."""
+        return tuple(self.entry().values())
 
     def entry(self) -> MoverEntry:
         """Return the mover as it is stored."""
-        return {"path": self.path, "speed_m_s": self.speed_m_s, "radius_m": self.radius_m}
+        entry: MoverEntry = {"path": self.path, "speed_m_s": self.speed_m_s, "radius_m": self.radius_m}
+        if self.loop:
+            entry["loop"] = True
+        return entry
 
 
 def mover_name(number: int) -> str:
@@ -56,7 +72,7 @@ def mover_name(number: int) -> str:
 def tracks_of(movers_by_scenario: Sequence[Sequence[Mover]]) -> Array:
     """Return tracks as (scenario, mover, value). A scenario with fewer movers is filled up with tracks of no radius."""
     most_movers = max(map(len, movers_by_scenario), default=0)
-    most_points = max((len(mover.path) for movers in movers_by_scenario for mover in movers), default=1)
+    most_points = max((len(mover.route) for movers in movers_by_scenario for mover in movers), default=1)
     track_size = FIRST_POINT + _POINT_SIZE * most_points
     values: list[float] = []
     for movers in movers_by_scenario:
@@ -70,12 +86,12 @@ def _track(mover: Mover, size: int) -> list[float]:
     points: list[float] = []
     along_m = 0.0
     previous = mover.path[0]
-    for point in mover.path:
+    for point in mover.route:
         along_m += math.dist(previous, point)
         points += [*point, along_m]
         previous = point
     padding = [0.0] * (size - FIRST_POINT - len(points))
-    return [mover.radius_m, mover.speed_m_s, along_m, *points, *padding]
+    return [mover.radius_m, mover.speed_m_s, along_m, float(mover.loop), *points, *padding]
 
 
 def with_tracks(held: Array, slots: Array, tracks: Array) -> Array:
@@ -123,8 +139,12 @@ def place_at(track: Array, time_s: float) -> tuple[float, float]:
     length_m = track[LENGTH]
     if length_m == 0:
         return track[FIRST_POINT + _X], track[FIRST_POINT + _Y]
-    laps = track[SPEED] * time_s / (2 * length_m)  # A lap is there and back.
-    along_m = length_m * (1 - abs(2 * (laps - math.floor(laps)) - 1))
+    if track[LOOPS]:
+        laps = track[SPEED] * time_s / length_m
+        along_m = length_m * (laps - math.floor(laps))
+    else:
+        laps = track[SPEED] * time_s / (2 * length_m)  # A lap is there and back.
+        along_m = length_m * (1 - abs(2 * (laps - math.floor(laps)) - 1))
     ahead = FIRST_POINT + _POINT_SIZE
     while track[ahead + _ALONG] < along_m:
         ahead += _POINT_SIZE

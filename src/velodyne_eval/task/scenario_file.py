@@ -27,7 +27,7 @@ from velodyne_eval.user_files import MAX_ENTRIES, YamlFile, explain, is_nothing
 MAX_FILE_BYTES = 24 << 20
 MAX_SCENARIOS = MAX_ENTRIES
 _LARGEST_YAW = 2 * np.pi + 0.01  # A full turn, however it was rounded.
-_ENTRY_KEYS = ("start", "goal", "boxes", "repeat", "reference_time_s", "movers", "path", "speed_m_s", "radius_m")
+_ENTRY_KEYS = ("start", "goal", "boxes", "repeat", "reference_time_s", "movers", "path", "speed_m_s", "radius_m", "loop")
 
 _Refusal = Callable[[int, str], InputError]  # Makes the error for an entry's number and a cause.
 
@@ -37,6 +37,11 @@ class _Mover(BaseModel):
     path: Tuple[Tuple[float, float], ...] = Field(min_length=1, max_length=MAX_POINTS)
     speed_m_s: float = Field(ge=0, le=MAX_SPEED)
     radius_m: Optional[float] = Field(default=None, ge=0.02, le=5)
+    loop: bool = False
+
+    def mover(self, usual_radius_m: float) -> Mover:
+        """Return the entry as a mover."""
+        return Mover(self.path, self.speed_m_s, self.radius_m or usual_radius_m, self.loop)
 
 
 class _Entry(BaseModel):
@@ -63,7 +68,7 @@ class _Entry(BaseModel):
 
     def scenario(self, usual_radius_m: float) -> Scenario:
         """Return the entry as an unchecked scenario. Until one is drawn, a start that is left out is the origin."""
-        movers = tuple(Mover(mover.path, mover.speed_m_s, mover.radius_m or usual_radius_m) for mover in self.movers)
+        movers = tuple(mover.mover(usual_radius_m) for mover in self.movers)
         return Scenario(
             self.start or (0, 0, 0), self.goal, self.boxes, movers=movers, reference_time_s=self.reference_time_s
         )
@@ -197,7 +202,7 @@ class _Checker:
         self._forbid(blocked, "has a mover whose path goes through an obstacle")
 
     def _meets_an_obstacle(self, mover: Mover) -> bool:
-        line = shapely.linestrings([*mover.path, mover.path[-1]])  # A line needs two points, and a path may have one.
+        line = shapely.linestrings([*mover.route, mover.route[-1]])  # A line needs two points, and a path may have one.
         return bool(self._task.fixed_outline.intersects(line))
 
     def _check_starts(self, starts: np.ndarray, boxes: np.ndarray, discs: np.ndarray) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from shapely import Geometry
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, ProfileSource, Sensor, load_profile
+from velodyne_eval.world import cells
 from velodyne_eval.world.facets import with_merged_faces
 from velodyne_eval.world.floor_plan import (
     FLOOR_M,
@@ -30,14 +32,19 @@ from velodyne_eval.world.floor_plan import (
     shadow,
     shadows,
 )
-from velodyne_eval.world.geometry import Shape, World, about_model, raised
+from velodyne_eval.world.geometry import Grid, Shape, World, about_model, raised
 from velodyne_eval.world.index import Index, index_segments
+from velodyne_eval.world.map_floor import map_arena, off_limits
 from velodyne_eval.world.shortest_paths import PathFinder
 from velodyne_eval.world.suite import load_world
 
 _OVERHANG_M = 1.5  # Maps show what is above the robot, up to about a person's height.
 _LEAST_FLOOR_M2 = 0.01  # Less is only a sliver between two margins.
 _RING_THICKNESS_M = 1e-6  # A level ring of rays meets what lies this near to the lidar's height.
+_ROBOT_PLUGIN = re.compile(
+    r"Model (.+?): the plugin \S*(diff.?drive|skid.?steer|planar.?move|tricycle|ackermann|mecanum|ros2?_control)",
+    re.IGNORECASE,
+)
 _SIGHT_KEYS = {*Sensor.model_fields, "collision_distance_m"}  # What `unseen_models` depends on, besides the ground.
 
 
@@ -59,7 +66,8 @@ class Task:
         # A world that was saved while running holds the robot itself, which is no obstacle and needs no modelling.
         about_robot = about_model(profile.robot_model)
         unmodelled = tuple(sentence for sentence in world.unmodelled if not sentence.startswith(about_robot))
-        self.world = replace(world, unmodelled=unmodelled)
+        notices = tuple(sentence for sentence in world.notices if not sentence.startswith(about_robot))
+        self.world = replace(world, unmodelled=unmodelled, notices=notices)
         self.box_models = tuple(name for name in profile.box_models if name in world.models)
         self.missing_boxes = tuple(name for name in profile.box_models if name not in world.models)
         if self.missing_boxes and profile.box_models != REFERENCE.box_models:
@@ -67,6 +75,8 @@ class Task:
                 f"The profile's box_models names {', '.join(self.missing_boxes)}, which {world.name} lacks. "
                 f"Its models are: {', '.join(world.models) or 'none'}."
             )
+        if world.grid:  # Nobody expects the reference's boxes in a map.
+            self.missing_boxes = ()
         self.mover_count = profile.movers or world.movers
         moving = {*self.box_models, profile.robot_model}
         self.fixed_shapes = tuple(with_merged_faces(shape) for shape in world.shapes if shape.model not in moving)
@@ -108,6 +118,7 @@ class Task:
                 + "".join(f"  - {part}\n" for part in self.world.unmodelled)
                 + "Mend these, use Gazebo, or run without them: --accept-unmodelled (accept_unmodelled:=true; "
                 + "in a study file, `accept_unmodelled: true`)."
+                + _robot_hint(self.world)
             )
 
     @cached_property
@@ -121,7 +132,11 @@ class Task:
     @cached_property
     def fixed_outline(self) -> Geometry:
         """The outline of all that is fixed and low enough to stop the robot."""
-        return joined(self._fixed_parts)
+        return cells.outline(self.world.grid) if self.world.grid else joined(self._fixed_parts)
+
+    @property
+    def _fixed(self) -> Geometry | Grid:
+        return self.world.grid or self.fixed_outline
 
     @cached_property
     def fixed_edges(self) -> Index:
@@ -143,6 +158,8 @@ class Task:
     @cached_property
     def overhang_outline(self) -> Geometry:
         """The outline of what is fixed above the robot, for maps."""
+        if self.world.grid:
+            return shapely.Polygon()
         return shadow(self.fixed_shapes, self.profile.top_m, self.profile.top_m + _OVERHANG_M)
 
     @cached_property
@@ -161,7 +178,8 @@ class Task:
         """Where starts, goals and boxes are drawn. The robot can drive between any two points of it."""
         margin_m = self.profile.margin_m
         region = self.profile.sampling_region_m
-        too_near = self.fixed_outline.buffer(margin_m)
+        grid = self.world.grid
+        too_near = off_limits(grid, margin_m) if grid else self.fixed_outline.buffer(margin_m)
         if self.world.sampling_rectangles:
             rectangles = [shapely.box(x0, y0, x1, y1) for x0, x1, y0, y1 in self.world.sampling_rectangles]
             area = rectangles[0].difference(shapely.union_all(rectangles[1:]))
@@ -172,7 +190,8 @@ class Task:
         if region:
             inside = shapely.box(*region)
             area = area.intersection(inside)
-            if area.area < _LEAST_FLOOR_M2 or not self.arena.enclosed:  # The region may hold a floor of its own.
+            # The region may hold a floor of its own. A map's arena was chosen with that in mind.
+            if not grid and (area.area < _LEAST_FLOOR_M2 or not self.arena.enclosed):
                 area = floor_within(inside, self.fixed_outline, self.profile.passing_radius_m).difference(too_near)
         if area.area < _LEAST_FLOOR_M2:
             raise InputError(
@@ -186,11 +205,16 @@ class Task:
     @cached_property
     def arena(self) -> Arena:
         """The connected floor on which scenarios are drawn, before the margin round obstacles is taken off."""
+        if self.world.grid:
+            region = self.profile.sampling_region_m
+            return map_arena(self.world.grid, self.profile.passing_radius_m, shapely.box(*region) if region else None)
         return arena(self.fixed_outline, self.profile.passing_radius_m)
 
     @cached_property
     def unseen_models(self) -> list[str]:
         """The models that stop the body, but that no ray meets from near enough to sense a collision."""
+        if self.world.grid:
+            return []
         low_m, high_m = _heights_in_sight(self.profile)
         unseen = self.fixed_outline.difference(apparent_outline(self.fixed_shapes, low_m, high_m))
         within_reach = self.arena.floor.buffer(2 * self.profile.passing_radius_m)
@@ -203,20 +227,22 @@ class Task:
     @cached_property
     def map_bounds(self) -> tuple[float, ...]:
         """The least x and y, then the greatest, that a map should show."""
+        if self.world.grid:
+            return tuple(cells.frame(self.world.grid).bounds)
         return tuple(shapely.total_bounds([self.fixed_outline, self.arena.floor]).tolist())
 
     @cached_property
     def path_finder(self) -> PathFinder:
         """Finds the shortest paths, for a disc as wide as the robot."""
-        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.robot_radius_m)
+        return PathFinder(self._fixed, self.box_outlines, self.profile.robot_radius_m)
 
     @cached_property
     def _wide_path_finder(self) -> PathFinder:
-        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.passing_radius_m, any_path=True)
+        return PathFinder(self._fixed, self.box_outlines, self.profile.passing_radius_m, any_path=True)
 
     @cached_property
     def _mover_path_finder(self) -> PathFinder:
-        return PathFinder(self.fixed_outline, self.box_outlines, self.profile.mover_radius_m)
+        return PathFinder(self._fixed, self.box_outlines, self.profile.mover_radius_m)
 
     def box_poses(self, scenarios: Sequence[Scenario]) -> np.ndarray:
         """Return x, y and yaw of every box in every scenario. One that is not listed stays as the world declares it."""
@@ -235,6 +261,8 @@ class Task:
         if fixed:
             shapely.prepare(self.fixed_outline)
             buried = shapely.dwithin(self.fixed_outline, shapely.points(points[:, :2]), radius_m)
+            if self.world.grid:
+                buried |= ~shapely.contains_xy(cells.frame(self.world.grid), points[:, 0], points[:, 1])
         else:
             buried = np.zeros(len(points), bool)
         for outline, (x, y, yaw) in zip(self.box_outlines, box_poses.transpose(1, 2, 0)):
@@ -254,6 +282,15 @@ class Task:
     def passable(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Say whether each goal has a way to it so wide that the robot need not sense a collision."""
         return np.asarray(np.isfinite(self._wide_path_finder.lengths(starts, goals, box_poses, 0.0)))
+
+
+def _robot_hint(world: World) -> str:
+    """Suggest `robot_model` if a model that is not modelled has a plugin that drives a robot."""
+    for sentence in world.unmodelled:
+        match = _ROBOT_PLUGIN.match(sentence)
+        if match:
+            return f"\nIf {match[1]} is the robot itself, put `robot_model: {match[1]}` in a profile, to leave it out."
+    return ""
 
 
 def _box_shapes(world: World, model: str) -> tuple[Shape, ...]:

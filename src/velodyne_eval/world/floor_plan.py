@@ -9,12 +9,13 @@ import numpy as np
 import shapely
 from shapely import Geometry, affinity
 
-from velodyne_eval.world.geometry import Box, Cylinder, Shape, World, heights
+from velodyne_eval.world import cells
+from velodyne_eval.world.geometry import Box, Cylinder, Grid, Shape, World, heights
 
 FLOOR_M = 0.02  # The robot drives over anything lower.
 OPEN_HALF_WIDTH_M = 4.5  # A world without walls is sampled at least this far from its origin.
 _WIDEST_DOOR_M = 2.0  # A wider gap is an open side, not a door.
-_LEAST_ROOM_M2 = 4.0  # A smaller floor is a pen, or the inside of some furniture.
+LEAST_ROOM_M2 = 4.0  # A smaller floor is a pen, or the inside of some furniture.
 _LEDGE_M = 0.1  # A skirting or a foot that sticks out less is passed at the distance kept from what stands on it.
 _FURNITURE_M = 1.2  # Between the visible parts of anything smaller, such as a bookshelf's sides, no route leads.
 _OUTLINE_ERROR_M = 0.002  # How far an outline may be from its shape.
@@ -43,6 +44,8 @@ def shadows(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Iterator[
         elif isinstance(shape, Cylinder):
             disc = shapely.Point(shape.centre[:2]).buffer(shape.radius, quad_segs=8)
             yield Shadow(shape.model, disc.simplify(_OUTLINE_ERROR_M))
+        elif isinstance(shape, Grid):
+            yield from (Shadow(shape.model, rectangle) for rectangle in cells.rectangle_outlines(shape))
         else:
             outline = _slab_outline(shape.triangles, bottom_m, top_m)
             yield Shadow(shape.model, outline)
@@ -158,6 +161,7 @@ class Arena(NamedTuple):
 
     floor: Geometry
     enclosed: bool
+    left_out: tuple[Geometry, ...] = ()  # In a map: the other floors that are large enough to be rooms.
 
 
 def arena(fixed: Geometry, passing_radius_m: float) -> Arena:
@@ -170,18 +174,18 @@ def arena(fixed: Geometry, passing_radius_m: float) -> Arena:
 
     if floors.walled:
         largest = floors.walled[-1]
-        large = [floor for floor in floors.walled if floor.area > max(_LEAST_ROOM_M2, largest.area / 4)]
+        large = [floor for floor in floors.walled if floor.area > max(LEAST_ROOM_M2, largest.area / 4)]
         # The reference project spawns its robot at the origin, so a fork's arena is there, even if on an obstacle.
         origin = shapely.Point(0, 0)
         at_origin = [floor for floor in large if floor.convex_hull.distance(origin) <= 2 * passing_radius_m]
         if at_origin:
             return Arena(min(at_origin, key=origin.distance), enclosed=True)
-        if largest.area > max(_LEAST_ROOM_M2, spread_m2 / 4):
+        if largest.area > max(LEAST_ROOM_M2, spread_m2 / 4):
             return Arena(largest, enclosed=True)
 
     outdoors = _floors(outer, fixed.buffer(_WIDEST_DOOR_M / 2, quad_segs=4)).outside
     indoors = floors.outside.difference(outdoors.buffer(_WIDEST_DOOR_M / 2 + passing_radius_m, quad_segs=4))
-    if indoors.area > max(_LEAST_ROOM_M2, spread_m2 / 2):
+    if indoors.area > max(LEAST_ROOM_M2, spread_m2 / 2):
         return Arena(indoors, enclosed=True)
     return Arena(floors.outside.intersection(bounds), enclosed=False)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import math
+import zlib
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Mapping, Sequence, TypedDict, Union
+from typing import Callable, Mapping, Sequence, TypedDict, Union
 
 import numpy as np
 
@@ -40,7 +42,19 @@ class Mesh:
     triangles: np.ndarray  # (n, 3 corners, xyz)
 
 
-Shape = Union[Box, Cylinder, Mesh]
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The cells of a map, which stand on the ground. Whatever lies beyond its edges is solid too."""
+
+    model: str
+    solid: np.ndarray  # (row, column) of bool. Columns go along the origin's x axis, and rows along its y axis.
+    resolution_m: float
+    origin: tuple[float, float, float]  # x, y and yaw of the first cell's outer corner.
+    height: float
+    unexplored: np.ndarray | None = None  # The cells that are free only by a mistaken threshold, if there are any.
+
+
+Shape = Union[Box, Cylinder, Mesh, Grid]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +71,17 @@ class World:
     # The floor's height in the simulator. The heights of `shapes` are measured from it; those of `models` are not.
     floor_m: float = 0.0
     movers: int = 0  # In each sampled scenario. Only a world of the suite can have some of its own.
+    notices: tuple[str, ...] = ()  # What the user should know of how the file was read. None is a reason to refuse it.
+    loose_models: tuple[str, ...] = ()  # Those that are not static, so that a robot in Gazebo can push them.
+
+    @property
+    def grid(self) -> Grid | None:
+        """The cells, if the world is a map. They are then its only shape."""
+        return self.shapes[0] if self.shapes and isinstance(self.shapes[0], Grid) else None
 
     def to_json(self) -> str:
         """Return the text of a run's `world.json`."""
-        return json.dumps({**vars(self), "shapes": [_stored(shape) for shape in self.shapes]})
+        return json.dumps({**vars(self), "shapes": [_stored(shape, _cells_text) for shape in self.shapes]})
 
     @staticmethod
     def from_json(text: str) -> World:
@@ -74,6 +95,8 @@ class World:
             sampling_rectangles=tuple(map(tuple, stored["sampling_rectangles"])),
             floor_m=stored.get("floor_m", 0.0),
             movers=stored.get("movers", 0),
+            notices=tuple(stored.get("notices", ())),
+            loose_models=tuple(stored.get("loose_models", ())),
         )
 
     def digest(self) -> str:
@@ -92,7 +115,7 @@ def _digest(world: World) -> str:
     """Stored runs hold this, so its keys and their order must never change."""
     content = {
         "name": "",
-        "shapes": [_stored(shape) for shape in world.shapes],
+        "shapes": [_stored(shape, _cells_digest) for shape in world.shapes],
         "models": world.models,
         "unmodelled": [],
         "sampling_rectangles": world.sampling_rectangles,
@@ -111,10 +134,43 @@ class _StoredShape(TypedDict, total=False):
     radius: float
     height: float
     triangles: Sequence[Sequence[Sequence[float]]]
+    cells: Sequence[int]  # How many rows and columns.
+    resolution_m: float
+    origin: Sequence[float]
+    solid: str
+    unexplored: str
 
 
-def _stored(shape: Shape) -> _StoredShape:
+def _cells_text(cells: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(np.packbits(cells).tobytes())).decode()
+
+
+def _cells_digest(cells: np.ndarray) -> str:
+    """Versions of zlib compress differently, so the digest cannot be made of `_cells_text`."""
+    return hashlib.sha256(np.packbits(cells).tobytes()).hexdigest()
+
+
+def _cells_from_text(text: str, rows: int, columns: int) -> np.ndarray:
+    try:
+        packed = zlib.decompressobj().decompress(base64.b64decode(text), rows * columns // 8 + 1)
+    except zlib.error as error:
+        raise ValueError(f"its cells cannot be unpacked: {error}") from error
+    return np.unpackbits(np.frombuffer(packed, np.uint8))[: rows * columns].reshape(rows, columns).astype(bool)
+
+
+def _stored(shape: Shape, cells_as: Callable[[np.ndarray], str]) -> _StoredShape:
     """The digest is made of this too, so its keys and their order must never change."""
+    if isinstance(shape, Grid):
+        return {
+            "shape": "grid",
+            "model": shape.model,
+            "cells": shape.solid.shape,
+            "resolution_m": shape.resolution_m,
+            "origin": shape.origin,
+            "height": shape.height,
+            "solid": cells_as(shape.solid),
+            "unexplored": "" if shape.unexplored is None else cells_as(shape.unexplored),
+        }
     if isinstance(shape, Box):
         return {"shape": "box", "model": shape.model, "centre": shape.centre, "size": shape.size, "yaw": shape.yaw}
     if isinstance(shape, Cylinder):
@@ -136,6 +192,12 @@ def _restored(stored: _StoredShape) -> Shape:
         return Cylinder(stored["model"], _triple(stored["centre"]), stored["radius"], stored["height"])
     if kind == "mesh":
         return Mesh(stored["model"], np.array(stored["triangles"]))
+    if kind == "grid":
+        rows, columns = stored["cells"]
+        solid = _cells_from_text(stored["solid"], rows, columns)
+        unexplored = _cells_from_text(stored["unexplored"], rows, columns) if stored["unexplored"] else None
+        origin = _triple(stored["origin"])
+        return Grid(stored["model"], solid, stored["resolution_m"], origin, stored["height"], unexplored)
     raise ValueError(f"{kind} is no kind of shape")
 
 
@@ -155,6 +217,9 @@ def moved(shape: Shape, x: float, y: float, yaw: float) -> Shape:
     shift = np.array([x, y, 0.0])
     if isinstance(shape, Mesh):
         return replace(shape, triangles=shape.triangles @ turn + shift)
+    if isinstance(shape, Grid):
+        origin_x, origin_y, _ = (np.array(shape.origin) @ turn + shift).tolist()
+        return replace(shape, origin=(origin_x, origin_y, shape.origin[2] + yaw))
     centre = _triple((np.array(shape.centre) @ turn + shift).tolist())
     if isinstance(shape, Box):
         return replace(shape, centre=centre, yaw=shape.yaw + yaw)
@@ -165,6 +230,8 @@ def raised(shape: Shape, by_m: float) -> Shape:
     """Return the shape shifted upwards."""
     if isinstance(shape, Mesh):
         return replace(shape, triangles=np.add(shape.triangles, (0, 0, by_m)))
+    if isinstance(shape, Grid):
+        return replace(shape, height=shape.height + by_m)  # Its cells still reach down to the ground.
     x, y, z = shape.centre
     return replace(shape, centre=(x, y, z + by_m))
 
@@ -174,5 +241,7 @@ def heights(shape: Shape) -> tuple[float, float]:
     if isinstance(shape, Mesh):
         z = shape.triangles[..., 2]
         return float(z.min()), float(z.max())
+    if isinstance(shape, Grid):
+        return 0.0, shape.height
     height_m = shape.size[2] if isinstance(shape, Box) else shape.height
     return shape.centre[2] - height_m / 2, shape.centre[2] + height_m / 2

@@ -24,6 +24,7 @@ _DETOUR_SHARE = 0.1
 _DETOUR_M = 2.0
 
 _MANY_CORNERS = 1000  # Among more nodes than this, it pays to remember which corners see each other.
+_WIDE_SHARE = 0.1  # But not if they are a smaller share of all corners, for each of those must then be looked at.
 _MOST_IN_SIGHT = 128
 _UNKNOWN = -1  # In place of a count of corners in sight: nobody has looked yet,
 _TOO_MANY = -2  # or there are more than can be remembered.
@@ -185,7 +186,8 @@ def _search(
     x = nodes[:, 0]
     y = nodes[:, 1]
     first_fixed = (numbers == _ABSENT).sum()
-    remembers = count > _MANY_CORNERS and path_map.haste == 1
+    is_wide = count > _MANY_CORNERS and count > _WIDE_SHARE * len(path_map.corners.rows)
+    remembers = is_wide and path_map.haste == 1
     node_of_corner = np.full(len(path_map.corners.rows) if remembers else 0, _ABSENT)
     if remembers:
         for node in range(first_fixed, count):

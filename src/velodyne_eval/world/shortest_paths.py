@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Sequence
 
 import numpy as np
 import shapely
 from shapely import Geometry
 
+from velodyne_eval.world import cells
 from velodyne_eval.world.floor_plan import edges, placed, rings
+from velodyne_eval.world.geometry import Grid
 from velodyne_eval.world.path_search import CORNER_SIZE, find_paths, make_map
 
 _SLACK_M = 1e-4  # Outlines block a little inside their corners, so that a path may run along them.
@@ -21,10 +24,16 @@ class PathFinder:
 
     Lengths are exact but for the arcs around corners, each quarter of which is four chords (0.7% short). With
     `any_path` the search heads for the goal, which is far quicker, and a length says only that there is a way.
+    What is `fixed` is an outline, or the cells of a map.
     """
 
-    def __init__(self, fixed: Geometry, boxes: Sequence[Geometry], radius_m: float, any_path: bool = False) -> None:
-        self._grown_fixed = fixed.buffer(radius_m, quad_segs=4)
+    def __init__(
+        self, fixed: Geometry | Grid, boxes: Sequence[Geometry], radius_m: float, any_path: bool = False
+    ) -> None:
+        self._is_fixed_map = isinstance(fixed, Grid) and not boxes
+        self._grown_fixed = (
+            cells.grown(fixed, radius_m) if isinstance(fixed, Grid) else fixed.buffer(radius_m, quad_segs=4)
+        )
         self._grown_boxes = [box.buffer(radius_m, quad_segs=4) for box in boxes]
         self._map = make_map(
             corners=_outer_corners(self._grown_fixed),
@@ -55,11 +64,21 @@ class PathFinder:
     def free_ends(self, ends: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
         """Move a start and its goal to the nearest points that the disc can reach on the start's floor."""
         start, goal = shapely.points(ends.reshape(2, 2))
-        boxes = [placed(box, x, y, yaw) for box, (x, y, yaw) in zip(self._grown_boxes, box_poses)]
-        solid = shapely.union_all([self._grown_fixed, *boxes])
-        everywhere = shapely.union_all([solid, start, goal]).envelope.buffer(1)
-        floor = min(shapely.get_parts(everywhere.difference(solid)), key=start.distance)
-        return np.hstack([shapely.shortest_line(floor, end).coords[0] for end in (start, goal)])
+        if self._is_fixed_map:
+            floor = self._map_floors.geometries[self._map_floors.nearest(start)]
+            shapely.prepare(floor)
+        else:
+            boxes = [placed(box, x, y, yaw) for box, (x, y, yaw) in zip(self._grown_boxes, box_poses)]
+            solid = shapely.union_all([self._grown_fixed, *boxes])
+            everywhere = shapely.union_all([solid, start, goal]).envelope.buffer(1)
+            floor = min(shapely.get_parts(everywhere.difference(solid)), key=start.distance)
+        nearest = [end if floor.contains(end) else shapely.shortest_line(floor, end) for end in (start, goal)]
+        return np.hstack([place.coords[0] for place in nearest])
+
+    @cached_property
+    def _map_floors(self) -> shapely.STRtree:
+        """The floors of a map without boxes, which never change and are slow to find."""
+        return shapely.STRtree(shapely.get_parts(self._grown_fixed.envelope.buffer(1).difference(self._grown_fixed)))
 
     def _length_from_tight_spot(self, ends: np.ndarray, box_poses: np.ndarray, within_m: float) -> float:
         """Measure a path with an end nearer to an obstacle than the disc can come, by the nearest point that it can."""

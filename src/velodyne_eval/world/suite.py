@@ -12,6 +12,8 @@ from velodyne_eval.text import suggestion
 from velodyne_eval.world.geometry import World
 
 REFERENCE_WORLD = "reference-v1"
+MAP_SUFFIXES = (".yaml", ".yml")
+_IMAGE_SUFFIXES = (".pgm", ".png", ".bmp")
 _MOVERS = {"movers-v1": 5}  # In each sampled scenario. SDF has no way to say it.
 
 
@@ -21,12 +23,18 @@ def suite_names() -> list[str]:
 
 
 def load_world(source: Path | str | None) -> World:
-    """Load a world of the suite by its name, or a Gazebo world file. None gives the reference world."""
+    """Load a world of the suite by its name, a Gazebo world file or a map. None gives the reference world."""
     if source is None or str(source) == REFERENCE_WORLD:
         return World.from_json((WORLDS_DIR / f"{REFERENCE_WORLD}.json").read_text(encoding="utf-8"))
     path = WORLDS_DIR / f"{source}.world" if str(source) in suite_names() else Path(source)
     if not path.suffix and not os.path.exists(path):
         raise InputError(f"{source} is neither a file nor a world of the suite. {suggestion(path.name, suite_names())}")
+    if path.suffix.lower() in MAP_SUFFIXES:
+        from velodyne_eval.world.map_file import read_map
+
+        return read_map(path)
+    if path.suffix.lower() in _IMAGE_SUFFIXES:
+        raise InputError(f"{source} is an image. Give the map's YAML file, which names it and says how to read it.")
     from velodyne_eval.world.sdf.reader import read_world  # The reference world does without lxml.
 
     if path.parent != WORLDS_DIR:

@@ -45,6 +45,19 @@ def test_a_mover_goes_back_and_forth_along_its_corners():
     assert (discs[:, 1] == (7, 8, 0.1)).all()
 
 
+def test_a_mover_that_loops_goes_round_and_is_stored_so(tmp_path):
+    circuit = Mover(((0, 0), (3, 0), (3, 4)), 1.0, 0.3, loop=True)
+    places = discs_of([circuit], [2, 7, 9.5, 12, 13])[:, 0, :2]
+    assert places == pytest.approx(np.array([[2, 0], [3, 4], [1.5, 2], [0, 0], [1, 0]]))
+    assert circuit._replace(loop=False).identity == (circuit.path, 1.0, 0.3) != circuit.identity
+
+    entry = meeting([[0, 2.5], [0, 1.5], [0.3, 2]])
+    assert "loop" not in parse_scenario(entry, Task.load()).entry()["movers"][0]
+    entry["movers"][0]["loop"] = True
+    assert play(tmp_path, entry, forwards)["movers"][0]["loop"] is True
+    assert Run(tmp_path / "run").scenario(0).movers[0].route == ((0, 2.5), (0, 1.5), (0.3, 2), (0, 2.5))
+
+
 def test_a_parked_robot_sees_a_mover_approach_at_its_speed():
     env = NavigationEnv(profile=Profile(lidar_noise_m=0))
     states = [

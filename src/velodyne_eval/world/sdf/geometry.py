@@ -35,6 +35,7 @@ class Solid:
             return Mesh(model, shape.triangles.round(_DECIMALS) + 0.0)
         if isinstance(shape, Box):
             return Box(model, _rounded_triple(shape.centre), _rounded_triple(shape.size), rounded(shape.yaw))
+        assert isinstance(shape, Cylinder)
         return Cylinder(model, _rounded_triple(shape.centre), rounded(shape.radius), rounded(shape.height))
 
 

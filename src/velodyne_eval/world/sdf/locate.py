@@ -10,6 +10,7 @@ from pathlib import Path
 from velodyne_eval.world.sdf.markup import Node, read_xml
 
 _NEWEST_SDF = (1, 7)  # That Gazebo 11 reads.
+_NEWER_PATHS = ("GZ_SIM_RESOURCE_PATH", "IGN_GAZEBO_RESOURCE_PATH", "SDF_PATH", "GZ_FILE_PATH", "IGN_FILE_PATH")
 _BUILT_IN = re.compile(r"(?:model://|https://fuel\..*/models/)(sun|ground(?:_| |%20)plane)/?", re.IGNORECASE)
 
 
@@ -28,13 +29,14 @@ def find_file(owner: Node) -> Path:
     scheme, _, rest = uri.rpartition("://")
     if not rest:
         raise culprit.fault(f"the <{owner.tag}> has no <uri>")
-    if scheme == "model":
+    if scheme in ("model", "package"):
         folders = [Path(os.path.expanduser("~/.gazebo/models")), *_listed("GAZEBO_MODEL_PATH")]
         folders += [folder / "models" for folder in _gazebo_folders()]
+        folders += _listed(*_NEWER_PATHS)
         rest = rest.lstrip("/")
-        remedy = f"Add the folder that holds {rest.split('/')[0]} to GAZEBO_MODEL_PATH"
+        remedy = f"Add the folder that holds {rest.split('/')[0]} to GAZEBO_MODEL_PATH or GZ_SIM_RESOURCE_PATH"
     elif scheme in ("", "file"):
-        folders = [owner.path.parent, *_listed("GAZEBO_RESOURCE_PATH"), *_gazebo_folders()]
+        folders = [owner.path.parent, *_listed("GAZEBO_RESOURCE_PATH"), *_gazebo_folders(), *_listed(*_NEWER_PATHS)]
         remedy = "Correct the path, or add its folder to GAZEBO_RESOURCE_PATH"
     else:
         remedy = "Put a copy in a folder of GAZEBO_MODEL_PATH, and name it with model://"
@@ -63,8 +65,9 @@ def _version(entry: Node) -> tuple[int, ...]:
     return tuple(int(number) for number in numbers[:2])
 
 
-def _listed(variable: str) -> list[Path]:
-    return [Path(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
+def _listed(*variables: str) -> list[Path]:
+    folders = [folder for variable in variables for folder in os.environ.get(variable, "").split(os.pathsep)]
+    return [Path(folder) for folder in folders if folder]
 
 
 def _gazebo_folders() -> list[Path]:

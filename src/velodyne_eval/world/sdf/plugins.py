@@ -5,6 +5,7 @@ import re
 from velodyne_eval.world.sdf.markup import Node
 
 _HARMLESS = (
+    r"__default__",  # What the newer Gazebo saves in place of a file name, where a model has no plugin.
     r"lib(AttachLight|Contain|FlashLight|Led|LinearBatteryConsumer|LinearBattery|Touch)Plugin\.so",
     r"lib(collision_map_creator|gazebo_2Dmap_plugin|hector_gazebo_ros_(gps|imu|magnetic))\.so",
     r"libgazebo_ros_(api_plugin|paths_plugin|factory|init|properties|state|ft_sensor|imu|joint_state_publisher|p3d)\.so",

@@ -7,6 +7,7 @@ from pathlib import Path
 from velodyne_eval.errors import InputError
 from velodyne_eval.world.geometry import World, about_model
 from velodyne_eval.world.sdf.bodies import BodyBuilder
+from velodyne_eval.world.sdf.fallen import remove_fallen
 from velodyne_eval.world.sdf.geometry import rounded
 from velodyne_eval.world.sdf.markup import Node, Unreadable, read_xml
 from velodyne_eval.world.sdf.models import Model, ModelReader
@@ -20,6 +21,7 @@ from velodyne_eval.world.sdf.state import apply_state
 def read_world(path: Path, name: str) -> World:
     """Read an SDF world. What cannot be modelled is left out and named in `World.unmodelled`."""
     world = _world_element(read_xml(path))
+    notices = remove_fallen(world)
     reader = ModelReader()
     _note_the_rest(world, reader)
     builder = BodyBuilder(reader, _has_gravity(world))
@@ -47,6 +49,8 @@ def read_world(path: Path, name: str) -> World:
         models=poses,
         unmodelled=tuple(dict.fromkeys(reader.unmodelled)),
         floor_m=rounded(floor_m),
+        notices=tuple(notices),
+        loose_models=tuple(dict.fromkeys(body.model for body in bodies if body.loose)),
     )
 
 
