@@ -27,7 +27,18 @@ from velodyne_eval.user_files import MAX_ENTRIES, YamlFile, explain, is_nothing
 MAX_FILE_BYTES = 24 << 20
 MAX_SCENARIOS = MAX_ENTRIES
 _LARGEST_YAW = 2 * np.pi + 0.01  # A full turn, however it was rounded.
-_ENTRY_KEYS = ("start", "goal", "boxes", "repeat", "reference_time_s", "movers", "path", "speed_m_s", "radius_m", "loop")
+_ENTRY_KEYS = (
+    "start",
+    "goal",
+    "boxes",
+    "repeat",
+    "reference_time_s",
+    "movers",
+    "path",
+    "speed_m_s",
+    "radius_m",
+    "loop",
+)
 
 _Refusal = Callable[[int, str], InputError]  # Makes the error for an entry's number and a cause.
 

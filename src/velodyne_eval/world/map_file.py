@@ -164,8 +164,7 @@ def _require_within_limits(grid: Grid, path: Path) -> None:
     for layer in (grid.solid, grid.unexplored):
         if layer is None:
             continue
-        changes = layer[1:] != layer[:-1]
-        corners = np.count_nonzero(changes[:, 1:] != changes[:, :-1])
+        corners = int(np.abs(np.diff(np.diff(layer.astype(np.int8), axis=0), axis=1)).sum())
         if corners > MAX_CORNERS:
             raise InputError(
                 f"The walls and specks of {path} have {corners:,} corners; the limit is {MAX_CORNERS:,}. "

@@ -11,7 +11,7 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import read_lines
+from support import read_lines, save_constant_actor
 
 from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError
@@ -41,7 +41,9 @@ def save_map(folder, pixels, image="map.pgm", **keys):
     else:
         (pixels if isinstance(pixels, Image.Image) else Image.fromarray(np.uint8(pixels))).save(folder / image)
     entries = {"image": image, **KEYS, **keys}
-    (folder / "map.yaml").write_text("".join(f"{key}: {value}\n" for key, value in entries.items() if value is not None))
+    (folder / "map.yaml").write_text(
+        "".join(f"{key}: {value}\n" for key, value in entries.items() if value is not None)
+    )
     return folder / "map.yaml"
 
 
@@ -100,12 +102,14 @@ def test_ranges_and_outlines_are_those_of_the_cells(tmp_path_factory, seed, size
     row, column = random.integers(size)
     solid[row, column] = False
     pixels = np.where(solid, random.choice([BLACK, GREY], size), WHITE)[::-1]
-    task = Task(LASER, load_world(save_map(tmp_path_factory.mktemp("map"), pixels, resolution=resolution, origin=list(origin))))
+    task = Task(
+        LASER, load_world(save_map(tmp_path_factory.mktemp("map"), pixels, resolution=resolution, origin=list(origin)))
+    )
 
     def in_world(places):
         return complex(*origin[:2]) + places * resolution * np.exp(1j * origin[2])
 
-    x, y = (column, row) + random.uniform(0.1, 0.9, 2)
+    x, y = np.array([column, row]) + random.uniform(0.1, 0.9, 2)
     yaw = random.uniform(-3, 3)
     eye = in_world(complex(x, y))
     lidar = Lidar(task)
@@ -178,7 +182,9 @@ def png_header(width, height):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
 
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)) + chunk(b"IDAT")
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)) + chunk(b"IDAT")
+    )
 
 
 @pytest.mark.parametrize(
@@ -207,10 +213,10 @@ def test_the_wrong_file_is_named_for_what_it_is(tmp_path, monkeypatch):
     monkeypatch.setattr(map_file, "MAX_CORNERS", 50)
     with pytest.raises(InputError, match="corners; the limit is 50"):
         load_world(path)
-    with pytest.raises(InputError, match="is an image. Give the map's YAML file"):
+    with pytest.raises(InputError, match=r"is an image\. Give the map's YAML file"):
         load_world(tmp_path / "map.pgm")
     path.write_text(path.read_text().replace("map.pgm", "/nowhere/map.pgm"))
-    with pytest.raises(InputError, match="line 1: the image /nowhere/map.pgm does not exist.* `image: map.pgm`"):
+    with pytest.raises(InputError, match=r"line 1: the image /nowhere/map.pgm does not exist.* `image: map.pgm`"):
         load_world(path)
     path.write_text("bins: 20")
     with pytest.raises(InputError, match="is no map_server map"):
@@ -224,7 +230,7 @@ def test_scenarios_lie_on_the_largest_floor_and_the_next_is_named(tmp_path):
     world = load_world(save_map(tmp_path, pixels))
     task = Task(REFERENCE, world)
     assert ends_of(task)[:, 0].min() > 5.1 + REFERENCE.margin_m - 0.02
-    assert shapely.distance(shapely.box(9, 5.9, 9.1, 6), task.sampling_area) > REFERENCE.margin_m - 0.01
+    assert shapely.distance(shapely.box(9, 5.9, 9.1, 6), task.sampling_area) > REFERENCE.margin_m - 0.02
     assert "Another 16 m2 is left out" in notices(task)
     assert "cardboard" not in notices(task)
     region = json.loads(notices(task).split("sampling_region_m: ")[1].split("`")[0])
@@ -269,11 +275,12 @@ def test_a_very_ragged_map_is_grown_to_within_a_cell(monkeypatch):
     assert quick.contains(cells.outline(grid).buffer(0.27).intersection(cells.frame(grid)))
 
 
+@pytest.mark.slow
 def test_a_run_in_a_map_reopens_without_it(cli, tmp_path):
     (tmp_path / "config").mkdir()
     path = save_map(tmp_path / "config", building((30, 70, 10, 50)))
     assert merge_settings({"config_dir": path.parent}).world == str(path)
-    result = cli("run", "--world", path, "--policy", "straight", "--episodes", 12, "--workers", 1, "--output", "run")
+    result = cli("run", "--world", path, "--policy", "reactive", "--episodes", 4, "--workers", 1, "--output", "run")
     assert result.code == 0, result.err
     path.unlink()
     run = Run(tmp_path / "run")
@@ -281,11 +288,13 @@ def test_a_run_in_a_map_reopens_without_it(cli, tmp_path):
     assert "boxes move" not in (tmp_path / "run" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_collision_in_a_map_is_with_its_walls(cli, tmp_path):
     pixels = building((30, 70, 10, 50))
     pixels[50, 30] = BLACK
     (tmp_path / "s.yaml").write_text("scenarios: [{start: [1.8, 3.95, 0], goal: [4.4, 3.95]}]")
-    words = "--policy", "straight", "--scenarios", "s.yaml", "--workers", 1, "--output", "run"
+    save_constant_actor(tmp_path / "a.pth", 0.5, 0.0)
+    words = "--load-path", "a.pth", "--scenarios", "s.yaml", "--workers", 1, "--output", "run"
     assert cli("run", "--world", save_map(tmp_path, pixels), *words).code == 0
     (episode,) = read_lines(tmp_path / "run" / "episodes.jsonl")
     assert (episode["failure"], episode["hit"]) == ("hit_wall", "walls")

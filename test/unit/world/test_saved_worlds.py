@@ -2,7 +2,7 @@
 
 import pytest
 from sdf_text import box, collision, include, install, link, model, pose, read, room, save_world, solid, tag
-from support import read_run
+from support import read_run, save_constant_actor
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.profile import REFERENCE
@@ -70,7 +70,8 @@ def test_failures_that_touched_a_loose_model_are_counted(cli, tmp_path, static):
     world = save_world(tmp_path, room("room", 4), solid("slab", box(1, 1, 0.03), pose(z=0.015), static=static))
     entries = "{start: [-1.5, 0, 0], goal: [2, 0]}, {start: [-3, 2, 0], goal: [3, 2]}"
     (tmp_path / "s.yaml").write_text(f"scenarios: [{entries}]")
-    words = "--policy", "straight", "--scenarios", "s.yaml", "--max-steps", 40, "--workers", 1, "--output", "run"
+    save_constant_actor(tmp_path / "a.pth", 0.5, 0.0)
+    words = "--load-path", "a.pth", "--scenarios", "s.yaml", "--max-steps", 40, "--workers", 1, "--output", "run"
     assert cli("run", "--world", world, *words).code == 0
     said = " ".join(read_run(tmp_path / "run")[0]["notices"])
     assert ("In 1 of 2 failures the robot touched a model that is not static: slab." in said) is not static

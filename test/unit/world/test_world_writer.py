@@ -38,7 +38,7 @@ def test_a_written_world_has_the_same_ranges(cli, tmp_path, make):
     task = Task(QUIET, load_world(source))
     copy = Task(QUIET, load_world(path))
     assert (copy.world.unmodelled, copy.box_models, copy.world.floor_m) == ((), task.box_models, task.world.floor_m)
-    assert set(copy.world.loose_models) == set(task.box_models)
+    assert set(copy.world.loose_models) == (set() if make is meshes_on_a_slab else set(task.box_models))
     assert not etree.parse(path).xpath("//include")
     scenarios = sample_scenarios(task, 0, range(5))
     for scenario, boxes in zip(scenarios, task.box_poses(scenarios)):

@@ -11,7 +11,7 @@ from lxml import etree
 from lxml.builder import E
 
 from velodyne_eval.world import cells
-from velodyne_eval.world.floor_plan import shadow
+from velodyne_eval.world.floor_plan import FLOOR_M, shadow
 from velodyne_eval.world.geometry import Box, Cylinder, Grid, Mesh, Shape, World, heights, moved, raised
 
 _SHOWN_HEIGHT_M = 2.5  # A map's walls are drawn no higher, so that one can look in.
@@ -41,7 +41,9 @@ def write_world(world: World, path: Path, movable: Collection[str], left_out: Co
     for name, shapes in shapes_by_model.items():
         x, y, z, yaw = world.models.get(name, (0.0, 0.0, 0.0, 0.0))
         local = [_in_model(shape, x, y, z - world.floor_m, yaw) for shape in shapes]
-        models.append(writer.model(name, _pose(x, y, z, yaw), local, name in movable))
+        # Physics would lift such a model out of the floor. Gazebo places a static one by its name all the same.
+        is_sunk = min(heights(shape)[0] for shape in shapes) < -FLOOR_M
+        models.append(writer.model(name, _pose(x, y, z, yaw), local, name in movable and not is_sunk))
     ground = _ground(world)
     if "ground_plane" in shapes_by_model:
         ground.set("name", "ground_plane_beneath")
