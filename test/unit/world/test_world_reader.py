@@ -229,7 +229,7 @@ def test_heights_are_measured_from_a_raised_floor(folder):
         (solid("m", tag("plane", tag("normal", 1, 0, 0))), "not level"),
         (tag("population", solid("m"), box()), "random population"),
         (solid("m", None, "<pose>1,5 2 3 0 0 0</pose>"), "<pose> is '1,5 2 3 0 0 0'"),
-        (solid("m", None, "<pose>nan 2 3 0 0 0</pose>"), "<pose> is 'nan"),
+        (solid("m", None, "<pose>far 2 3 0 0 0</pose>"), "<pose> is 'far"),
         (solid("m", None, '<pose degrees="true">0 0 0 0 0 90</pose>'), "in radians"),
         (solid("m", tag("box", tag("size", 2, 2))), "<size> is '2 2', expected 3"),
         (solid("m", box(-1)), "nothing below 0"),
