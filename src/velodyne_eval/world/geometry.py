@@ -81,7 +81,9 @@ class World:
 
     def to_json(self) -> str:
         """Return the text of a run's `world.json`."""
-        return json.dumps({**vars(self), "shapes": [_stored(shape, _cells_text) for shape in self.shapes]})
+        # Without these two where they are empty, the text is that of earlier releases.
+        fields = {key: value for key, value in vars(self).items() if value or key not in ("notices", "loose_models")}
+        return json.dumps({**fields, "shapes": [_stored(shape, _cells_text) for shape in self.shapes]})
 
     @staticmethod
     def from_json(text: str) -> World:

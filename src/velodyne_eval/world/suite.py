@@ -39,4 +39,5 @@ def load_world(source: Path | str | None) -> World:
 
     if path.parent != WORLDS_DIR:
         return read_world(path, path.name)
-    return replace(read_world(path, path.stem), movers=_MOVERS.get(path.stem, 0))
+    # As in the reference world, only the boxes are loose, and they get no notice.
+    return replace(read_world(path, path.stem), movers=_MOVERS.get(path.stem, 0), loose_models=())
