@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Callable, Iterable, NamedTuple, Sequence, TypeVar
 
+from large_maps import office
 from large_worlds import cube, warehouse
 from speed_runs import (
     STUDY_METHODS,
@@ -126,14 +127,18 @@ class Benchmark:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             large_warehouse = warehouse(folder, 200)
+            large_map = office(folder, 4000)
+            small_map = office(folder, 2000)
             rows = [
                 self._world_row(cube(folder, 7), cube(folder, 0)),
                 self._world_row(large_warehouse, warehouse(folder, 50)),
+                self._world_row(large_map, small_map),
             ]
             rows += [self._world_row(world, Path("reference-v1")) for world in self._options.worlds]
             rows.append(self._movers_row(folder))
             print_table(["world", "beside", "steps/s", "ratio"], rows)
             self._print_distant_goals(folder, large_warehouse)
+            self._print_start_up(large_map, small_map)
 
     def _world_row(self, large: Path, small: Path) -> list[str]:
         play = partial(time_fast_path, self._actor, self._options.episodes // 5)
@@ -151,6 +156,14 @@ class Benchmark:
         rates = spread(timing.rate for timing, _ in pairs)
         ratios = spread(timing.rate / beside.rate for timing, beside in pairs)
         return [rates, ratios]
+
+    def _print_start_up(self, large: Path, small: Path) -> None:
+        start_up = partial(time_fast_path, self._actor, 256, "--max-steps=1")
+        pairs = self._in_pairs(partial(start_up, f"--world={large}"), partial(start_up, f"--world={small}"))
+        seconds = spread(timing.process_s for timing, _ in pairs)
+        ratio = spread(timing.process_s / beside.process_s for timing, beside in pairs)
+        first, _ = pairs[0]
+        print(f"\nStarting in {large.stem}: {seconds} s, {ratio} times {small.stem}, in {first.peak_mb:.0f} MB.")
 
     def _print_distant_goals(self, folder: Path, world: Path) -> None:
         profile = folder / "far.yaml"

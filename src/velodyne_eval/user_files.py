@@ -166,6 +166,8 @@ class YamlFile:
             cause += f", at {text!r}."
         if "\t" in text:
             cause += " YAML is indented with spaces, not tabs."
+        if "\u00a0".encode() in b"".join(lines[max(index - 1, 0) : index + 1]):
+            cause += " This line or the one before has a no-break space, as web pages do. Type a plain one."
         return self._error(index + 1, cause)
 
     def _set_aside(self, match: re.Match[bytes]) -> bytes:

@@ -25,8 +25,9 @@ _OF_ONE_INVOCATION = "deadline", "scheduler", "workers", "rviz", "verbose"
 _CONFIG_FILES = {
     "profile": ("profile.yaml", "profile.yml"),
     "scenarios": ("scenarios.yaml", "scenarios.yml", "scenarios.json"),
-    "world": ("[!.]*.world", "map.yaml", "map.yml"),
+    "world": ("[!.]*.world",),
 }
+_MAP_FILES = ("map.yaml", "map.yml")  # Beside a .world file, a map is for navigation, and is not the world.
 
 
 def merge_settings(
@@ -117,6 +118,8 @@ def _config_files(folder: Path) -> dict[str, object]:
     files: dict[str, object] = {}
     for name, patterns in _CONFIG_FILES.items():
         matches = sorted(path for pattern in patterns for path in folder.glob(pattern))
+        if name == "world" and not matches:
+            matches = [folder / map_file for map_file in _MAP_FILES if (folder / map_file).exists()]
         if len(matches) > 1:
             raise InputError(f"{folder} holds {' and '.join(path.name for path in matches)}. Keep one {name} there.")
         if matches:

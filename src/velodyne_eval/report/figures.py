@@ -10,7 +10,7 @@ from velodyne_eval.analysis.measures import Band, Measures, Rate, WorstEpisode
 from velodyne_eval.analysis.ranking import Candidate
 from velodyne_eval.policy.loader import ACTOR_SUFFIX
 from velodyne_eval.report.document import Limits, Mark, Panel, Picture
-from velodyne_eval.report.maps import map_panel, scenario_marks, thinned
+from velodyne_eval.report.maps import episode_panel, map_panel, scenario_marks, thinned
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES
 from velodyne_eval.rollout.trace import X, Y
 from velodyne_eval.store.reader import Run
@@ -174,7 +174,7 @@ def _worst(run: Run, worst_episodes: Sequence[WorstEpisode]) -> Picture:
             Mark("points", [path[-1:]], colour, size=2.5),
         ]
         cause = FAILURE_TITLES.get(worst.failure or "", "failed")
-        panels.append(map_panel(f"Episode {worst.episode}: {cause.lower()}", run.task, marks))
+        panels.append(episode_panel(f"Episode {worst.episode}: {cause.lower()}", run.task, marks))
     caption = "The worst episodes: a square at the start, a green disc at the goal, and a dot at the end."
     if run.scenario(worst_episodes[0].episode).movers:
         caption += " Movers go along the dotted lines."

@@ -20,7 +20,11 @@ from velodyne_eval.world.floor_plan import Geometry, placed, rings
 _BORDER_M = 0.3
 _DETAIL = 1 / 800  # Of the map's width. Nothing finer shows.
 _MOST_CORNERS = 20_000  # This bounds a page's size, whatever the world.
+_MOST_NEAR_CORNERS = 40_000  # Round the episodes of a player, besides those.
 _MOST_PANELS = 6
+_WHOLE_MAP_M = 30.0  # In a larger world, one episode is shown with only its surroundings.
+_SURROUNDINGS_M = 3.0
+_COARSER = (1, 3, 9, 27)  # A ragged outline is simplified by the first of these multiples that makes it fit.
 
 
 @dataclass(frozen=True)
@@ -54,22 +58,37 @@ def world_marks(task: Task) -> tuple[Mark, ...]:
     )
 
 
-def outline_rings(outline: Geometry, tolerance_m: float, near: Geometry | None = None) -> list[np.ndarray]:
-    """Return the simplified boundaries of an outline.
+def player_rings(task: Task, outline: Geometry, tolerance_m: float, episodes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return an outline's boundaries. If it has many corners, it is in detail only round each episode's points."""
+    if shapely.get_num_coordinates(outline) <= _MOST_CORNERS:
+        return outline_rings(outline, tolerance_m)
+    windows = shapely.union_all([shapely.box(*_surroundings(points)) for points in episodes])
+    near = outline.intersection(windows)
+    for multiple in _COARSER:
+        detail = near.simplify(multiple * tolerance_m)
+        if shapely.get_num_coordinates(detail) <= _MOST_NEAR_CORNERS:
+            break
+    return [*outline_rings(detail, 0, _MOST_NEAR_CORNERS), *outline_rings(outline.difference(windows), _detail_m(task))]
 
-    If there are too many corners, the largest parts are kept, or those nearest to `near`.
-    """
+
+def _surroundings(points: np.ndarray) -> Limits:
+    left, bottom = points.min(axis=0) - _SURROUNDINGS_M
+    right, top = points.max(axis=0) + _SURROUNDINGS_M
+    return Limits(left, bottom, right, top)
+
+
+def outline_rings(outline: Geometry, tolerance_m: float, most_corners: int = _MOST_CORNERS) -> list[np.ndarray]:
+    """Return the simplified boundaries of an outline. If there are too many corners, the largest parts are kept."""
     parts = shapely.get_parts(outline.simplify(tolerance_m))
-    ranks = -shapely.area(parts) if near is None else shapely.distance(parts, near)
-    parts = parts[np.argsort(ranks, kind="stable")]
-    fitting = np.count_nonzero(np.cumsum(shapely.get_num_coordinates(parts)) <= _MOST_CORNERS)
+    parts = parts[np.argsort(-shapely.area(parts), kind="stable")]
+    fitting = np.count_nonzero(np.cumsum(shapely.get_num_coordinates(parts)) <= most_corners)
     return rings(shapely.GeometryCollection(list(parts[: max(fitting, 1)])))
 
 
 def thinned(task: Task, paths: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Return the paths without the points that would not show."""
     lines = [shapely.linestrings(np.vstack([path, path[-1:]])) for path in paths]  # A line needs two points.
-    simplified = shapely.simplify(lines, _detail_m(task), preserve_topology=False)
+    simplified = shapely.simplify(lines, min(_detail_m(task), _DETAIL * _WHOLE_MAP_M), preserve_topology=False)
     return [shapely.get_coordinates(line) for line in simplified]
 
 
@@ -90,7 +109,7 @@ def paths_panel(title: str, sides: Sequence[Side], episode: int) -> Panel:
         label = f"{side.name}: {OUTCOME_TITLES[outcome].lower()}"
         path = thinned(task, [side.trace(episode)[:, [X, Y]]])
         marks.append(Mark("line", path, series_colour(number), opacity=0.9, size=1.6, style=number, label=label))
-    return map_panel(title, task, marks)
+    return episode_panel(title, task, marks)
 
 
 def disagreements_picture(sides: Sequence[Side], episodes: Sequence[int]) -> Picture:
@@ -108,6 +127,21 @@ def scenario_marks(task: Task, scenario: Scenario) -> list[Mark]:
         Mark("line", [np.array(mover.route) for mover in scenario.movers], "purple", size=1.4, style=2),
         Mark("points", [np.array([scenario.start[:2]])], "ink", size=3, style=1),
     ]
+
+
+def episode_panel(title: str, task: Task, marks: Sequence[Mark]) -> Panel:
+    """Put one episode's marks on the map or, if the world is large, on the square of it that holds them."""
+    left, bottom, right, top = task.map_bounds
+    if max(right - left, top - bottom) <= _WHOLE_MAP_M:
+        return map_panel(title, task, marks)
+    points = np.vstack([part for mark in marks for part in mark.parts])
+    middle = (points.min(axis=0) + points.max(axis=0)) / 2
+    half_m = np.ptp(points, axis=0).max() / 2
+    limits = _surroundings(np.array([middle - half_m, middle + half_m]))
+    detail_m = _DETAIL * 2 * (half_m + _SURROUNDINGS_M)
+    overhangs = outline_rings(task.overhang_outline.intersection(shapely.box(*limits)), detail_m)
+    walls = outline_rings(task.fixed_outline.intersection(shapely.box(*limits)), detail_m)
+    return Panel(title, [Mark("area", overhangs, "ink", opacity=0.15), Mark("area", walls, "ink"), *marks], limits)
 
 
 def map_panel(title: str, task: Task, marks: Sequence[Mark]) -> Panel:

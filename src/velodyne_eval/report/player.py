@@ -9,12 +9,11 @@ from collections import Counter
 from typing import Hashable, Iterable, Sequence, TypedDict
 
 import numpy as np
-import shapely
 
 from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.errors import InputError
 from velodyne_eval.report.document import Player, series_colour
-from velodyne_eval.report.maps import Side, box_rings, outline_rings
+from velodyne_eval.report.maps import Side, box_rings, player_rings
 from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES
 from velodyne_eval.rollout.trace import SCAN_AGE, TIME, X, Y
 from velodyne_eval.store.reader import Run
@@ -101,18 +100,23 @@ def player(sides: Sequence[Side], asked: Sequence[int], offered: Sequence[int], 
     distinct = list(dict.fromkeys(offered))
     held.update(_as_many_as_fit(sides, distinct))
     task = sides[0].run.task
-    ends = shapely.multipoints([sides[0].trace(episode)[-1, [X, Y]] for episode in held])
+    places = [_places_visited(sides, episode) for episode in held]
     data = {
         "bounds": task.map_bounds,
         "places": _PLACES.tolist(),
-        "walls": _flat_rings(outline_rings(task.fixed_outline, _DETAIL_M, ends)),
-        "overhangs": _flat_rings(outline_rings(task.overhang_outline, _DETAIL_M, ends)),
+        "walls": _flat_rings(player_rings(task, task.fixed_outline, _DETAIL_M, places)),
+        "overhangs": _flat_rings(player_rings(task, task.overhang_outline, _DETAIL_M, places)),
         "sides": [_side(number, side) for number, side in enumerate(sides)],
         "episodes": [held[episode] for episode in sorted(held)],
     }
     if len(held) == len(distinct):
         return Player(f"This page holds all {len(held):,} scored episodes.", others, data)
     return Player(f"This page holds {len(held):,} of the {len(distinct):,} scored episodes: {rule}.", others, data)
+
+
+def _places_visited(sides: Sequence[Side], episode: int) -> np.ndarray:
+    """The points that the player shows of an episode: its goal, and each side's path."""
+    return np.vstack([sides[0].scenario(episode).goal, *(side.trace(episode)[:, [X, Y]] for side in sides)])
 
 
 def _in_turn(kinds: Iterable[Hashable]) -> np.ndarray:

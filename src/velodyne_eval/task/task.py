@@ -228,7 +228,7 @@ class Task:
     def map_bounds(self) -> tuple[float, ...]:
         """The least x and y, then the greatest, that a map should show."""
         if self.world.grid:
-            return tuple(cells.frame(self.world.grid).bounds)
+            return tuple(self.fixed_outline.bounds)
         return tuple(shapely.total_bounds([self.fixed_outline, self.arena.floor]).tolist())
 
     @cached_property

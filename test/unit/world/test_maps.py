@@ -4,6 +4,7 @@ import json
 import math
 import struct
 import zlib
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from support import read_lines, save_constant_actor
 from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.notices import about_plan
+from velodyne_eval.report import maps
+from velodyne_eval.report.document import Mark
 from velodyne_eval.sim.lidar import Lidar
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.profile import REFERENCE
@@ -195,13 +198,14 @@ def png_header(width, height):
         ([[WHITE]], {"origin": [1, 2]}, r"line 3: origin .* Expected \[x, y, yaw\]"),
         ([[WHITE]], {"origin": [500_000, 0, 0]}, "more than 10,000 m"),
         ([[WHITE]], {"mode": "binary"}, "line 7: mode is 'binary'"),
+        ([[WHITE]], {"resolution": "0.1\nmode:\u00a0raw\nx: 1"}, "no-break space"),
         ([[WHITE]], {"negate": 1}, "no free cell. Check its negate"),
         (b"P5 3 3 255\nab", {}, "damaged or cut short"),
         (b"version https://git-lfs", {}, "is not an image"),
         (b"P5 6001 6000 255\n", {}, "6,001 by 6,000 pixels; a map may have 36,000,000"),
         (png_header(90_000, 90_000), {}, "a map may have 36,000,000"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_map_is_refused_with_its_cause(tmp_path, pixels, keys, message):
     with pytest.raises(InputError, match=message):
@@ -280,6 +284,8 @@ def test_a_run_in_a_map_reopens_without_it(cli, tmp_path):
     (tmp_path / "config").mkdir()
     path = save_map(tmp_path / "config", building((30, 70, 10, 50)))
     assert merge_settings({"config_dir": path.parent}).world == str(path)
+    (path.parent / "a.world").touch()
+    assert merge_settings({"config_dir": path.parent}).world == str(path.parent / "a.world")
     result = cli("run", "--world", path, "--policy", "reactive", "--episodes", 4, "--workers", 1, "--output", "run")
     assert result.code == 0, result.err
     path.unlink()
@@ -298,6 +304,21 @@ def test_a_collision_in_a_map_is_with_its_walls(cli, tmp_path):
     assert cli("run", "--world", save_map(tmp_path, pixels), *words).code == 0
     (episode,) = read_lines(tmp_path / "run" / "episodes.jsonl")
     assert (episode["failure"], episode["hit"]) == ("hit_wall", "walls")
+
+
+def test_a_large_map_is_drawn_in_detail_round_its_episodes(tmp_path, monkeypatch):
+    pixels = np.full((40, 600), WHITE)
+    pixels[20, 5::10] = BLACK
+    pixels[0, ::2] = BLACK
+    task = Task(REFERENCE, load_world(save_map(tmp_path, pixels)))
+    path = np.array([[50.0, 1.0], [51.0, 1.0]])
+    panel = maps.episode_panel("", task, [Mark("line", [path], "ink")])
+    assert tuple(panel.limits) == (47, -2.5, 54, 4.5)
+    monkeypatch.setattr(maps, "_MOST_CORNERS", 500)
+    window = shapely.box(47, -2, 54, 4)
+    for boundaries in (panel.marks[1].parts, maps.player_rings(task, task.fixed_outline, 0.01, [path])):
+        drawn = reduce(shapely.symmetric_difference, [shapely.Polygon(ring).buffer(0) for ring in boundaries])
+        assert drawn.symmetric_difference(task.fixed_outline).intersection(window).area < 1e-3
 
 
 def test_the_turtlebot3_map_has_its_floor_round_the_pillars(material):
