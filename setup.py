@@ -24,6 +24,7 @@ setup(
         python_requires=">=3.8",
         install_requires=[library.requirement for library in LIBRARIES],
         extras_require={
+            "bags": ["rosbags>=0.9.23"],
             "benchmark": ['ir-sim; python_version >= "3.10"'],
             "dask": ["dask[distributed]"],
             "onnx": ["onnx>=1.14", "onnxruntime>=1.16"],

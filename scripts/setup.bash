@@ -94,7 +94,7 @@ install_python_packages() {
   fi
   if [ -z "$present" ] || [ "$present" != "$torch" ]; then announce_cuda_torch "$torch"; fi
   if [ -z "${job_only:-}" ]; then
-    extras=benchmark,dask,onnx,test
+    extras=bags,benchmark,dask,onnx,test
     if dpkg --compare-versions "$torch" lt-nl 1.13; then
       say "leaving out Stable-Baselines3, which would replace your torch $torch"
     else

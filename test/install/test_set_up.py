@@ -60,7 +60,7 @@ def test_a_job_gets_only_its_needs_and_a_shell_adds_the_rest_once(script, tmp_pa
     assert str(ROOT) not in asked.split()  # pip would write there.
     code, said, asked = script("shell", "true")
     assert code == 0, said
-    assert "rostest" in asked and "[benchmark,dask,onnx,test,train]" in asked and "compile" not in asked
+    assert "rostest" in asked and "[bags,benchmark,dask,onnx,test,train]" in asked and "compile" not in asked
     for words in (["evaluate"], ["shell", "true"]):
         code, said, asked = script(*words)
         assert (code, "pip" in asked, "compile" in asked) == (0, False, False)

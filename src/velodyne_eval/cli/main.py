@@ -32,6 +32,7 @@ COMMANDS = {
     "study": "Make a paper's table: methods by worlds by conditions",
     "confirm": "Estimate a built-in run's success on Gazebo from a sample of its scenarios",
     "scenarios": "Write a scenario set and draw it on the map",
+    "calibrate": "Write a robot's profile from a bag of its driving",
 }
 
 

@@ -143,8 +143,14 @@ class Panel:
     limits: Limits
     x_label: str = "x (m)"
     y_label: str = "y (m)"
-    of_rates: bool = False  # Otherwise it is a map.
+    of_rates: bool = False
     x_ticks: Sequence[tuple[float, str]] = ()  # Otherwise round numbers.
+    of_time: bool = False
+
+    @property
+    def is_map(self) -> bool:
+        """Whether both axes have one scale."""
+        return not (self.of_rates or self.of_time)
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def _draw_panel(ax: Axes, panel: Panel) -> None:
         ax.set_ylim(-0.03, 1.03)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.grid(True, axis="y", alpha=0.3)
-    else:
+    elif panel.is_map:
         ax.set_aspect("equal")
     if panel.x_ticks:
         _draw_ticks(ax, panel)

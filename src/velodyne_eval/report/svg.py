@@ -30,7 +30,7 @@ class Drawing:
 
     def __init__(self, panel: Panel) -> None:
         left, bottom, right, top = panel.limits
-        if panel.of_rates:
+        if not panel.is_map:
             self.width = _WIDTH
             self.height = _RATES_HEIGHT
         else:  # A map keeps its proportions.

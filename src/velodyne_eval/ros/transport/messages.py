@@ -17,11 +17,11 @@ from velodyne_eval.errors import SimulatorFault
 from velodyne_eval.task import contract
 from velodyne_eval.task.beams import reduce_scan
 from velodyne_eval.task.medians import cloud_medians, scan_medians
+from velodyne_eval.task.point_cloud import read_points
 from velodyne_eval.task.profile import Profile
 
 Scan = Union[PointCloud2, LaserScan]
 SCAN_TYPES = {"PointCloud2": PointCloud2, "LaserScan": LaserScan}
-_FLOATS = {PointField.FLOAT32: "f4", PointField.FLOAT64: "f8"}
 _VELODYNE_POINT = np.dtype(
     [(name, "<f4") for name in ("x", "y", "z", "intensity")] + [("ring", "<u2"), ("time", "<f4")]
 )
@@ -119,27 +119,6 @@ def read_bins(profile: Profile, scan: Scan) -> np.ndarray:
     if len(points) and np.isnan(points.sum(axis=1)).all():
         raise SimulatorFault(f"Every point of a cloud on {profile.scan_topic} is NaN.")
     return contract.reduce_points(profile, points)
-
-
-def read_points(cloud: PointCloud2) -> np.ndarray:
-    """Return x, y and z of every point of a cloud, found by name whatever the order, padding and byte order."""
-    if cloud.width * cloud.height == 0 and not cloud.data:
-        return np.empty((0, 3))
-    fields = {field.name: field for field in cloud.fields}
-    row_step = cloud.row_step if cloud.height > 1 else cloud.width * cloud.point_step
-    if row_step < cloud.width * cloud.point_step or not 0 < cloud.height * row_step <= len(cloud.data):
-        size = f"{cloud.height} x {cloud.width} points of {cloud.point_step} bytes"
-        raise SimulatorFault(f"A cloud is malformed: it declares {size}, but holds {len(cloud.data)} bytes.")
-    points = np.empty((3, cloud.height, cloud.width))
-    for axis, name in enumerate("xyz"):
-        field = fields.get(name)
-        if field is None or field.datatype not in _FLOATS:
-            raise SimulatorFault(f"A cloud is malformed: it has no floating-point field {name}.")
-        kind = np.dtype(_FLOATS[field.datatype]).newbyteorder(">" if cloud.is_bigendian else "<")
-        if field.offset + kind.itemsize > cloud.point_step:
-            raise SimulatorFault(f"A cloud is malformed: its field {name} lies outside the point.")
-        points[axis] = np.ndarray(points.shape[1:], kind, cloud.data, field.offset, (row_step, cloud.point_step))
-    return points.reshape(3, -1).T
 
 
 def _laser_beams(profile: Profile, scan: LaserScan) -> tuple[np.ndarray, np.ndarray]:

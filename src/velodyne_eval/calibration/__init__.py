@@ -1,0 +1,1 @@
+"""What a bag shows of the robot that recorded it."""

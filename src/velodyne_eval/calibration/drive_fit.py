@@ -1,0 +1,250 @@
+"""Fit `drive: limited` to a part of the recorded motion, keeping only the terms that it needs.
+
+Each axis first gets its own delay and lag. Otherwise the slower axis would borrow a limit that it does not have.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Sequence
+
+import numpy as np
+from scipy.ndimage import binary_dilation
+
+from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Effect, Term, Terms, predicted_travels
+from velodyne_eval.calibration.evidence import Evidence
+from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, Motion
+from velodyne_eval.calibration.scans import MAD_TO_DEVIATION
+from velodyne_eval.calibration.topics import Topics
+from velodyne_eval.errors import InputError
+
+STRETCH_S = 6.0  # The bag is cut into stretches of this length, and one in every few is held out.
+_HELD_OUT_OF = 3
+_LEAST_SPEED = np.array([0.01, 0.03])  # In m/s and rad/s. Anything less is rest.
+_LEAST_DRIVEN_SPANS = 10
+_LEAST_LIKENESS = 0.2  # The cosine between an axis's commands and its speeds, if it follows them at all.
+_LONGEST_SHIFT = 20  # In spans, for that cosine.
+_TIMEOUTS_S = 0.15, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0
+_ROUGH_TOLERANCE = 0.15
+_LEAST_TOLERANCE = 0.03
+_TOLERANCE_DEVIATIONS = 3
+_STRAY_SHARE = 0.3  # Of the typical speed. A span whose error is above this and twice the tolerance is left out.
+_LEAST_TIME_S = 0.005  # A shorter delay or lag is within the jitter of a bag's times.
+# Two effects that one kind of driving cannot tell apart.
+_RIVALS: dict[Effect, Effect] = {"gain": "speed_limit", "speed_limit": "gain"}
+
+
+@dataclass(frozen=True)
+class AxisFit:
+    """What the fitted part of the bag shows of one axis."""
+
+    terms: Terms  # With the axis's own delay and lag.
+    top_command: float
+    top_speed: float
+    top_acceleration: float  # From one span to the next.
+    is_ambiguous: bool  # A gain and a speed limit explain it equally well.
+
+
+@dataclass(frozen=True)
+class DriveFit:
+    """A fitted drive."""
+
+    terms: Terms
+    turn_sign: int  # 1 if the robot never turned.
+    axes: dict[int, AxisFit]  # Only those that were driven, and followed.
+    commanded: Sequence[int]  # The axes that were told to move.
+    is_held_out: np.ndarray  # For each span.
+    fitted_share: float  # Of the sound spans.
+    stray_share: float  # Of the fitted part: the spans in which the robot did something else than it was told.
+
+
+def fit_drive(motion: Motion, topics: Topics) -> DriveFit:
+    """Fit the drive, or raise `InputError` if the robot was not driven, or did not follow its commands."""
+    speeds = motion.speeds(motion.travel)
+    commands = motion.speeds(predicted_travels(motion, {}, 1))
+    is_fitted, is_held_out = _split(motion, commands)
+    commanded = [axis for axis in AXES if _is_driven(commands[is_fitted, axis], axis)]
+    signs = {axis: _following_sign(commands[:, axis], speeds[:, axis], is_fitted, axis) for axis in commanded}
+    axes = [axis for axis in commanded if signs[axis]]
+    _require_following(topics, signs, any(_is_driven(speeds[is_fitted, axis], axis) for axis in AXES))
+
+    is_told = is_fitted[:, None] & (np.abs(commands) > _LEAST_SPEED)
+    typical_speeds = np.array([_typical(speeds[is_told[:, axis], axis]) if axis in axes else 1.0 for axis in AXES])
+    turn_sign = signs.get(ANGULAR) or 1
+    whole = Evidence(motion, turn_sign, axes, np.flatnonzero(is_fitted), speeds, typical_speeds, _ROUGH_TOLERANCE)
+    timeout = _timeout(whole)
+    rough = {axis: _rough_fit(replace(whole, axes=[axis]), timeout) for axis in axes}
+
+    errors = np.vstack([replace(whole, axes=[axis]).errors(rough[axis]) for axis in axes])
+    tolerances = [_tolerance(row[is_told[whole.spans, axis]]) for axis, row in zip(axes, errors)]
+    is_stray = (np.maximum(_STRAY_SHARE, 2 * np.array(tolerances)) < np.abs(errors).T).any(axis=1)
+    is_near_stray = binary_dilation(is_stray, iterations=motion.stride)
+    kept = replace(whole, spans=whole.spans[~is_near_stray]) if is_near_stray.mean() < 0.5 else whole
+
+    axis_fits = {
+        axis: _fit_axis(replace(kept, axes=[axis], tolerance=tolerance), rough[axis], commands[:, axis])
+        for axis, tolerance in zip(axes, tolerances)
+    }
+    return DriveFit(
+        terms=_join(replace(kept, tolerance=max(tolerances)), list(axis_fits.values())),
+        turn_sign=turn_sign,
+        axes=axis_fits,
+        commanded=commanded,
+        is_held_out=is_held_out,
+        fitted_share=float(is_fitted.sum() / motion.is_sound.sum()),
+        stray_share=float(is_stray.mean()),
+    )
+
+
+def _split(motion: Motion, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return which spans are fitted, and which are held out. They share no sample.
+
+    The choice looks only at the commands. The fit gets the highest of them, and then the test gets the most driving.
+    """
+    stretches = (motion.times_s - max(motion.command_times_s[0], 0)) // STRETCH_S
+    sizes = np.abs(commands) * motion.is_sound[:, None]
+    choices = []
+    for phase in range(_HELD_OUT_OF):
+        is_out = (stretches >= 0) & (stretches % _HELD_OUT_OF == phase)
+        is_held_out = motion.is_sound & is_out[motion.stride :] & is_out[: -motion.stride]
+        is_fitted = motion.is_sound & ~is_out[motion.stride :] & ~is_out[: -motion.stride]
+        reach = np.min((sizes[is_fitted].max(axis=0, initial=0) + _LEAST_SPEED) / (sizes.max(axis=0) + _LEAST_SPEED))
+        driving = np.sum(sizes[is_held_out] > _LEAST_SPEED, axis=0)
+        is_balanced = is_fitted.sum() >= is_held_out.sum() / 2 and driving.any()
+        choices.append(((is_balanced, round(reach, 1), driving.min(), driving.sum()), is_fitted, is_held_out))
+    _, is_fitted, is_held_out = max(choices, key=lambda choice: choice[0])
+    return is_fitted, is_held_out
+
+
+def _is_driven(speeds: np.ndarray, axis: int) -> bool:
+    return bool(np.sum(np.abs(speeds) > _LEAST_SPEED[axis]) >= _LEAST_DRIVEN_SPANS)
+
+
+def _following_sign(commands: np.ndarray, speeds: np.ndarray, is_fitted: np.ndarray, axis: int) -> int:
+    """Return 1 if an axis moves as it is told, -1 if it moves the other way, and 0 if it does neither."""
+    speeds = np.where(is_fitted, speeds, 0)
+    if not _is_driven(speeds, axis):
+        return 0
+    products = [speeds[shift:] @ commands[: len(commands) - shift] for shift in range(min(_LONGEST_SHIFT, len(speeds)))]
+    likeness = max(products, key=abs) / np.linalg.norm(speeds) / np.linalg.norm(commands[is_fitted])
+    return int(np.sign(likeness)) if abs(likeness) > _LEAST_LIKENESS else 0
+
+
+def _require_following(topics: Topics, signs: dict[int, int], has_moved: bool) -> None:
+    commands = topics.cmd_vel.name
+    odometry = topics.odom.name
+    if not signs and not has_moved:
+        raise InputError(
+            f"The bag has no motion: {commands} commands next to none, and {odometry} shows none. Record a minute or "
+            "two while you drive and turn the robot."
+        )
+    if not signs:
+        raise InputError(
+            f"{odometry} shows motion, but {commands} commands next to none. Something else drove the robot: record "
+            "the topic that its base obeys, and name it with --cmd-vel-topic."
+        )
+    if not has_moved:
+        raise InputError(
+            f"The bag has no motion: {commands} has commands, but {odometry} stands still. Check that the motors were "
+            "on, and that both topics are this robot's."
+        )
+    if not any(signs.values()):
+        raise InputError(
+            f"The motion on {odometry} does not follow the commands on {commands}. Check that both topics are this "
+            "robot's, and name the right ones with --cmd-vel-topic and --odom-topic."
+        )
+    if signs.get(LINEAR) == -1:
+        raise InputError(
+            f"By {odometry}, the robot goes backwards when {commands} says forwards, which no profile describes. Mend "
+            "the sign of its motors or of its odometry, and record again."
+        )
+
+
+def _typical(speeds: np.ndarray) -> float:
+    return max(float(np.quantile(np.abs(speeds), 0.8)), _LEAST_SPEED[LINEAR])
+
+
+def _tolerance(errors: np.ndarray) -> float:
+    return max(_LEAST_TOLERANCE, _TOLERANCE_DEVIATIONS * MAD_TO_DEVIATION * float(np.median(np.abs(errors))))
+
+
+def _timeout(evidence: Evidence) -> Terms:
+    """Return a first value of the base's command time-out, if it seems to stop in the silences between commands."""
+    motion = evidence.motion
+    silences_s = np.diff(motion.command_times_s, append=motion.times_s[-1])[motion.commands.any(axis=1)]
+    candidates_s = [timeout_s for timeout_s in _TIMEOUTS_S if timeout_s + SPAN_S / 2 < silences_s.max(initial=0)]
+    if not candidates_s:
+        return {}
+    start = {DELAY: 0.05, LAG: 0.2, **{Term("gain", axis): 1.0 for axis in evidence.axes}}
+    holding = evidence.fit(start)
+    stopping = evidence.fit(min(({**start, TIMEOUT: timeout_s} for timeout_s in candidates_s), key=evidence.loss))
+    return {TIMEOUT: stopping[TIMEOUT]} if evidence.loss(stopping) < evidence.loss(holding) else {}
+
+
+def _tops(evidence: Evidence, quantile: float) -> tuple[float, float]:
+    """Return this quantile of the one axis's recorded speed, and of its acceleration from one span to the next."""
+    motion = evidence.motion
+    speeds = evidence.speeds[:, evidence.axes[0]]
+    earlier = evidence.spans[np.isin(evidence.spans + motion.stride, evidence.spans)]
+    later = earlier + motion.stride
+    accelerations = np.abs(speeds[later] - speeds[earlier]) / (motion.times_s[later] - motion.times_s[earlier])
+    top_speed = float(np.quantile(np.abs(speeds[evidence.spans]), quantile))
+    return top_speed, float(np.quantile(np.append(accelerations, 0), quantile))
+
+
+def _rough_fit(evidence: Evidence, timeout: Terms) -> Terms:
+    """Fit every term to one axis. A limit that never acts gives the fit no slope, so each starts where it does act."""
+    (axis,) = evidence.axes
+    top_speed, top_acceleration = _tops(evidence, 0.98)
+    shared = {**timeout, Term("gain", axis): 1.0, Term("speed_limit", axis): 0.9 * top_speed}
+    starts = [
+        {**shared, DELAY: delay_s, LAG: lag_s, Term("acceleration", axis): factor * top_acceleration}
+        for delay_s, lag_s, factor in ((0.05, 0.05, 1.0), (0.2, 0.25, 1.5))
+    ]
+    return min((evidence.fit(start) for start in starts), key=evidence.loss)
+
+
+def _fit_axis(evidence: Evidence, rough: Terms, commands: np.ndarray) -> AxisFit:
+    (axis,) = evidence.axes
+    optional: list[Effect] = ["acceleration", "speed_limit", "gain"]
+    terms = _pruned(evidence, evidence.fit(rough), [Term(effect, axis) for effect in optional])
+    top_speed, top_acceleration = _tops(evidence, 0.998)
+    top_command = float(np.abs(commands[evidence.spans]).max())
+    starts = {"gain": top_speed / max(top_command, _LEAST_SPEED[axis]), "speed_limit": 0.9 * top_speed}
+    is_ambiguous = False
+    for effect, rival_effect in _RIVALS.items():
+        term = Term(effect, axis)
+        rival = Term(rival_effect, axis)
+        if term in terms and rival not in terms:
+            swapped = evidence.fit({**_without(terms, term), rival: starts[rival.effect]})
+            is_ambiguous = not evidence.needs(term.effect, terms, swapped)
+    return AxisFit(terms, top_command, top_speed, top_acceleration, is_ambiguous)
+
+
+def _join(evidence: Evidence, axis_fits: Sequence[AxisFit]) -> Terms:
+    """Give the axes one delay and one lag, as a profile does. Each keeps the gain and the limits of its own fit."""
+    own = {term: value for fit in axis_fits for term, value in fit.terms.items() if term.axis is not None}
+    shared = [term for term in axis_fits[0].terms if term.axis is None]
+    start = {**own, **{term: float(np.mean([fit.terms[term] for fit in axis_fits])) for term in shared}}
+    terms = _pruned(evidence, evidence.fit(start, own), shared[::-1], own)
+    terms = evidence.fit(terms, own) if axes_differ(axis_fits) else evidence.fit(terms)
+    return {term: value for term, value in terms.items() if term.axis is not None or value >= _LEAST_TIME_S}
+
+
+def axes_differ(axis_fits: Sequence[AxisFit]) -> bool:
+    """Say whether one axis answers so much later than the other that one delay and one lag cannot serve both."""
+    times_s = [fit.terms[DELAY] + fit.terms[LAG] for fit in axis_fits]
+    return max(times_s) > 1.25 * min(times_s) + 0.05
+
+
+def _pruned(evidence: Evidence, terms: Terms, optional: Sequence[Term], fixed: Terms | None = None) -> Terms:
+    """Drop each of the optional terms in turn, unless the rest cannot make up for it."""
+    for term in optional:
+        simpler = evidence.fit(_without(terms, term), fixed or ())
+        if not evidence.needs(term.effect, terms, simpler):
+            terms = simpler
+    return terms
+
+
+def _without(terms: Terms, dropped: Term) -> Terms:
+    return {term: value for term, value in terms.items() if term != dropped}

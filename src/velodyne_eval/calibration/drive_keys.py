@@ -1,0 +1,152 @@
+"""The profile's keys for a fitted drive and its topics, and what the fit leaves open."""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple
+
+import numpy as np
+
+from velodyne_eval.calibration.drive_fit import DriveFit, axes_differ
+from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Term
+from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded
+from velodyne_eval.calibration.held_out import HeldOut
+from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, Motion
+from velodyne_eval.calibration.recording import Recording
+from velodyne_eval.task.key_groups import MAX_SPEED
+from velodyne_eval.task.profile import REFERENCE
+
+_NOTABLE_STRAY_SHARE = 0.01
+_NOTABLE_CLOCK_ERROR = 0.03
+
+
+class _Words(NamedTuple):
+    speed: str
+    unit: str
+    moving: str
+    acceleration_key: str
+
+
+_WORDS = {
+    LINEAR: _Words("speed", "m/s", "drive forwards or backwards", "linear_acceleration_m_s2"),
+    ANGULAR: _Words("turn rate", "rad/s", "turn", "angular_acceleration_rad_s2"),
+}
+
+
+def topic_findings(recording: Recording, fit: DriveFit) -> Iterator[Finding]:
+    """Yield the topics of commands and odometry, and which way a command turns the robot."""
+    commands = recording.topics.cmd_vel
+    odometry = recording.topics.odom
+    yield Found("cmd_vel_topic", commands.name, f"{commands.messages:,} {commands.kind} messages")
+    yield Found("odom_topic", odometry.name, f"{odometry.messages:,} messages")
+    if ANGULAR in fit.axes:
+        way = "anticlockwise" if fit.turn_sign > 0 else "clockwise"
+        yield Found("cmd_vel_turn_sign", fit.turn_sign, f"A positive command turned the robot {way}")
+    else:
+        yield NotShown("cmd_vel_turn_sign", "The robot never turned on command.")
+    if commands.name != REFERENCE.controller_topic:
+        yield Notice(
+            f"The drive node publishes on controller_topic, which is {REFERENCE.controller_topic}. To let it move "
+            f"this robot, add `controller_topic: {commands.name}`."
+        )
+    if commands.kind != "Twist":
+        yield Notice(f"This robot takes {commands.kind} commands, but a live run and the drive node send Twist.")
+
+
+def drive_findings(fit: DriveFit) -> Iterator[Finding]:
+    """Yield the keys of `drive: limited`, and say which of them the bag does not show."""
+    terms = fit.terms
+    yield Found("drive", "limited", f"Fitted to {fit.fitted_share:.0%} of the driving")
+    for key, term in (("drive_delay_s", DELAY), ("drive_lag_s", LAG)):
+        yield Found(key, round(terms.get(term, 0.0), 3), "Fitted" if term in terms else "The motion needs none")
+
+    linear_gain, angular_gain = (rounded(terms.get(Term("gain", axis), 1.0)) for axis in AXES)
+    is_fitted = any(term.effect == "gain" for term in terms)
+    yield Found("drive_gain", (linear_gain, angular_gain), "Fitted" if is_fitted else "The motion needs no other")
+
+    limited = [axis for axis in AXES if Term("speed_limit", axis) in terms]
+    if limited:
+        linear_limit, angular_limit = (rounded(terms.get(Term("speed_limit", axis), MAX_SPEED)) for axis in AXES)
+        basis = "Fitted" if len(limited) == len(AXES) else f"Fitted, but {MAX_SPEED} stands for no known limit"
+        yield Found("drive_speed_limit", (linear_limit, angular_limit), basis)
+    for axis in AXES:
+        yield from _axis_findings(fit, axis)
+
+
+def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
+    words = _WORDS[axis]
+    if axis not in fit.axes:
+        cause = f"did not {words.moving} on command" if axis in fit.commanded else f"was hardly told to {words.moving}"
+        yield NotShown(
+            f"drive_gain, drive_speed_limit, {words.acceleration_key}",
+            f"The robot {cause}, so nothing is known of its {words.speed}. It gets a gain of 1 and no limits.",
+        )
+        return
+    seen = fit.axes[axis]
+    if seen.is_ambiguous:
+        yield NotShown(
+            "drive_gain, drive_speed_limit",
+            f"The {words.speed} stayed below its command, and a gain explains that as well as a limit does. The "
+            "profile has one of the two. Record both slow and fast commands.",
+        )
+    elif Term("speed_limit", axis) not in fit.terms:
+        yield NotShown(
+            "drive_speed_limit",
+            f"The {words.speed} reached no limit. The most seen was {seen.top_speed:.2f} {words.unit}, with commands "
+            f"of up to {seen.top_command:.2f}.",
+        )
+    acceleration = fit.terms.get(Term("acceleration", axis))
+    if acceleration:
+        yield Found(words.acceleration_key, rounded(acceleration), "Fitted")
+    else:
+        yield NotShown(
+            words.acceleration_key,
+            f"The change of {words.speed} reached no limit. The most seen was {seen.top_acceleration:.2f} "
+            f"{words.unit}2, over {SPAN_S} s.",
+        )
+
+
+def fit_notices(recording: Recording, motion: Motion, fit: DriveFit, held_out: HeldOut | None) -> Iterator[Notice]:
+    """Yield whatever should weaken the user's trust in the fitted drive."""
+    if held_out is None:
+        yield Notice("The bag has too little driving to hold any out, so the fit is untested. Record a longer drive.")
+    for axis, share in held_out.poor_axes.items() if held_out else ():
+        yield Notice(
+            f"The model fits the {_WORDS[axis].speed} badly: on the held-out part, its error is {share:.0%} of the "
+            "mean. Look at the figure for noise, slip, a dead band, unequal braking, or a second source of commands."
+        )
+    if axes_differ(list(fit.axes.values())):
+        linear_s, angular_s = (fit.axes[axis].terms[DELAY] + fit.axes[axis].terms[LAG] for axis in AXES)
+        yield Notice(
+            f"Delay and lag add up to {linear_s:.2f} s for the speed, but {angular_s:.2f} s for the turn rate. "
+            "A profile has one of each for both, so these are a compromise."
+        )
+    if fit.stray_share > _NOTABLE_STRAY_SHARE:
+        yield Notice(
+            f"For {fit.stray_share:.0%} of the fitted time the robot did something else than its commands explain, as "
+            "with a joystick, a bump or an emergency stop. The fit discounts such times, but the errors include them."
+        )
+    if TIMEOUT in fit.terms:
+        yield Notice(
+            f"The base stops when no command has come for {fit.terms[TIMEOUT]:.2f} s. The fit allows for that, but "
+            "the simulator does not, so keep step_s below it."
+        )
+    if not fit.terms:
+        yield Notice(
+            "The odometry follows the commands at once. If it is computed from them (open loop), it says nothing of "
+            "the real drive."
+        )
+    yield from _recording_notices(recording, motion)
+
+
+def _recording_notices(recording: Recording, motion: Motion) -> Iterator[Notice]:
+    if motion.jumps:
+        yield Notice(f"Jumps of odometry's pose were left out: {motion.jumps:,} in all.")
+    if motion.is_from_twist:
+        yield Notice("Odometry's pose never changes, so its twist was used. Any filter on that counts as lag.")
+    if abs(motion.clock.rate - 1) > _NOTABLE_CLOCK_ERROR:
+        yield Notice(
+            f"Odometry's stamps run at {motion.clock.rate:.2f} times the bag's clock, as a simulator's may. "
+            "All times and speeds are by the stamps."
+        )
+    if np.nan_to_num(recording.commands["sideways"]).any():
+        yield Notice("Some commands are sideways. The simulated robot cannot move so, and the fit ignores them.")
