@@ -5,10 +5,12 @@ import shutil
 import signal
 import sys
 
+import numpy as np
 import pytest
 import rospy
 from conftest import until
 from gazebo_msgs.srv import GetWorldProperties
+from PIL import Image
 from support import ROOT, read_run
 from visualization_msgs.msg import MarkerArray
 
@@ -78,6 +80,22 @@ def test_a_confirmation_resumes_and_says_what_it_is(rig, launch):
     assert rig.cli("--policy=random", "--episodes=80", "--max-steps=70", output="poor").wait() == 0
     paired = rig.run(*COMMAND, "confirm", "fast", "poor", "--episodes=16", launch, "--workers=2")
     assert paired.wait() == 0 and "reactive policy, not a trained actor is better there" in paired.text, paired.text
+
+
+def test_a_run_in_a_map_is_confirmed_in_the_world_that_was_written_from_it(rig):
+    cells = np.full((50, 60), 254, np.uint8)
+    cells[20:24, 25:30] = 0
+    Image.fromarray(cells).save(rig.folder / "map.pgm")
+    keys = "resolution: 0.1, origin: [-2, 1, 0.5], negate: 0, occupied_thresh: 0.65, free_thresh: 0.196"
+    (rig.folder / "map.yaml").write_text(f"{{image: map.pgm, {keys}}}")
+    assert rig.run(*COMMAND, "scenarios", "--world=map.yaml", "--sdf=map.world").wait() == 0
+    assert rig.cli(*RUN, "--world=map.yaml", output="fast").wait() == 0
+    arguments = f'<arg name="real_time_factor" value="0"/><arg name="world" value="{rig.folder}/map.world"/>'
+    launch = rig.folder / "map.launch"
+    launch.write_text(f'<launch><include file="{ROOT}/launch/simulator.launch">{arguments}</include></launch>')
+    confirmation = rig.run(*COMMAND, "confirm", "fast", "--episodes=6", f"--scenario-launch={launch}")
+    assert confirmation.wait() == 0, confirmation.text
+    assert "from 6 real episodes of 12" in confirmation.text
 
 
 def test_a_ranking_and_a_study_use_the_same_pool(rig, launch):

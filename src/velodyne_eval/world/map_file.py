@@ -28,6 +28,7 @@ _MAX_IMAGE_BYTES = 256 << 20
 _FORMATS = ("PPM", "PNG", "BMP", "JPEG", "GIF", "TIFF")  # To Pillow, PGM and PBM are kinds of PPM.
 _WHITE = 255
 _UNKNOWN_GREY = 205  # As map_saver writes a cell that was never seen.
+_USUAL_FREE_THRESH = 0.196  # Just below that grey's occupancy.
 _FULL_RAW = 100  # In raw mode a pixel is the occupancy in percent, and any higher value is unknown.
 
 
@@ -77,18 +78,30 @@ def read_map(path: Path) -> World:
     if not free.any():
         raise InputError(f"{path} has no free cell. Check its negate, mode and free_thresh against {image_path.name}.")
 
-    unexplored = free & (pixels.colour_sums == 3 * _UNKNOWN_GREY)
+    grey = _WHITE - _UNKNOWN_GREY if described.negate else _UNKNOWN_GREY
+    unexplored = free & (pixels.colour_sums == 3 * grey)
     is_mistaken = unexplored.any() and (free & ~unexplored).any()
     grid = _cropped(~free, unexplored if is_mistaken else None, described)
     _require_within_limits(grid, path)
-    notices = []
-    if is_mistaken:
-        notices.append(
-            f"In {path.name}, free_thresh is {described.free_thresh:g}, which makes the grey of unknown cells "
-            f"({_UNKNOWN_GREY}) free: {unexplored.sum() * described.resolution**2:,.1f} m2 of it. No start or goal is "
-            "drawn there, but the lidar and the robot pass through it. Set `free_thresh: 0.196` to make it solid."
-        )
-    return World(path.name, (grid,), {MODEL: (0.0, 0.0, 0.0, 0.0)}, notices=tuple(notices))
+    notices = (_grey_notice(path, described, pixels, unexplored),) if is_mistaken else ()
+    return World(path.name, (grid,), {MODEL: (0.0, 0.0, 0.0, 0.0)}, notices=notices)
+
+
+def _grey_notice(path: Path, described: _MapFile, pixels: _Pixels, unexplored: np.ndarray) -> str:
+    causes = []
+    remedies = []
+    if pixels.alpha is not None and described.mode == "trinary":
+        causes.append("the image's alpha channel, which map_server averages in")
+        remedies.append("save the image without alpha")
+    if described.free_thresh > _USUAL_FREE_THRESH or not causes:
+        causes.append(f"a free_thresh of {described.free_thresh:g}")
+        remedies.append(f"set `free_thresh: {_USUAL_FREE_THRESH}`")
+    area_m2 = unexplored.sum() * described.resolution**2
+    return (
+        f"In {path.name}, {area_m2:,.1f} m2 has the grey of unknown cells but is free, because of "
+        f"{', and '.join(causes)}. No start or goal is drawn there, but the lidar and the robot pass through it. "
+        f"To make it solid, {' and '.join(remedies)}."
+    )
 
 
 def _read_pixels(path: Path) -> _Pixels:

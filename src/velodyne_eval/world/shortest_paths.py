@@ -16,6 +16,7 @@ from velodyne_eval.world.geometry import Grid
 from velodyne_eval.world.path_search import CORNER_SIZE, find_paths, make_map
 
 _SLACK_M = 1e-4  # Outlines block a little inside their corners, so that a path may run along them.
+_ON_FLOOR_M = 2 * _SLACK_M
 _HASTE = 4.0  # The weight of the distance that remains, where any path will do.
 
 
@@ -46,7 +47,7 @@ class PathFinder:
     def lengths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray, within_m: float) -> np.ndarray:
         """Return how far each start is from a point `within_m` short of its goal; infinite where there is no way."""
         ends = np.hstack([starts[:, :2], goals])
-        lengths_m, _ = find_paths(ends, box_poses, self._map, True, 0.0)
+        lengths_m, _ = self._search(ends, box_poses, 0.0)
         for row in np.flatnonzero(np.isinf(lengths_m)):
             lengths_m[row] = self._length_from_tight_spot(ends[row], box_poses[row], within_m)
         return np.maximum(lengths_m - within_m, 0.0)
@@ -58,7 +59,7 @@ class PathFinder:
 
     def points_ahead(self, ends: np.ndarray, box_poses: np.ndarray, ahead_m: float) -> np.ndarray:
         """Return the point so far along the path for each row of x0, y0, x1 and y1; NaN where there is no path."""
-        _, points = find_paths(ends, box_poses, self._map, True, ahead_m)
+        _, points = self._search(ends, box_poses, ahead_m)
         return points
 
     def free_ends(self, ends: np.ndarray, box_poses: np.ndarray) -> np.ndarray:
@@ -66,7 +67,6 @@ class PathFinder:
         start, goal = shapely.points(ends.reshape(2, 2))
         if self._is_fixed_map:
             floor = self._map_floors.geometries[self._map_floors.nearest(start)]
-            shapely.prepare(floor)
         else:
             boxes = [placed(box, x, y, yaw) for box, (x, y, yaw) in zip(self._grown_boxes, box_poses)]
             solid = shapely.union_all([self._grown_fixed, *boxes])
@@ -78,7 +78,28 @@ class PathFinder:
     @cached_property
     def _map_floors(self) -> shapely.STRtree:
         """The floors of a map without boxes, which never change and are slow to find."""
-        return shapely.STRtree(shapely.get_parts(self._grown_fixed.envelope.buffer(1).difference(self._grown_fixed)))
+        floors = shapely.get_parts(self._grown_fixed.envelope.buffer(1).difference(self._grown_fixed))
+        return shapely.STRtree(floors)
+
+    def _search(self, ends: np.ndarray, box_poses: np.ndarray, ahead_m: float) -> tuple[np.ndarray, np.ndarray]:
+        """Call `find_paths`, but not for ends on two floors of a map: it would try every corner before it gave up."""
+        if not self._is_fixed_map:
+            return find_paths(ends, box_poses, self._map, True, ahead_m)
+        starts = shapely.points(ends[:, :2])
+        goals = shapely.points(ends[:, 2:])
+        rows, numbers = self._map_floors.query(
+            shapely.box(*(ends[:, :2] - _ON_FLOOR_M).T, *(ends[:, :2] + _ON_FLOOR_M).T)
+        )
+        floors = self._map_floors.geometries[numbers]
+        shapely.prepare(floors)
+        holds_both = shapely.dwithin(floors, starts[rows], _ON_FLOOR_M) & shapely.dwithin(
+            floors, goals[rows], _ON_FLOOR_M
+        )
+        joined = np.unique(rows[holds_both])
+        lengths_m = np.full(len(ends), np.inf)
+        points = np.full((len(ends), 2), np.nan)
+        lengths_m[joined], points[joined] = find_paths(ends[joined], box_poses[joined], self._map, True, ahead_m)
+        return lengths_m, points
 
     def _length_from_tight_spot(self, ends: np.ndarray, box_poses: np.ndarray, within_m: float) -> float:
         """Measure a path with an end nearer to an obstacle than the disc can come, by the nearest point that it can."""

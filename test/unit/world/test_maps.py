@@ -250,8 +250,17 @@ def test_grey_that_is_free_gets_a_notice_and_no_scenario(tmp_path):
     task = Task(LASER.changed(lidar_beams=41), World.from_json(world.to_json()))
     assert task.world.digest() == world.digest()
     assert shapely.contains_xy(shapely.box(1, 2, 5.1, 6), *ends_of(task).T).all()
-    assert "Set `free_thresh: 0.196`" in notices(task)
+    assert "set `free_thresh: 0.196`" in notices(task)
     assert Lidar(task).scan(np.array([3, 4.05, 0.0]), NO_BOXES, 0)[0, 20] == pytest.approx(11, abs=1e-3)
+
+
+def test_the_notice_of_free_grey_gives_the_true_remedy(tmp_path):
+    pixels = np.uint8(building((2, 6, 1, 9), size=(9, 12)))
+    (notice,) = load_world(save_map(tmp_path, Image.fromarray(pixels).convert("RGBA"), "a.png")).notices
+    assert notice.endswith("To make it solid, save the image without alpha.")
+    (notice,) = load_world(save_map(tmp_path, 255 - pixels, negate=1, free_thresh=0.25)).notices
+    assert notice.startswith("In map.yaml, 0.6 m2 has the grey")
+    assert load_world(save_map(tmp_path, pixels)).notices == ()
 
 
 def test_the_blank_round_a_drawn_building_is_no_floor(tmp_path):
@@ -266,6 +275,18 @@ def test_beyond_the_image_is_no_floor(tmp_path):
     assert task.sampling_area.area == pytest.approx((4 - 2 * REFERENCE.margin_m) ** 2, abs=0.01)
     with pytest.raises(InputError, match="inside an obstacle"):
         parse_scenario({"start": [10, 10, 0], "goal": [12, 10]}, task)
+
+
+def test_a_path_goes_through_the_door_and_not_through_a_wall(tmp_path):
+    pixels = building((9, 89, 0, 40), (9, 89, 40, 80), (9, 89, 80, 120))
+    pixels[10:30, 40] = WHITE  # The wall at x = 4 ends at y = 6.
+    task = Task(REFERENCE, load_world(save_map(tmp_path, pixels)))
+    starts = np.array([[2, 2, 0]] * 4, float)
+    goals = np.array([[2, 5], [6.1, 2], [10, 2], [3.95, 2]])
+    lengths_m = task.shortest_paths(starts, goals, np.empty((4, 0, 3))) + REFERENCE.goal_distance_m
+    radius_m = REFERENCE.robot_radius_m
+    round_the_end_m = 2 * (math.sqrt(20 - radius_m**2) + radius_m * (math.atan(2) + math.asin(radius_m / 20**0.5)))
+    assert lengths_m == pytest.approx([3, round_the_end_m + 0.1, math.inf, 1.95], abs=0.01)
 
 
 def test_a_very_ragged_map_is_grown_to_within_a_cell(monkeypatch):
