@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import sys
 
 import rospy
@@ -28,5 +29,8 @@ while habit != "mute" or not rospy.is_shutdown():
     sent += 1
     if sent > 15 and habit == "dies":
         os._exit(1)
-    if sent <= 15 or habit != "hangs":
-        commands.publish(twist)
+    if sent > 15 and habit == "freezes":
+        os.kill(os.getpid(), signal.SIGSTOP)
+    if habit == "slow":
+        twist.linear.y = 0.1
+    commands.publish(twist)

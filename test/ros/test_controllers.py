@@ -89,9 +89,11 @@ def test_a_controller_gets_the_goal_tf_a_scan_and_the_clock_and_what_was_altered
     assert [each["outcome"] for each in episodes] == ["goal", "goal"]
     assert all(each["unanswered_steps"] >= each["steps"] // 3 for each in episodes)
     assert ["its last command stood" in header["notices"][0], "clipped" in header["notices"][1]] == [True, True]
+    assert "the robot cannot move sideways" in header["notices"][2]
+    assert all(each["sideways_steps"] == each["steps"] for each in episodes)
 
 
-@pytest.mark.parametrize(("habit", "reason"), [("mute", "never answered"), ("hangs", "stopped"), ("dies", "has left")])
+@pytest.mark.parametrize(("habit", "reason"), [("mute", "never answered"), ("freezes", "frozen"), ("dies", "has left")])
 def test_a_controller_that_does_not_answer_is_a_fault_and_no_score(rig, habit, reason):
     header, _ = score(rig, habit).expect("incomplete", 5, reason)
     assert header["summary"]["scored"] == 0

@@ -90,12 +90,15 @@ def test_without_noise_the_nodes_see_the_fast_paths_bins(rig):
 def test_another_robot_with_a_laser_scan_by_profile_alone(rig):
     (rig.folder / "my robot.yaml").write_text(
         "robot_model: burger\nscan_topic: /base_scan\nscan_type: LaserScan\nodom_topic: /wheels/odom\n"
-        "cmd_vel_topic: /wheels/cmd\nreset_service: /sim/reset\nsteering_sign: 1\n"
+        "cmd_vel_topic: /wheels/cmd\nreset_service: /sim/reset\ncmd_vel_turn_sign: 1\n"
+        "lidar_angles_rad: [6.28, 0]\nlidar_rate_hz: 5\ndrive: limited\ndrive_delay_s: 0.1\n"
     )
-    rig.run("roslaunch", "velodyne_eval", "simulator.launch", "profile:=my robot.yaml", "real_time_factor:=0")
+    (rig.folder / "policy.yaml").write_text("bins: 24\n")
+    profiles = "policy.yaml,my robot.yaml"
+    rig.run("roslaunch", "velodyne_eval", "simulator.launch", f"profile:={profiles}", "real_time_factor:=0")
     topics = until(lambda: "/base_scan" in (found := dict(rospy.get_published_topics())) and found, "the scan")
     assert topics["/base_scan"] == "sensor_msgs/LaserScan"
-    run = rig.drive(episodes=3, profile="my robot.yaml")
+    run = rig.drive(episodes=3, profile=profiles)
     header, _ = run.expect("complete", 0)
     assert header["summary"]["goal"] == 3
     assert header["contract"]["overrides"]["scan_type"] == "LaserScan"

@@ -70,8 +70,8 @@ class RankingPlan:
 
     def stored_settings(self) -> StoredSettings:
         return StoredSettings(
-            validation=self.validation.settings.model_dump(exclude_defaults=True, exclude={"load_path"}),
-            test=self.test.settings.model_dump(exclude_defaults=True, exclude={"load_path"}),
+            validation=self.validation.settings.model_dump(mode="json", exclude_defaults=True, exclude={"load_path"}),
+            test=self.test.settings.model_dump(mode="json", exclude_defaults=True, exclude={"load_path"}),
         )
 
 

@@ -198,7 +198,7 @@ class _Probe:
             "(--profile, profile:=)."
         )
         if best.key == "steering_sign" and record.simulator == "gazebo":
-            text += " That setting only describes the robot: in Gazebo its model must turn that way too."
+            text += " On Gazebo, also give the way that the robot itself turns, as cmd_vel_turn_sign."
         if best.key in ("field_of_view_rad", "activation"):
             text += " Other values may score as well, so take the true one from that code."
         return {best.hint: text}

@@ -219,13 +219,21 @@ def _altered_commands(run: Run) -> Iterator[str]:
     clipped = np.nansum(run.clipped_steps) / steps
     if unanswered > _ALTERED_SHARE:
         yield (
-            f"In {unanswered:.0%} of the steps the controller sent nothing, so its last command stood. That is right "
-            "if it had given up, or runs less often than step_s. If it only needs more time, raise controller_wait_s."
+            f"In {unanswered:.0%} of the steps the controller sent nothing, so its last command stood for up to half "
+            "a second, and then the robot was braked. That is right if it was planning, had given up, or runs less "
+            "often than step_s. If it only needs more time, raise controller_wait_s; if it hung, its log may say why."
         )
     if clipped > _ALTERED_SHARE:
         yield (
             f"In {clipped:.0%} of the steps the controller asked for more than the robot can do, and was clipped. "
             "Make its limits agree with linear_range_m_s and angular_range_rad_s."
+        )
+    sideways = int(np.nansum(run.sideways_steps))
+    if sideways:
+        yield (
+            f"In {sideways:,} of {steps:,} steps the controller sent a sideways speed, linear.y, which was dropped: "
+            "the robot cannot move sideways. Set the controller up for a differential drive; for move_base, that is "
+            "`holonomic_robot: false`, or `max_vel_y` and `min_vel_y` of 0."
         )
 
 

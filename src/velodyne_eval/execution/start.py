@@ -189,7 +189,7 @@ def _new_record(spec: RunSpec) -> RunRecord:
         scenarios=ScenarioFile(path=settings.scenarios, sha256=plan.scenarios.digest()),
         bounds=Bounds(episodes=plan.episodes, max_steps=plan.max_steps, deadline_wall_s=spec.deadline_wall_s),
         seed=settings.seed,
-        settings=settings.model_dump(exclude_defaults=True),
+        settings=settings.model_dump(mode="json", exclude_defaults=True),
         command=_command(spec, None),
         versions=_versions(),
         timing=Timing(started=_now()),

@@ -92,7 +92,7 @@ class Episode(NamedTuple):
         stored = self._stored()
         if stored.unanswered_steps is None or stored.clipped_steps is None:
             return None
-        return ControllerAnswers(stored.latency_s, stored.unanswered_steps, stored.clipped_steps)
+        return ControllerAnswers(stored.latency_s, stored.unanswered_steps, stored.clipped_steps, stored.sideways_steps)
 
     @property
     def note(self) -> str:
@@ -140,6 +140,7 @@ class _Line(BaseModel):
     latency_s: Optional[float] = None
     unanswered_steps: Optional[int] = None
     clipped_steps: Optional[int] = None
+    sideways_steps: Optional[int] = None
     repeat: int = 0
     note: str = ""
     retries: int = 0

@@ -31,6 +31,7 @@ class ControllerAnswers(NamedTuple):
     latency_s: float | None  # The median wait for a command; None if it never answered.
     unanswered_steps: int  # Steps for which no command came in time.
     clipped_steps: int  # Steps whose command was outside the robot's ranges.
+    sideways_steps: int | None = None  # Steps whose command had a sideways speed; None in older runs.
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ NUMBER_KEYS = (
     "latency_s",
     "unanswered_steps",
     "clipped_steps",
+    "sideways_steps",
 )
 
 # The columns of a row of places.

@@ -43,6 +43,7 @@ class RunContents:
         self.latencies_s = self.column("latency_s")
         self.unanswered_steps = self.column("unanswered_steps")
         self.clipped_steps = self.column("clipped_steps")
+        self.sideways_steps = self.column("sideways_steps")
         self.metrics = {name: self.column(name) for name in METRICS}
         self.rare_metrics = [name for name in RARE_METRICS if np.isfinite(self.metrics[name]).any()]  # That it has.
         self.counts = {outcome.value: int((self.outcomes == outcome.value).sum()) for outcome in Outcome}

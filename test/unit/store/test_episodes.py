@@ -25,7 +25,7 @@ LIVE_TRACE = np.array([[0.1 * step, 0.5 * step, 0, 0, 1, 0, 5, 0.02, 5] for step
 
 
 def test_a_scored_episode_has_a_typed_value_for_everything_on_its_line(task):
-    answers = ControllerAnswers(latency_s=0.012, unanswered_steps=1, clipped_steps=0)
+    answers = ControllerAnswers(latency_s=0.012, unanswered_steps=1, clipped_steps=0, sideways_steps=2)
     played = PlayedEpisode(7, SCENARIO, Outcome.TIME_LIMIT, 1.23456789, LIVE_TRACE, retries=1, answers=answers)
     (episode,) = make_episodes(task, [played])
     assert (episode.episode, episode.steps, episode.total_return, episode.contact) == (7, 2, 1.234568, False)
@@ -40,8 +40,10 @@ def test_a_scored_episode_has_a_typed_value_for_everything_on_its_line(task):
     assert episode.trace == LIVE_TRACE.tobytes()
     assert episode.line.endswith(
         b'"step_time_s":0.1,"scan_age_s":0.02,"contact":false,"hit":null,'
-        b'"latency_s":0.012,"unanswered_steps":1,"clipped_steps":0,"repeat":2,"retries":1}\n'
+        b'"latency_s":0.012,"unanswered_steps":1,"clipped_steps":0,"sideways_steps":2,"repeat":2,"retries":1}\n'
     )
+    older = Episode.from_line(episode.line.replace(b'"sideways_steps":2,', b""), episode.trace)
+    assert older.answers == (0.012, 1, 0, None)
     assert Episode.from_line(episode.line, episode.trace) == pickle.loads(pickle.dumps(episode)) == episode
 
 

@@ -29,10 +29,10 @@ class ContactWatch:
         self._measured_pose = start_pose
         self._measured_gap_m = 0.0
 
-    def catch_up(self, sim: Connection, scan_s: float) -> None:
-        """Look for a contact at every pose that odometry has given since the last call, up to this scan."""
+    def catch_up(self, sim: Connection, until_s: float) -> None:
+        """Look for a contact at every pose that odometry has given since the last call, up to this time."""
         for odometry in sim.odometry_after(self._seen_until_s):
-            if stamp_s(odometry) > scan_s + ODOMETRY_LAG_S:
+            if stamp_s(odometry) > until_s + ODOMETRY_LAG_S:
                 break
             self._seen_until_s = stamp_s(odometry)
             pose = read_odometry(odometry).pose

@@ -9,8 +9,9 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan
 from tf2_msgs.msg import TFMessage
 
+from velodyne_eval.ros.live.pacing import lidar_period_s
 from velodyne_eval.ros.transport.graph import absolute
-from velodyne_eval.ros.transport.messages import Scan, lidar_mount, make_pose, make_transform, read_bins
+from velodyne_eval.ros.transport.messages import Scan, beam_sweep, lidar_mount, make_pose, make_transform, read_bins
 from velodyne_eval.task.profile import Profile
 
 MAP_FRAME = "map"
@@ -26,7 +27,8 @@ class ControllerFeed:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         rays = min(max(profile.lidar_beams // _BEAMS_PER_RAY, _FEWEST_RAYS), _MOST_RAYS)
-        self._ray_profile = profile.changed(bins=rays)  # Its bins are the rays of the LaserScan.
+        self._ray_profile = profile.model_copy(update={"bins": rays})  # Its bins are the rays through a cloud.
+        self._last_scan: Scan | None = None
         self._their_frames: set[str] = set()
         self.goals = _publisher(profile.goal_topic, PoseStamped)
         self._frames = _publisher("/tf", TFMessage)
@@ -42,13 +44,24 @@ class ControllerFeed:
         """Publish a goal, with the frame and the stamp of this odometry."""
         self.goals.publish(PoseStamped(odometry.header, make_pose(x, y, yaw)))
 
-    def send_senses(self, scan: Scan, odometry: Odometry) -> None:
-        """Publish the tf, the odometry and the LaserScan of one step."""
-        self._send_frames(max(scan.header.stamp, odometry.header.stamp), odometry)
+    def send_senses(self, scan: Scan | None, odometry: Odometry) -> None:
+        """Publish the tf and the odometry of one step, and its LaserScan unless an earlier step had the same."""
+        stamp = odometry.header.stamp
+        self._send_frames(max(scan.header.stamp, stamp) if scan else stamp, odometry)
         if self._odometry:
             self._odometry.publish(odometry)
-        if self._scans:
-            self._scans.publish(self._level_scan(scan))
+        if self._scans and scan and scan is not self._last_scan:
+            self._scans.publish(self.level_scan(scan))
+        self._last_scan = scan
+
+    def level_scan(self, scan: Scan) -> LaserScan:
+        """Return the controller's LaserScan, whose frame faces ahead: a laser's own beams, or rays through a cloud."""
+        level_scan = self._own_beams(scan) if self._profile.scan_type == "LaserScan" else self._rays_through(scan)
+        level_scan.angle_max = level_scan.angle_min + (len(level_scan.ranges) - 1) * level_scan.angle_increment
+        level_scan.scan_time = lidar_period_s(self._profile)
+        level_scan.header.stamp = scan.header.stamp
+        level_scan.header.frame_id = SCAN_FRAME
+        return level_scan
 
     def close(self) -> None:
         for topic in (*self._listeners, self.goals, self._frames, self._scans, self._odometry):
@@ -66,21 +79,29 @@ class ControllerFeed:
         not_ours = self._their_frames | {MAP_FRAME}  # Odometry may be in the map's frame, which has no parent.
         self._frames.publish(TFMessage([link for link in links if link.child_frame_id not in not_ours]))
 
-    def _level_scan(self, scan: Scan) -> LaserScan:
-        rays = self._ray_profile
-        ranges_m = read_bins(rays, scan)
-        first_rad = rays.begin_rad + rays.bin_rad / 2
-        level_scan = LaserScan(
+    def _own_beams(self, scan: LaserScan) -> LaserScan:
+        first_rad, increment_rad = beam_sweep(self._profile, scan)
+        ranges = scan.ranges
+        if increment_rad < 0:  # Many readers take the angles to rise.
+            first_rad += increment_rad * (len(ranges) - 1)
+            ranges = ranges[::-1]
+        return LaserScan(
             angle_min=first_rad,
-            angle_max=first_rad + (rays.bins - 1) * rays.bin_rad,
+            angle_increment=abs(increment_rad),
+            range_min=scan.range_min,
+            range_max=scan.range_max,
+            ranges=ranges,
+        )
+
+    def _rays_through(self, cloud: Scan) -> LaserScan:
+        rays = self._ray_profile
+        ranges_m = read_bins(rays, cloud)
+        return LaserScan(
+            angle_min=rays.begin_rad + rays.bin_rad / 2,
             angle_increment=rays.bin_rad,
-            scan_time=rays.step_s,
             range_max=rays.max_range_m,
             ranges=np.where(ranges_m < rays.max_range_m, ranges_m, np.inf).tolist(),
         )
-        level_scan.header.stamp = scan.header.stamp
-        level_scan.header.frame_id = SCAN_FRAME
-        return level_scan
 
     def _note_frames(self, message: TFMessage) -> None:
         """Remember which frames another node gives a parent. The set is replaced, because another thread reads it."""

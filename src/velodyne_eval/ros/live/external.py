@@ -15,8 +15,9 @@ from std_srvs.srv import Empty
 from velodyne_eval.errors import Interrupted, PolicyFailed, SimulatorFault
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.trace import ControllerAnswers
-from velodyne_eval.ros.live.backend import LiveBackend, StepMessages
+from velodyne_eval.ros.live.backend import LiveBackend
 from velodyne_eval.ros.live.controller_feed import ControllerFeed
+from velodyne_eval.ros.live.pacing import StepMessages
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.task.actions import to_actions, to_commands
@@ -24,12 +25,14 @@ from velodyne_eval.task.contract import Reading, Scenario
 from velodyne_eval.task.task import Task
 
 _DELIVERY_WALL_S = 0.05  # For a goal to arrive before the next scan does, which goes by another socket.
-_GIVEN_UP_STEPS = 10  # A controller that commanded zero, and was then silent for this many steps, has given up.
-_GIVEN_UP_WALL_S = 0.01  # A step then waits only this long for it.
-_LONGEST_HOLD_S = 0.5  # Simulated. A robot that drives on for longer without a command is under no one's control.
+_PATIENT_STEPS = 10  # A controller that is silent for longer waits for the simulated clock, or has given up.
+_SILENT_WALL_S = 0.01  # A step then waits only this long for it.
+_PING_EVERY_STEPS = 50  # How often a silent controller must show that it is alive.
+_LONGEST_HOLD_S = 0.5  # Simulated. An older command is dropped and the robot brakes, as a real base's driver has it.
 _PLANNING_S = 10.0  # Simulated. When move_base finds no plan, it says nothing for 5 s.
 _RESENDING_STEPS = (10, 20, 40)  # When the goal is sent again to a controller that has never answered.
 _LEAST_CLIPPING = 1e-3  # A command that is changed by less is only rounded.
+_LEAST_SIDEWAYS_M_S = 1e-3
 
 
 class ControlledBackend(LiveBackend, Policy):
@@ -40,7 +43,7 @@ class ControlledBackend(LiveBackend, Policy):
         self.state_size = task.profile.state_size
         self._profile = task.profile
         self._feed = ControllerFeed(task.profile)
-        self._command = (0.0, 0.0)  # Linear and angular.
+        self._command = Twist()
         self._answered = threading.Event()  # Set once a command has come since this step began.
         self._fed_at = 0.0  # By the wall clock, when the controller last got its senses,
         self._heard_at = 0.0  # and when its last command came. Zero if none has.
@@ -51,7 +54,11 @@ class ControlledBackend(LiveBackend, Policy):
     def act(self, states: np.ndarray) -> np.ndarray:
         """Wait for the controller's command, and return it as a normalised action."""
         self._await_this_steps_command()
-        commands = np.array([self._command]) * (1, self._profile.steering_sign)
+        has_expired = (self._silent_steps - 1) * self._profile.step_s >= _LONGEST_HOLD_S
+        twist = Twist() if has_expired else self._command
+        if abs(twist.linear.y) > _LEAST_SIDEWAYS_M_S:
+            self._sideways_steps += 1
+        commands = np.array([[twist.linear.x, twist.angular.z * self._profile.steering_sign]])
         if not np.isfinite(commands).all():
             return commands  # The episode is invalid.
         actions = to_actions(self._profile, commands)
@@ -62,7 +69,7 @@ class ControlledBackend(LiveBackend, Policy):
     def answers(self) -> ControllerAnswers:
         """Return how the controller answered in this episode."""
         latency_s = round(statistics.median(self._latencies_s), 5) if self._latencies_s else None
-        return ControllerAnswers(latency_s, self._unanswered_steps, self._clipped_steps)
+        return ControllerAnswers(latency_s, self._unanswered_steps, self._clipped_steps, self._sideways_steps)
 
     def close(self, anyones_movers: bool = False) -> None:
         super().close(anyones_movers)
@@ -73,39 +80,46 @@ class ControlledBackend(LiveBackend, Policy):
         self._latencies_s: list[float] = []
         self._unanswered_steps = 0
         self._clipped_steps = 0
+        self._sideways_steps = 0
         self._silent_steps = 0  # Unanswered in a row.
 
     def _await_this_steps_command(self) -> None:
-        """Wait for a command for as long as the controller deserves. If none comes, the last one stands."""
-        is_moving = any(self._command)
-        overdue = is_moving and self._silent_steps * self._profile.step_s >= _LONGEST_HOLD_S
-        if overdue:
-            wait_wall_s = self.connection.stall_wall_s
-        elif not is_moving and self._silent_steps >= _GIVEN_UP_STEPS:
-            wait_wall_s = _GIVEN_UP_WALL_S
-        else:
-            wait_wall_s = self._profile.controller_wait_s
+        """Wait for a command, but only briefly once the controller has fallen silent.
 
-        if self._await_command(wait_wall_s):
+        move_base is silent while it plans, also after a recovery that left the robot turning. It waits for the
+        simulated clock then, so only steps can end its silence.
+        """
+        is_silent = self._silent_steps >= _PATIENT_STEPS
+        if self._await_command(_SILENT_WALL_S if is_silent else self._profile.controller_wait_s):
             self._latencies_s.append(max(self._heard_at - self._fed_at, 0.0))
             self._silent_steps = 0
-        elif overdue:
-            raise self._timed_out("stopped answering while the robot was moving")
-        else:
-            self._unanswered_steps += 1
-            self._silent_steps += 1
+            return
+        if self._silent_steps % _PING_EVERY_STEPS == _PATIENT_STEPS:
+            self._require_alive()
+        self._unanswered_steps += 1
+        self._silent_steps += 1
+
+    def _require_alive(self) -> None:
+        """Raise an error if a silent controller has ended, even behind a relay that lives on, or is frozen."""
+        if not self._feed.goals.get_num_connections():
+            raise self._failure(f"The controller has left {self._profile.goal_topic}.")
+        for node in graph.publishers(self._profile.controller_topic):
+            if graph.node_is_frozen(node, self.connection.stall_wall_s):
+                raise self._timed_out(f"has stopped answering, and its node {node} is frozen")
 
     def _begin(self, scenario: Scenario, senses: StepMessages) -> Reading:
         """Rest until the controller first answers for the new goal, and only then begin the episode."""
         self._await_controller()
         self._reset_controller()
         senses = self._await_first_command(scenario)
+        if not senses.ends_on_scan:
+            senses = self._settle()
         self._reset_counts()
         return super()._begin(scenario, senses)
 
-    def _advance(self, linear_m_s: float, angular_rad_s: float) -> StepMessages:
+    def _advance(self, linear_m_s: float, angular_rad_s: float, stop_at_scan: bool = False) -> StepMessages:
         self._answered.clear()
-        senses = super()._advance(linear_m_s, angular_rad_s)
+        senses = super()._advance(linear_m_s, angular_rad_s, stop_at_scan)
         self._feed.send_senses(senses.scan, senses.odometry)
         self._fed_at = time.monotonic()
         return senses
@@ -114,7 +128,8 @@ class ControlledBackend(LiveBackend, Policy):
         """Rest until a controller listens to our goals, and is connected to send commands."""
         began_at = time.monotonic()
         while not (self._feed.goals.get_num_connections() and self._commands.get_num_connections()):
-            self._require_patience(began_at, f"does not listen to {self._profile.goal_topic}, or has left")
+            if time.monotonic() - began_at > self.connection.stall_wall_s:
+                raise self._timed_out(f"does not listen to {self._profile.goal_topic}, or has left")
             self.step_at_rest()
             time.sleep(graph.POLL_WALL_S)
 
@@ -126,8 +141,11 @@ class ControlledBackend(LiveBackend, Policy):
             graph.call_once(f"The service {name}", rospy.ServiceProxy(name, Empty), self.connection.stall_wall_s)
 
     def _await_first_command(self, scenario: Scenario) -> StepMessages:
-        """Send the goal, rest until the controller answers it, and return the senses of the last step."""
-        self._command = (0.0, 0.0)
+        """Send the goal, rest until the controller answers it, and return the senses of the last step.
+
+        A living controller that has answered before may find no plan. That costs it this episode, and not the run.
+        """
+        self._command = Twist()
         began_at = time.monotonic()
         already_there = math.dist(scenario.start[:2], scenario.goal) < self._profile.goal_distance_m
         step = 0
@@ -139,8 +157,12 @@ class ControlledBackend(LiveBackend, Policy):
             wait_wall_s = self._profile.controller_wait_s if step == 0 else graph.POLL_WALL_S
             if self._await_command(wait_wall_s) or already_there:
                 return senses
-            if step * self._profile.step_s >= _PLANNING_S:
-                self._require_patience(began_at, "never answered this goal")
+            is_late = time.monotonic() - began_at > self.connection.stall_wall_s
+            if is_late and step * self._profile.step_s >= _PLANNING_S:
+                if not self._heard_at:
+                    raise self._timed_out("never answered this goal")
+                self._require_alive()
+                return senses
             step += 1
 
     def _send_goal(self, scenario: Scenario) -> None:
@@ -160,11 +182,6 @@ class ControlledBackend(LiveBackend, Policy):
                 return False
         return True
 
-    def _require_patience(self, since: float, trouble: str) -> None:
-        """Raise an error that names the trouble, once the stall timeout has passed since this time."""
-        if time.monotonic() - since > self.connection.stall_wall_s:
-            raise self._timed_out(trouble)
-
     def _timed_out(self, trouble: str) -> Interrupted:
         return self._failure(
             f"The controller on {self._profile.controller_topic} {trouble}. Check its log and its topics. "
@@ -178,6 +195,6 @@ class ControlledBackend(LiveBackend, Policy):
         return PolicyFailed(complaint)
 
     def _take_command(self, twist: Twist) -> None:
-        self._command = (twist.linear.x, twist.angular.z)
+        self._command = twist
         self._heard_at = time.monotonic()
         self._answered.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -20,23 +21,26 @@ from velodyne_eval.execution.readiness import BLIND_SCAN
 from velodyne_eval.rollout.runner import RETRIES
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
+from velodyne_eval.ros.live.pacing import lidar_period_s
 from velodyne_eval.ros.live.scenario_launch import find_launch_file
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
-from velodyne_eval.ros.transport.messages import read_bins, read_odometry
+from velodyne_eval.ros.transport.messages import read_bins, read_odometry, scan_mismatch
 from velodyne_eval.sim.survey import agreeing_bins, survey_scenarios
 from velodyne_eval.store.record import Simulator
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, wrap_angle
+from velodyne_eval.task.profile import Wheels
 
 LEAST_AGREEMENT = 0.97  # The right world gives 0.99; one more crate, under 0.97.
 LEAST_AGREEMENT_IF_UNMODELLED = 0.7
 STEP_TOLERANCE = 0.25  # Gazebo's steps vary by about a tenth.
-_LEAST_TURN_RAD = 0.1  # Of the 0.6 rad that the steering check commands.
+RATE_TOLERANCE = 0.1
+_TURN_RAD = 0.3  # The steering check lasts long enough for the profile's drive to turn this far,
+_LEAST_TURN_RAD = 0.1  # and the robot must make this much of it.
 _TURN_RAD_S = 0.5
 _TURN_S = 1.2
 _TELL_EVERY_WALL_S = 10.0
 _LIST_EVERY_WALL_S = 2.0
-_MEND_TIMING = "Set step_s in a profile to a multiple of the lidar's period, or lower the real-time factor."
 _START_GAZEBO = "Start your Gazebo launch file or give it as scenario_launch; or use simulator:=builtin."
 
 Result = TypeVar("Result")
@@ -169,6 +173,14 @@ class Inspection:
             observed = f"{getattr(profile, key)} has {expected if heard else 'none'}"
             remedy = f"Check that the robot's plugin loaded, or set {key} in a profile."
             yield Awaited(name, bool(heard), observed, expected, remedy)
+        if profile.lidar_angles_rad:
+            mismatch = scan_mismatch(profile, connection.scans[-1])
+            expected = "the scan that the profile describes"
+            remedy = (
+                "Set lidar_beams and lidar_angles_rad in a profile to the scan's own, as seen from the robot; "
+                "`velodyne-eval calibrate` finds them in a bag."
+            )
+            yield Check("beams", not mismatch, mismatch or expected, expected, remedy)
         read_bins(profile, connection.scans[-1])
         read_odometry(connection.odometry[-1])
         range_min_m = round(getattr(connection.scans[-1], "range_min", 0.0), 6)  # It comes as a float32.
@@ -209,35 +221,61 @@ class Inspection:
         yield Check("reset", True, expected, expected, remedy)
 
         def turn() -> list[Reading]:
-            steps = max(5, round(_TURN_S / self._profile.step_s))
+            steps = max(5, round(_turning_s(self._profile) / self._profile.step_s))
             first = backend.reset(ONLY_SLOT, scenarios[:1])
             return [first] + [backend.step(ONLY_SLOT, np.array([[0.0, _TURN_RAD_S]])) for _ in range(steps)]
 
         try:
             turning = _with_retries(turn)
         except EpisodeSpoiled as error:
-            yield Check("timing", False, str(error), "steady steps", _MEND_TIMING)
+            yield Check("timing", False, str(error), "steady steps", self._timing_remedy())
         yield self._steering(turning)
+        if self._profile.lidar_rate_hz:
+            yield self._lidar_rate()
         yield self._timing(turning)
         yield self._world(scenarios, readings)
 
     def _steering(self, turning: list[Reading]) -> Check:
         turned_rad = float(wrap_angle(np.diff([reading.pose[0, 2] for reading in turning])).sum())
+        profile = self._profile
         ways = {1: "anticlockwise", -1: "clockwise"}
-        sign = 1 if turned_rad > 0 else -1
-        expected = f"{ways[self._profile.steering_sign]} (steering_sign: {self._profile.steering_sign})"
+        key = "cmd_vel_turn_sign" if profile.cmd_vel_turn_sign else "steering_sign"
+        expected = f"{ways[profile.robot_turn_sign]} ({key}: {profile.robot_turn_sign})"
         if abs(turned_rad) < _LEAST_TURN_RAD:
-            remedy = "Check the drive plugin, or set cmd_vel_topic in a profile."
+            remedy = "Check the drive plugin, or set cmd_vel_topic in a profile. For a slow robot, give its drive too."
             return Check("steering", False, "the robot does not turn when told to", expected, remedy)
+        sent_sign = profile.steering_sign * profile.robot_turn_sign  # Of what the backend made of a positive turn.
+        sign = sent_sign if turned_rad > 0 else -sent_sign
         observed = f"a positive command turns the robot {ways[sign]}"
-        remedy = f"Set `steering_sign: {sign}` in a profile."
-        return Check("steering", sign == self._profile.steering_sign, observed, expected, remedy)
+        remedy = (
+            f"Set `cmd_vel_turn_sign: {sign}` in a profile, and the policy's turns are converted for this robot. "
+            f"steering_sign is the sign that the policy learned: set `steering_sign: {sign}` only if it was trained "
+            "on a robot that turns as this one does."
+        )
+        return Check("steering", sign == profile.robot_turn_sign, observed, expected, remedy)
+
+    def _lidar_rate(self) -> Check:
+        """Hold the lidar to the profile's rate. How much faster than the steps it is does not matter."""
+        profile = self._profile
+        period_s = self._connected().connection.scan_period_s
+        ratio = max(period_s, profile.step_s) / max(lidar_period_s(profile), profile.step_s)
+        observed = f"the lidar makes {1 / period_s:.3g} scans a second"
+        expected = f"{profile.lidar_rate_hz:g} (lidar_rate_hz)"
+        return Check("lidar_rate", abs(ratio - 1) <= RATE_TOLERANCE, observed, expected, self._timing_remedy())
+
+    def _timing_remedy(self) -> str:
+        rate_hz = 1 / self._connected().connection.scan_period_s
+        return (
+            f"Give the lidar's rate in a profile, which seems to be `lidar_rate_hz: {rate_hz:.3g}`, and a step keeps "
+            "step_s whatever that is. If the lidar should be faster, lower the real-time factor."
+        )
 
     def _timing(self, turning: list[Reading]) -> Check:
         took_s = float(np.median(np.diff([reading.time_s[0] for reading in turning])))
         step_s = self._profile.step_s
         passed = abs(took_s / step_s - 1) <= STEP_TOLERANCE
-        return Check("timing", passed, f"a step takes {took_s:.3f} s of simulated time", f"{step_s} s", _MEND_TIMING)
+        observed = f"a step takes {took_s:.3f} s of simulated time"
+        return Check("timing", passed, observed, f"{step_s} s", self._timing_remedy())
 
     def _world(self, scenarios: list[Scenario], readings: list[Reading]) -> Check:
         task = self._plan.task
@@ -261,6 +299,15 @@ def launch_asset_check(settings: Settings, failure: str | None = None) -> Check:
     except Blocked as error:
         return Check("launch_asset", False, str(error), expected, remedy)
     return Check("launch_asset", not failure, failure or str(path or "none was asked for"), expected, remedy)
+
+
+def _turning_s(wheels: Wheels) -> float:
+    """Return how long the steering check commands its turn, which is longer for a slow drive."""
+    _, gain = wheels.drive_gain
+    _, limit_rad_s = wheels.drive_speed_limit or (math.inf, math.inf)
+    rate_rad_s = min(_TURN_RAD_S * gain, limit_rad_s)
+    ramp_s = rate_rad_s / (wheels.angular_acceleration_rad_s2 or math.inf)
+    return max(_TURN_S, wheels.drive_delay_s + wheels.drive_lag_s + ramp_s / 2 + _TURN_RAD / rate_rad_s)
 
 
 def _with_retries(attempt: Callable[[], Result]) -> Result:

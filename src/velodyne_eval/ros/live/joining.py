@@ -13,7 +13,7 @@ import rosgraph
 import rospkg
 import rospy
 
-from velodyne_eval.config.settings import Settings
+from velodyne_eval.config.settings import LIST_SEPARATOR, Settings
 from velodyne_eval.config.spec import RunSpec
 from velodyne_eval.errors import Blocked
 from velodyne_eval.rollout.stop import Stop
@@ -65,6 +65,8 @@ def _simulator_launch(settings: Settings) -> list[str]:
     if settings.simulator != "builtin":
         return [str(find_launch_file(settings))] if settings.scenario_launch else []
     given = settings.model_dump(include={"world", "profile", "seed", "accept_unmodelled"}, exclude_none=True)
+    if isinstance(settings.profile, tuple):
+        given["profile"] = LIST_SEPARATOR.join(settings.profile)
     arguments = [f"{name}:={value}" for name, value in given.items()]
     return ["velodyne_eval", "simulator.launch", "real_time_factor:=0", *arguments]
 

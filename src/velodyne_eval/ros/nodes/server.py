@@ -28,19 +28,20 @@ from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.live_movers import PREFIX
+from velodyne_eval.ros.live.pacing import lidar_period_s
 from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, REPEAT_PARAMETER, absolute
 from velodyne_eval.ros.transport.messages import (
     SCAN_TYPES,
     Scan,
     ScanWriter,
-    lidar_mount,
     make_pose,
     make_transform,
     planar,
+    scan_mount,
 )
 from velodyne_eval.sim import drive, robot_row
 from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar
-from velodyne_eval.task.contract import ONLY_SLOT, Scenario
+from velodyne_eval.task.contract import ONLY_SLOT, Scenario, wrap_angle
 from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.randomness import noise_keys, scramble
 from velodyne_eval.task.task import Task
@@ -50,6 +51,7 @@ _PAUSE_WAIT_WALL_S = 0.05  # At a high real-time factor, how long the first scan
 _HIGH_FACTOR = 2
 _SHORTEST_SLEEP_WALL_S = 5e-4  # Between two ticks, so that callers get the lock.
 _RESTING_WHEEL_M_S = 0.05
+_ROUNDING_S = 1e-4  # More than ticks of whole nanoseconds lose in an episode. A scan must not miss its tick by that.
 _RADIUS_IN_SDF = re.compile(r"<cylinder><radius>(\d+\.\d+)</radius>")
 _WORLD_FRAMES = ("", "world", "map")
 _ODOMETRY_FRAME = "odom"
@@ -69,7 +71,7 @@ class SimulatorServer:
     """The built-in simulator, with the topics and services by which Gazebo is driven.
 
     With a real-time factor it runs as Gazebo does. With 0 it is in lockstep: each unpause waits for a new command,
-    advances one scan and pauses again, so a run is as fast as it can be and repeats exactly.
+    advances one step and pauses again, so a run is as fast as it can be and repeats exactly.
 
     A service that can fail answers with whether it succeeded, and a status message.
     """
@@ -80,7 +82,12 @@ class SimulatorServer:
         self._real_time_factor = real_time_factor
         self._drive = drive.Drive(task)
         self._lidar = Lidar(task)
-        self._writer = ScanWriter(task.profile, self._lidar.azimuths_rad, self._lidar.elevations_rad, CLOUD_RANGE_M)
+        profile = task.profile
+        self._period_s = lidar_period_s(profile)
+        range_m = profile.lidar_range_m or max(CLOUD_RANGE_M, profile.max_range_m)
+        self._writer = ScanWriter(
+            profile, self._lidar.azimuths_rad, self._lidar.elevations_rad, range_m, self._period_s
+        )
         self._state = threading.Condition()  # It guards everything below.
         self.robot = self._drive.robots_at_rest(1)
         self.ticks = 0
@@ -102,7 +109,8 @@ class SimulatorServer:
         self._clock = _publisher("/clock", Clock)
         self._frames = _publisher("/tf", TFMessage)
         self._odometry = _publisher(profile.odom_topic, Odometry)
-        self._scans = _publisher(profile.scan_topic, SCAN_TYPES[profile.scan_type], queue_size=1)
+        scans_at_once = 1 if self._real_time_factor else math.ceil(profile.step_s / self._period_s)
+        self._scans = _publisher(profile.scan_topic, SCAN_TYPES[profile.scan_type], queue_size=2 * scans_at_once - 1)
         rospy.Subscriber(absolute(profile.cmd_vel_topic), Twist, self.take_command, tcp_nodelay=True)
         rospy.Subscriber(absolute(profile.placement_service), ModelState, self.place)
         self._serve(IDENTITY_SERVICE, Trigger, lambda _: (True, "builtin"))
@@ -123,7 +131,7 @@ class SimulatorServer:
             with self._state:
                 if self._running.is_set():
                     self._advance(1)
-                if self._caller_pauses_after_scan():
+                if self._caller_pauses_after_step():
                     continue
             # A machine that cannot keep up runs slower. It never sprints to catch up, or shuts callers out.
             next_tick_at = began_at + self._drive.tick_s / self._real_time_factor
@@ -133,7 +141,9 @@ class SimulatorServer:
         """Drive by this command from now on, unless it is not finite."""
         with self._state:
             if math.isfinite(twist.linear.x + twist.angular.z):
-                self._command = np.array([[twist.linear.x, twist.angular.z]])
+                profile = self._task.profile
+                turn_factor = profile.robot_turn_sign * profile.steering_sign  # The drive takes the policy's sign.
+                self._command = np.array([[twist.linear.x, twist.angular.z * turn_factor]])
                 self._command_is_new = True
                 self._state.notify_all()
 
@@ -225,12 +235,12 @@ class SimulatorServer:
     def _serve(self, name: str, kind: type, handler: Callable[[rospy.Message], object]) -> None:
         rospy.Service(absolute(name), kind, handler)
 
-    def _caller_pauses_after_scan(self) -> bool:
-        """After the first scan since an unpause, give the caller a moment to pause, and return whether it did.
+    def _caller_pauses_after_step(self) -> bool:
+        """At the first step's end since an unpause, give the caller a moment to pause, and return whether it did.
 
-        At a high factor the next scan would otherwise be out before a caller who steps by scans could pause.
+        At a high factor the next step would otherwise be over before a caller who goes step by step could pause.
         """
-        if not (self._just_unpaused and self._scan_is_due()):
+        if not (self._just_unpaused and self._step_has_ended()):
             return False
         self._just_unpaused = False
         return self._real_time_factor > _HIGH_FACTOR and self._state.wait_for(self._was_paused, _PAUSE_WAIT_WALL_S)
@@ -239,8 +249,24 @@ class SimulatorServer:
         """Whether a pause has come, even if an unpause has already followed it."""
         return self._just_unpaused or not self._running.is_set()
 
-    def _scan_is_due(self) -> bool:
-        return self.ticks % self._drive.ticks_per_step == 0
+    def _step_has_ended(self) -> bool:
+        first_tick = self._placed_tick if self._task.profile.lidar_rate_hz else 0
+        return (self.ticks - first_tick) % self._drive.ticks_per_step == 0
+
+    def _due_scan_age_s(self) -> float | None:
+        """Return how long ago a scan fell due, if one did within the last tick.
+
+        A lidar with a rate of its own starts afresh at a teleport, so that no episode depends on the one before. It
+        is timed to scan at the end of the first step that is two periods later, where an episode can begin.
+        """
+        profile = self._task.profile
+        if not profile.lidar_rate_hz:
+            return 0.0 if self._step_has_ended() else None
+        settling_steps = math.ceil(round(2 * self._period_s / profile.step_s, 6))
+        since_s = (self.ticks - self._placed_tick) * self._drive.tick_s - settling_steps * profile.step_s
+        latest = math.floor((since_s + _ROUNDING_S) / self._period_s)
+        before = math.floor((since_s - self._drive.tick_s + _ROUNDING_S) / self._period_s)
+        return since_s - latest * self._period_s if latest > before else None
 
     def _put_robot(self, pose: tuple[float, float, float], repeat: int = 0) -> None:
         """Teleport the robot. As in Gazebo, wheels that are turning go on; one at rest keeps nothing of its past."""
@@ -250,6 +276,7 @@ class SimulatorServer:
         robot[[robot_row.X, robot_row.Y, robot_row.YAW]] = pose
         robot[[robot_row.SPEED, robot_row.YAW_RATE, robot_row.ROOM]] = 0
         self._noise_key = noise_keys(self._seed, np.array([pose]), np.array([repeat]))
+        self._placed_tick = self.ticks
         self._scans_since_placed = 0
 
     def _now(self) -> rospy.Time:
@@ -257,20 +284,30 @@ class SimulatorServer:
         return rospy.Time(nsecs=self.ticks * tick_ns)
 
     def _advance(self, ticks: int) -> None:
-        """Drive for this many ticks, and publish the clock, odometry, tf and, if one is due, a scan."""
-        (pose,) = self._drive.advance(self.robot, ONLY_SLOT, self._command, self._boxes, ticks)
-        self.ticks += ticks
+        """Drive for this many ticks, and publish the clock, odometry, tf and the scans that fell due."""
+        stride = 1 if self._task.profile.lidar_rate_hz else ticks
+        scans = []
+        for _ in range(ticks // stride):
+            before = self.robot[0, :3].copy()
+            (pose,) = self._drive.advance(self.robot, ONLY_SLOT, self._command, self._boxes, stride)
+            self.ticks += stride
+            age_s = self._due_scan_age_s()
+            if age_s is not None:
+                moved = pose - before
+                moved[2:] = wrap_angle(moved[2:])
+                stamp = self._now() - rospy.Duration(nsecs=round(age_s * 1e9))
+                self._scans_since_placed += 1
+                scans.append(self._make_scan(pose - moved * (age_s / self._drive.tick_s), stamp))
         now = self._now()
         self._clock.publish(Clock(now))
         odometry = self._make_odometry(pose, now)
         self.publish_odometry(odometry)
         if self._frames.get_num_connections():
             base = make_transform(now, _ODOMETRY_FRAME, _BASE_FRAME, odometry.pose.pose)
-            lidar = make_transform(now, _BASE_FRAME, _LIDAR_FRAME, lidar_mount(self._task.profile))
+            lidar = make_transform(now, _BASE_FRAME, _LIDAR_FRAME, scan_mount(self._task.profile))
             self._frames.publish(TFMessage([base, lidar]))
-        if self._scan_is_due():
-            self._scans_since_placed += 1
-            self.publish_scan(self._make_scan(pose, now))
+        for scan in scans:
+            self.publish_scan(scan)
 
     def _make_odometry(self, pose: np.ndarray, now: rospy.Time) -> Odometry:
         x, y, yaw = pose.tolist()
@@ -282,11 +319,11 @@ class SimulatorServer:
         odometry.twist.twist.angular.z = self.robot.item(0, robot_row.YAW_RATE)
         return odometry
 
-    def _make_scan(self, pose: np.ndarray, now: rospy.Time) -> Scan:
+    def _make_scan(self, pose: np.ndarray, stamp: rospy.Time) -> Scan:
         noise_key = int(scramble(self._noise_key, self._scans_since_placed)[0])
         discs = np.reshape(list(self._discs.values()), (-1, len(_Disc._fields)))
         scan = self._writer.write(self._lidar.scan(pose, self._boxes[0], noise_key, discs))
-        scan.header.stamp = now
+        scan.header.stamp = stamp
         scan.header.frame_id = _LIDAR_FRAME
         return scan
 

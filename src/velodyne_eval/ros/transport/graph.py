@@ -12,6 +12,7 @@ from concurrent.futures import Future, wait
 from functools import lru_cache, partial
 from typing import Any, Callable, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
+from xmlrpc.client import ServerProxy
 
 import rosgraph
 
@@ -167,6 +168,17 @@ def _listed_nodes() -> _NodesByName:
 def node_is_up(name: str) -> bool:
     """Whether the node of this name is running, and not only listed by the master."""
     return _listens(ask_master("lookupNode", name))
+
+
+def node_is_frozen(name: str, timeout_wall_s: float) -> bool:
+    """Whether a node's process leaves a ping unanswered for this long. One that is only busy or idle answers."""
+    uri = ask_master("lookupNode", name)
+    try:
+        if uri:
+            call_once(f"The node {name}", lambda: ServerProxy(uri).getPid("/velodyne_eval"), timeout_wall_s)
+    except SimulatorFault as error:
+        return isinstance(error, LateAnswer)
+    return False
 
 
 def provider(service: str) -> str | None:
