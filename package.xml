@@ -53,6 +53,7 @@
   <test_depend>python3-psutil</test_depend>
   <test_depend>python3-pytest</test_depend>
   <test_depend>python3-pytest-xdist</test_depend>
+  <test_depend>python3-rosbags-pip</test_depend>
   <test_depend>python3-ruff-pip</test_depend>
   <test_depend>python3-selenium</test_depend>
   <test_depend>python3-stable-baselines3-pip</test_depend>

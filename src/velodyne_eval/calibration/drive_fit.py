@@ -22,6 +22,7 @@ STRETCH_S = 6.0  # The bag is cut into stretches of this length, and one in ever
 _HELD_OUT_OF = 3
 _LEAST_SPEED = np.array([0.01, 0.03])  # In m/s and rad/s. Anything less is rest.
 _LEAST_DRIVEN_SPANS = 10
+_MOTION_DEVIATIONS = 4
 _LEAST_LIKENESS = 0.2  # The cosine between an axis's commands and its speeds, if it follows them at all.
 _LONGEST_SHIFT = 20  # In spans, for that cosine.
 _TIMEOUTS_S = 0.15, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0
@@ -66,7 +67,7 @@ def fit_drive(motion: Motion, topics: Topics) -> DriveFit:
     commanded = [axis for axis in AXES if _is_driven(commands[is_fitted, axis], axis)]
     signs = {axis: _following_sign(commands[:, axis], speeds[:, axis], is_fitted, axis) for axis in commanded}
     axes = [axis for axis in commanded if signs[axis]]
-    _require_following(topics, signs, any(_is_driven(speeds[is_fitted, axis], axis) for axis in AXES))
+    _require_following(topics, signs, any(_has_moved(speeds[is_fitted, axis], axis) for axis in AXES))
 
     is_told = is_fitted[:, None] & (np.abs(commands) > _LEAST_SPEED)
     typical_speeds = np.array([_typical(speeds[is_told[:, axis], axis]) if axis in axes else 1.0 for axis in AXES])
@@ -118,6 +119,14 @@ def _split(motion: Motion, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _is_driven(speeds: np.ndarray, axis: int) -> bool:
     return bool(np.sum(np.abs(speeds) > _LEAST_SPEED[axis]) >= _LEAST_DRIVEN_SPANS)
+
+
+def _has_moved(speeds: np.ndarray, axis: int) -> bool:
+    """Say whether recorded speeds stand out from their noise. Real ones are smooth, so their bends measure that."""
+    if not _is_driven(speeds, axis):
+        return False
+    noise = MAD_TO_DEVIATION * np.median(np.abs(np.diff(speeds, 2))) / np.sqrt(6)
+    return _is_driven(speeds[np.abs(speeds) > _MOTION_DEVIATIONS * noise], axis)
 
 
 def _following_sign(commands: np.ndarray, speeds: np.ndarray, is_fitted: np.ndarray, axis: int) -> int:
@@ -227,14 +236,7 @@ def _join(evidence: Evidence, axis_fits: Sequence[AxisFit]) -> Terms:
     shared = [term for term in axis_fits[0].terms if term.axis is None]
     start = {**own, **{term: float(np.mean([fit.terms[term] for fit in axis_fits])) for term in shared}}
     terms = _pruned(evidence, evidence.fit(start, own), shared[::-1], own)
-    terms = evidence.fit(terms, own) if axes_differ(axis_fits) else evidence.fit(terms)
     return {term: value for term, value in terms.items() if term.axis is not None or value >= _LEAST_TIME_S}
-
-
-def axes_differ(axis_fits: Sequence[AxisFit]) -> bool:
-    """Say whether one axis answers so much later than the other that one delay and one lag cannot serve both."""
-    times_s = [fit.terms[DELAY] + fit.terms[LAG] for fit in axis_fits]
-    return max(times_s) > 1.25 * min(times_s) + 0.05
 
 
 def _pruned(evidence: Evidence, terms: Terms, optional: Sequence[Term], fixed: Terms | None = None) -> Terms:

@@ -6,7 +6,7 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
-from velodyne_eval.calibration.drive_fit import DriveFit, axes_differ
+from velodyne_eval.calibration.drive_fit import DriveFit
 from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Term
 from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded
 from velodyne_eval.calibration.held_out import HeldOut
@@ -17,6 +17,9 @@ from velodyne_eval.task.profile import REFERENCE
 
 _NOTABLE_STRAY_SHARE = 0.01
 _NOTABLE_CLOCK_ERROR = 0.03
+# One axis answers notably later than the other if it takes this many times as long, and this much more.
+_NOTABLE_RATIO = 1.25
+_NOTABLE_DIFFERENCE_S = 0.05
 
 
 class _Words(NamedTuple):
@@ -43,7 +46,12 @@ def topic_findings(recording: Recording, fit: DriveFit) -> Iterator[Finding]:
         yield Found("cmd_vel_turn_sign", fit.turn_sign, f"A positive command turned the robot {way}")
     else:
         yield NotShown("cmd_vel_turn_sign", "The robot never turned on command.")
-    if commands.name != REFERENCE.controller_topic:
+    if fit.turn_sign < 0:
+        yield Notice(
+            "A positive command turns this robot clockwise, against ROS's convention. The drive node follows the "
+            "convention, so put a relay that reverses angular.z between it and this robot."
+        )
+    elif commands.name != REFERENCE.controller_topic:
         yield Notice(
             f"The drive node publishes on controller_topic, which is {REFERENCE.controller_topic}. To let it move "
             f"this robot, add `controller_topic: {commands.name}`."
@@ -91,16 +99,17 @@ def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
     elif Term("speed_limit", axis) not in fit.terms:
         yield NotShown(
             "drive_speed_limit",
-            f"The {words.speed} reached no limit. The most seen was {seen.top_speed:.2f} {words.unit}, with commands "
+            f"The {words.speed} showed no limit. The most seen was {seen.top_speed:.2f} {words.unit}, with commands "
             f"of up to {seen.top_command:.2f}.",
         )
     acceleration = fit.terms.get(Term("acceleration", axis))
     if acceleration:
-        yield Found(words.acceleration_key, rounded(acceleration), "Fitted")
+        basis = "Fitted with the lag, so the base's own setting may be higher" if LAG in fit.terms else "Fitted"
+        yield Found(words.acceleration_key, rounded(acceleration), basis)
     else:
         yield NotShown(
             words.acceleration_key,
-            f"The change of {words.speed} reached no limit. The most seen was {seen.top_acceleration:.2f} "
+            f"The change of {words.speed} showed no limit. The most seen was {seen.top_acceleration:.2f} "
             f"{words.unit}2, over {SPAN_S} s.",
         )
 
@@ -114,8 +123,9 @@ def fit_notices(recording: Recording, motion: Motion, fit: DriveFit, held_out: H
             f"The model fits the {_WORDS[axis].speed} badly: on the held-out part, its error is {share:.0%} of the "
             "mean. Look at the figure for noise, slip, a dead band, unequal braking, or a second source of commands."
         )
-    if axes_differ(list(fit.axes.values())):
-        linear_s, angular_s = (fit.axes[axis].terms[DELAY] + fit.axes[axis].terms[LAG] for axis in AXES)
+    answers_s = [seen.terms[DELAY] + seen.terms[LAG] for seen in fit.axes.values()]
+    if max(answers_s) > _NOTABLE_RATIO * min(answers_s) + _NOTABLE_DIFFERENCE_S:
+        linear_s, angular_s = answers_s
         yield Notice(
             f"Delay and lag add up to {linear_s:.2f} s for the speed, but {angular_s:.2f} s for the turn rate. "
             "A profile has one of each for both, so these are a compromise."

@@ -75,13 +75,13 @@ def measure_motion(recording: Recording) -> Motion:
     """Return the recorded motion, or raise `InputError` if there is too little odometry."""
     odometry = recording.odometry
     topic = recording.topics.odom.name
-    _require_duration(odometry["time_s"][-1] - odometry["time_s"][0], topic)
+    _require_duration(odometry["time_s"][-1] - max(odometry["time_s"][0], recording.commands["time_s"][0]), topic)
     clock = robot_clock(odometry["time_s"], odometry["stamp_s"])
     is_new = np.diff(np.maximum.accumulate(clock.odometry_s), prepend=-1) > 0
     odometry = odometry[is_new]
     times_s = clock.odometry_s[is_new]
     command_times_s = np.maximum.accumulate(clock.robot_time_s(recording.commands["time_s"]))
-    _require_duration(times_s[-1] - max(command_times_s[0], 0), topic)
+    _require_duration(times_s[-1] - max(command_times_s[0], 0), topic)  # A slow simulator's is shorter.
     period_s = float(np.median(np.diff(times_s)))
     if period_s > _SLOWEST_ODOMETRY_S:
         raise InputError(f"{topic} has a message every {period_s:.2g} s, but a fit needs two a second.")
