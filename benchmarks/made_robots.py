@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence, Tuple
 
@@ -149,12 +148,12 @@ def write_bag(path: Path, entries: Iterable[Entry], storage: str = "ros1") -> Pa
         values = {name: value(field, fields.get(name)) for name, field in types.fielddefs[kind][1]}
         return types.types[kind](**values)
 
-    def value(field: Fields, given: Fields) -> object:
+    def value(field: Fields, given: Fields) -> Fields:
         node, detail = field
         if node.name == "NAME":
             return message(detail, given or {})
         if node.name == "BASE":
-            return given or defaultdict(int, string="")[detail[0]]
+            return given or ("" if detail[0] == "string" else 0)
         item, length = detail
         if item[0].name == "NAME":
             return [message(item[1], fields) for fields in given or ()]

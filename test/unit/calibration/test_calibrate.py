@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import re
 import shutil
 import sys
 import tracemalloc
@@ -178,7 +179,7 @@ def test_every_kind_of_bag_reads_alike_however_it_is_named(tmp_path, drive, stor
         (lambda whole: b"drive: limited", "is not a bag"),
         (lambda whole: whole[: len(whole) // 2], "cut short.*rosbag reindex"),
         (
-            lambda whole: whole.replace(whole[whole.index(b"index_pos=") :][:18], b"index_pos=" + bytes(8)),
+            lambda whole: re.sub(b"(?s)index_pos=.{8}", b"index_pos=" + bytes(8), whole),
             "not indexed",
         ),
         (lambda whole: whole[:9000] + bytes(5000) + whole[14000:], "damaged"),
