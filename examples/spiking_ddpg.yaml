@@ -14,7 +14,14 @@ action: wheels
 wheel_range_m_s: [0.05, 0.5]
 track_m: 0.25
 steering_sign: 1
-wheel_acceleration_m_s2: 0.45
+
+# Fitted to the authors' first 100 paths, by benchmarks/spiking_ddpg.py --fit.
+drive: limited
+linear_acceleration_m_s2: 0.514
+angular_acceleration_rad_s2: 1.798
+drive_delay_s: 0.047
+drive_lag_s: 0.104
+drive_gain: [0.947, 0.932]
 
 scan_type: LaserScan
 bins: 18
@@ -23,6 +30,7 @@ max_range_m: 40
 lidar_blind_m: 0.15
 lidar_height_m: 0.44
 lidar_forward_m: 0
+lidar_noise_m: 0.01
 
 # A disc of 0.18 m, which collides when it touches.
 robot_front_m: 0.18

@@ -3,7 +3,7 @@
 import numpy as np
 
 from velodyne_eval.kernels import Array
-from velodyne_eval.task.actions import to_actions
+from velodyne_eval.task.actions import command_bounds, to_actions
 from velodyne_eval.task.plain_state import read_states
 from velodyne_eval.task.profile import Profile
 
@@ -18,13 +18,24 @@ TURNING_SHARE = 0.1  # A turn rate above this share of the greatest is a turn in
 def planner_rows(profile: Profile, states: Array) -> Array:
     """Return a planner's row for each state."""
     situation = read_states(profile, states)
-    commands = situation.commands * (1, profile.steering_sign)
+    commands = situation.commands * _speed_per_command(profile)
     return np.column_stack([situation.bins_m, situation.distance_m, situation.bearing_rad, commands])
 
 
 def planned_actions(profile: Profile, commands: Array) -> Array:
     """Return the normalised action for each speed and anticlockwise turn rate."""
-    return to_actions(profile, commands * (1, profile.steering_sign)).astype(np.float32)
+    return to_actions(profile, commands / _speed_per_command(profile)).astype(np.float32)
+
+
+def speed_bounds(profile: Profile) -> Array:
+    """Return a row of the lowest speed and turn rate that the robot can be made to do, and a row of the highest."""
+    speeds = np.sort(np.array(command_bounds(profile)) * _speed_per_command(profile), axis=0)
+    limits = np.array(profile.drive_speed_limit or (np.inf, np.inf))
+    return np.asarray(np.clip(speeds, -limits, limits))
+
+
+def _speed_per_command(profile: Profile) -> Array:
+    return np.asarray(np.multiply(profile.drive_gain, (1, profile.steering_sign)))
 
 
 def empty_bin_m(profile: Profile) -> float:

@@ -21,6 +21,7 @@ from velodyne_eval.policy.planner_io import (
     empty_bin_m,
     planned_actions,
     planner_rows,
+    speed_bounds,
 )
 from velodyne_eval.task.profile import Profile
 
@@ -53,12 +54,14 @@ class ReactivePlanner(Policy):
         azimuths_rad = (np.arange(profile.bins) + 0.5) * profile.bin_rad + profile.begin_rad
         self._bin_directions = np.array([np.cos(azimuths_rad), np.sin(azimuths_rad)])
         self._headings_rad = np.linspace(-0.5, 0.5, _HEADINGS) * min(profile.field_of_view_rad, math.pi)
+        lowest, highest = speed_bounds(profile).tolist()
+        sensed_m = 0.0 if profile.rule_in_force == "contact" else profile.collision_distance_m
         self._robot = _Robot(
-            radius_m=max(profile.collision_distance_m, profile.robot_radius_m) + _MARGIN_M,
+            radius_m=max(sensed_m, profile.robot_radius_m) + _MARGIN_M,
             goal_radius_m=profile.goal_distance_m,
             empty_bin_m=empty_bin_m(profile),
-            top_speed_m_s=profile.linear_range_m_s[1],
-            top_turn_rad_s=max(abs(limit) for limit in profile.angular_range_rad_s),
+            top_speed_m_s=highest[0],
+            top_turn_rad_s=max(-lowest[1], highest[1]),
             caution=max(1.0, _LEAST_TURN_STEPS * profile.step_s / _TURN_S),
         )
 
