@@ -90,6 +90,11 @@ def open_bag(given: Path) -> Iterator[Bag]:
         path, is_ros_1 = _locate(given)
     except OSError as error:
         raise InputError(f"Cannot read {given}: {error.strerror}.") from error
+    if not (is_ros_1 or path.is_dir() or path.suffix in rosbag2.Reader.STORAGE_PLUGINS):
+        raise InputError(
+            f"{path} has no {METADATA} that lists it, and this rosbags cannot read it alone. Give the bag's whole "
+            "folder, or put the file in a folder of its own and run `ros2 bag reindex` on that."
+        )
     with _explaining_damage(path, is_ros_1):
         reader: _Reader = rosbag1.Reader(path) if is_ros_1 else rosbag2.Reader(path)
         reader.open()
@@ -135,10 +140,8 @@ def _explaining_damage(path: Path, is_ros_1: bool) -> Iterator[None]:
         yield
     except Exception as error:  # rosbags passes on whatever its decompressors, sqlite3 and struct raise.
         cause = printable(str(error).strip(". ") or type(error).__name__)[:_MOST_CAUSE_LETTERS]
-        if is_ros_1:
-            remedy = f"Copy it again, or run: rosbag reindex {path}"
-        elif path.is_dir():
-            remedy = f"Copy it again, or run: ros2 bag reindex {path}"
-        else:
-            remedy = f"Before Python 3.10 it also needs its {METADATA} beside it, which `ros2 bag reindex` makes."
-        raise InputError(f"{path} cannot be read ({cause}). It may be cut short or damaged. {remedy}") from error
+        reindex = "rosbag reindex" if is_ros_1 else "ros2 bag reindex"
+        raise InputError(
+            f"{path} cannot be read ({cause}). If it is cut short or damaged, copy it again, or mend it with "
+            f"`{reindex}`."
+        ) from error

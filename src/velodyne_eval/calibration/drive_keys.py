@@ -64,8 +64,10 @@ def drive_findings(fit: DriveFit) -> Iterator[Finding]:
     """Yield the keys of `drive: limited`, and say which of them the bag does not show."""
     terms = fit.terms
     yield Found("drive", "limited", f"Fitted to {fit.fitted_share:.0%} of the driving")
-    for key, term in (("drive_delay_s", DELAY), ("drive_lag_s", LAG)):
-        yield Found(key, round(terms.get(term, 0.0), 3), "Fitted" if term in terms else "The motion needs none")
+    has_ramp = any(term.effect == "acceleration" for term in terms)
+    delay_basis = "Fitted; it includes any lag that follows the base's ramp" if has_ramp else "Fitted"
+    for key, term, basis in (("drive_delay_s", DELAY, delay_basis), ("drive_lag_s", LAG, "Fitted")):
+        yield Found(key, round(terms.get(term, 0.0), 3), basis if term in terms else "The motion needs none")
 
     linear_gain, angular_gain = (rounded(terms.get(Term("gain", axis), 1.0)) for axis in AXES)
     is_fitted = any(term.effect == "gain" for term in terms)

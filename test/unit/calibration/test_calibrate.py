@@ -183,7 +183,7 @@ def test_every_kind_of_bag_reads_alike_however_it_is_named(tmp_path, drive, stor
             "not indexed",
         ),
         (lambda whole: whole[:9000] + bytes(5000) + whole[14000:], "damaged"),
-        (lambda whole: b"SQLite format 3\0" + whole, "cannot be read"),
+        (lambda whole: b"SQLite format 3\0" + whole, "no metadata.yaml that lists it"),
     ],
 )
 def test_a_damaged_bag_is_refused_with_its_cause(tmp_path, bag, damage, said):
