@@ -7,6 +7,7 @@
   <arg name="profile" default="" doc="The policy's profile and your robot's, with a comma between them"/>
   <arg name="world" default="" doc="Only for a state with local_goal: the world, in odometry's frame"/>
   <arg name="stale_timeout" default="" doc="Wall-clock seconds that a sensor may be late (default: 0.5)"/>
+  <arg name="open_floor" default="" doc="Drive on when the lidar has no return at all (default: false)"/>
 
   <node pkg="velodyne_eval" type="drive" name="drive" output="screen" required="true">
     <env name="VELODYNE_EVAL_ARG_model_dir" value="$(arg model_dir)"/>
@@ -17,5 +18,6 @@
     <env name="VELODYNE_EVAL_ARG_profile" value="$(arg profile)"/>
     <env name="VELODYNE_EVAL_ARG_world" value="$(arg world)"/>
     <env name="VELODYNE_EVAL_ARG_stale_timeout" value="$(arg stale_timeout)"/>
+    <env name="VELODYNE_EVAL_ARG_open_floor" value="$(arg open_floor)"/>
   </node>
 </launch>

@@ -120,8 +120,9 @@ def test_the_drive_node_commands_zero_at_the_goal_on_a_stale_sensor_and_at_shutd
 
     (rig.folder / "robot.yaml").write_text("controller_topic: /r1/cmd_vel\n")
     (rig.folder / "usual.yaml").write_text("steering_sign: 1\n")
-    rig.run("roslaunch", "velodyne_eval", "simulator.launch", "profile:=usual.yaml")
-    node, sent = rig.run(*DRIVE, "profile:=robot.yaml"), listen("/r1/cmd_vel", Twist)
+    (rig.folder / "laser.yaml").write_text("scan_type: LaserScan\nlidar_angles_rad: [6.28, 0]\nlidar_rate_hz: 5\n")
+    rig.run("roslaunch", "velodyne_eval", "simulator.launch", "profile:=usual.yaml,laser.yaml")
+    node, sent = rig.run(*DRIVE, "profile:=robot.yaml,laser.yaml", "open_floor:=false"), listen("/r1/cmd_vel", Twist)
     goals = rospy.Publisher("/move_base_simple/goal", PoseStamped, queue_size=1)
     until(lambda: goals.get_num_connections() and graph.provider("/gazebo/reset_world"), "the nodes")
     send_goal(1, "map")
@@ -130,7 +131,7 @@ def test_the_drive_node_commands_zero_at_the_goal_on_a_stale_sensor_and_at_shutd
     send_goal(1)
     until(moving, "the robot to start")
     rospy.ServiceProxy("/gazebo/pause_physics", Empty)()
-    until(lambda: not moving() and "No new scan" in node.text, "a stop")
+    until(lambda: not moving() and "No new odometry" in node.text, "a stop")
     rospy.ServiceProxy("/gazebo/unpause_physics", Empty)()
     until(lambda: "At the goal." in node.text and not moving(), "the goal")
     send_goal(-2)
@@ -139,4 +140,5 @@ def test_the_drive_node_commands_zero_at_the_goal_on_a_stale_sensor_and_at_shutd
     node.wait()
     until(lambda: not moving(), "the last command, which is zero")
     assert "Traceback" not in node.text
+    assert "tf does not join" not in node.text
     goals.unregister()

@@ -70,7 +70,7 @@ def test_links_and_launch_arguments_exist(page):
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for name in re.findall(r"(\w+):=", page.read_text()):
-        assert name in (*LAUNCH_ARGUMENTS, "real_time_factor", "stale_timeout", "NAME", "only")
+        assert name in (*LAUNCH_ARGUMENTS, "real_time_factor", "stale_timeout", "open_floor", "NAME", "only")
 
 
 @pytest.mark.slow

@@ -4,9 +4,25 @@ from collections import defaultdict
 from io import BytesIO
 from types import SimpleNamespace
 
+import numpy as np
 import rospy
+from sensor_msgs.msg import PointCloud2, PointField
 
 from velodyne_eval.ros.transport import connection, graph
+
+
+def cloud(points, names="xyz", kind="<f4", gap=0, rows=1, row_gap=0):
+    size = np.dtype(kind).itemsize + gap
+    layout = {"names": list(names), "formats": [kind] * len(names), "itemsize": size * len(names)}
+    data = np.zeros(len(points), np.dtype({**layout, "offsets": [size * i + gap for i in range(len(names))]}))
+    for name in set(names) & set("xyz"):
+        data[name] = np.reshape(points, (-1, 3))[:, "xyz".index(name)]
+    message = PointCloud2(height=rows, width=len(points) // rows, is_bigendian=kind[0] == ">")
+    message.fields = [PointField(n, data.dtype.fields[n][1], 7 + (kind[2] == "8"), 1) for n in names]
+    message.point_step = data.itemsize
+    message.row_step = data.nbytes // rows + row_gap
+    message.data = b"".join(row.tobytes() + b"\xff" * row_gap for row in np.split(data, rows))
+    return message
 
 
 class LocalGraph:
@@ -24,6 +40,7 @@ class LocalGraph:
         monkeypatch.setattr(rospy, "on_shutdown", lambda _: None)
         monkeypatch.setattr(connection, "ask_master", lambda *_: None)
         monkeypatch.setattr(connection, "provider", lambda _: "/simulator")
+        monkeypatch.setattr(graph.Caller, "call", lambda _, __, function, *___: function())  # So none is ever late.
         monkeypatch.setattr(graph, "provider", lambda _: None)
         monkeypatch.setattr(graph, "publishers", lambda _: [])
 

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,20 +11,7 @@ from velodyne_eval.task.profile import REFERENCE, Profile
 
 messages = pytest.importorskip("velodyne_eval.ros.transport.messages", reason="these are ROS messages")
 sensor_msgs = pytest.importorskip("sensor_msgs.msg")
-
-
-def cloud(points, names="xyz", kind="<f4", gap=0, rows=1, row_gap=0):
-    size = np.dtype(kind).itemsize + gap
-    layout = {"names": list(names), "formats": [kind] * len(names), "itemsize": size * len(names)}
-    data = np.zeros(len(points), np.dtype({**layout, "offsets": [size * i + gap for i in range(len(names))]}))
-    for name in set(names) & set("xyz"):
-        data[name] = np.reshape(points, (-1, 3))[:, "xyz".index(name)]
-    message = sensor_msgs.PointCloud2(height=rows, width=len(points) // rows, is_bigendian=kind[0] == ">")
-    message.fields = [sensor_msgs.PointField(n, data.dtype.fields[n][1], 7 + (kind[2] == "8"), 1) for n in names]
-    message.point_step = data.itemsize
-    message.row_step = data.nbytes // rows + row_gap
-    message.data = b"".join(row.tobytes() + b"\xff" * row_gap for row in np.split(data, rows))
-    return message
+cloud = pytest.importorskip("local_graph").cloud
 
 
 @given(st.permutations("xyzit"), st.sampled_from(["<f4", ">f4", "<f8"]), st.integers(0, 5), st.sampled_from([1, 2]))
@@ -54,6 +40,15 @@ def test_a_laser_scan_from_zero_to_a_full_turn():
         angle_min=0.01, angle_increment=math.pi / 4, range_min=0.125, range_max=8, ranges=ranges
     )
     assert messages.read_bins(Profile(scan_type="LaserScan", bins=4), scan).tolist() == [3, 4, 2, 0.125]
+
+
+def test_on_a_simulator_a_scan_without_returns_is_clear_and_one_of_zeros_is_a_fault():
+    profile = Profile(scan_type="LaserScan", bins=2)
+    scan = sensor_msgs.LaserScan(angle_min=-1, angle_increment=1, range_max=8, ranges=[math.inf] * 3)
+    assert messages.read_bins(profile, scan).tolist() == [10, 10]
+    scan.ranges = [0, 0, 0]
+    with pytest.raises(SimulatorFault, match="no valid range"):
+        messages.read_bins(profile, scan)
 
 
 def test_the_gazebo_types_are_gazebos_on_the_wire():

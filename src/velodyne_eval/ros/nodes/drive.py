@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import math
 import time
 from contextlib import suppress
 
 import numpy as np
 import rospy
 from geometry_msgs.msg import PoseStamped
-from nav_msgs.msg import Odometry
+from pydantic import TypeAdapter, ValidationError
 
 from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.config.plan import profile_for
@@ -20,9 +19,10 @@ from velodyne_eval.execution.admission import admit_policy
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.nodes import start
-from velodyne_eval.ros.transport.connection import INSTANT_S, ODOMETRY_LAG_S, Connection, stamp_s
+from velodyne_eval.ros.nodes.robot_lidar import RobotLidar
+from velodyne_eval.ros.nodes.robot_steps import RobotSteps
+from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.ros.transport.graph import POLL_WALL_S, absolute
-from velodyne_eval.ros.transport.messages import Scan, make_reading, read_odometry
 from velodyne_eval.task import contract
 from velodyne_eval.task.actions import ActionCheck, to_commands
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario
@@ -41,6 +41,7 @@ def main(stop: Stop) -> int:
     """Load the policy that the launch names, and drive to each goal that comes until the node is stopped."""
     given = start.arguments()
     given["stall_timeout"] = given.pop("stale_timeout", "") or "0.5"
+    open_floor = _read_open_floor(given.pop("open_floor", ""))
     settings = merge_settings(given, cwd=start.callers_folder())
     spec = PolicySpec.of(settings)
     profile = profile_for(settings.policy, load_profile(settings.profile))
@@ -55,15 +56,28 @@ def main(stop: Stop) -> int:
         raise InputError("Name the policy that is to drive: model_dir, load_path or policy.")
     policy.act(np.ones((1, policy.state_size), np.float32))  # The first call may be slow.
     start.register("drive")
-    Driver(profile, policy, local_goals, settings.stall_timeout, stop).run()
+    Driver(profile, policy, local_goals, settings.stall_timeout, stop, open_floor).run()
     return 0
+
+
+def _read_open_floor(typed: str) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(typed or False)
+    except ValidationError as error:
+        raise InputError(f"open_floor is {typed!r}, expected true or false.") from error
 
 
 class Driver:
     """Drives a robot by a policy to each goal that it is sent, and commands zero whenever it cannot."""
 
     def __init__(
-        self, profile: Profile, policy: Policy, local_goals: LocalGoals | None, stale_wall_s: float, stop: Stop
+        self,
+        profile: Profile,
+        policy: Policy,
+        local_goals: LocalGoals | None,
+        stale_wall_s: float,
+        stop: Stop,
+        open_floor: bool,
     ) -> None:
         self._profile = profile
         self._policy = policy
@@ -72,10 +86,14 @@ class Driver:
         self._action_check = ActionCheck(profile)
         self._stop = stop
         self._robot = Connection(profile.changed(cmd_vel_topic=profile.controller_topic), stale_wall_s, stop)
+        self._steps = RobotSteps(self._robot)
+        self._lidar = RobotLidar(profile, open_floor)
+        self._turn_factor = profile.steering_sign  # From the policy's sign to that of the topic.
+        if profile.cmd_vel_turn_sign and absolute(profile.controller_topic) == absolute(profile.cmd_vel_topic):
+            self._turn_factor *= profile.cmd_vel_turn_sign
         self._newest_goal: PoseStamped | None = None  # Set by the subscriber's thread.
         self._accepted_goal: PoseStamped | None = None  # The last one for which a trip was begun.
         self._trip: _Trip | None = None  # None once that goal is reached or given up.
-        self._last_scan_s = -math.inf
         self._last_logged = ""
         rospy.Subscriber(absolute(profile.goal_topic), PoseStamped, self._take_goal, tcp_nodelay=True)
         rospy.on_shutdown(self._halt)
@@ -84,53 +102,39 @@ class Driver:
         """Drive until the node is stopped. However this ends, the last command is zero."""
         try:
             while not (self._stop.reason or rospy.is_shutdown()):
-                try:
-                    scan, odometry = self._await_senses()
-                    self._step(scan, odometry)
-                except SimulatorFault as error:
-                    self._robot.forget()
-                    self._stand(f"Stopped until the sensors are sound. {error}")
-                    time.sleep(POLL_WALL_S)
+                self.step()
         except Interrupted:
             if not self._stop.reason:
                 raise
         finally:
             self._halt()
 
-    def _await_senses(self) -> tuple[Scan, Odometry]:
-        """Return the next step's scan and its odometry, or raise `SimulatorFault` if either is late."""
-        robot = self._robot
-        ends_at = time.monotonic() + robot.stall_wall_s + self._profile.step_s
-        due_s = self._last_scan_s + max(self._profile.step_s - robot.scan_period_s / 2, INSTANT_S)
-        scan = robot.wait(lambda: self._newest_scan_if_due(due_s), ends_at - time.monotonic())
-        if scan is None:
-            raise SimulatorFault(f"No new scan comes on {self._profile.scan_topic}.")
-        scan_s = stamp_s(scan)
-        self._last_scan_s = scan_s
-        if not robot.wait(lambda: robot.newest_odometry_s >= scan_s - ODOMETRY_LAG_S, ends_at - time.monotonic()):
-            raise SimulatorFault(f"No odometry as new as the scan comes on {self._profile.odom_topic}.")
-        return scan, robot.odometry_at(scan_s)
-
-    def _newest_scan_if_due(self, due_s: float) -> Scan | None:
-        if not self._robot.scans:
-            return None
-        scan = self._robot.scans[-1]
-        clock_has_restarted = stamp_s(scan) < self._last_scan_s
-        return scan if stamp_s(scan) >= due_s or clock_has_restarted else None
-
-    def _step(self, scan: Scan, odometry: Odometry) -> None:
-        """Send the policy's next command, or end the trip."""
-        self._accept_newest_goal()
-        trip = self._trip
-        if trip is None:
+    def step(self) -> None:
+        """Wait for the next step's senses and act on them, or stop the robot if they are late or unsound."""
+        try:
+            scan, odometry = self._steps.await_next()
+            self._accept_newest_goal()
+            reading = self._lidar.read(scan, odometry)
+        except SimulatorFault as error:
+            self._robot.forget()
+            self._stand(f"Stopped until the sensors are sound. {error}")
+            time.sleep(POLL_WALL_S)
             return
-        frame = odometry.header.frame_id.lstrip("/")
+        if self._trip is None:
+            return
+        if reading is None:
+            self._stand("Waiting for tf to say how the lidar is mounted.")
+            return
+        self._drive(self._trip, reading, odometry.header.frame_id.lstrip("/"))
+
+    def _drive(self, trip: _Trip, reading: Reading, frame: str) -> None:
+        """Send the policy's next command, or end the trip. `frame` is that of the reading's pose."""
         if trip.goal.header.frame_id.lstrip("/") not in ("", frame):
             self._end_trip(f"The goal is in {trip.goal.header.frame_id}. Make {frame} RViz's fixed frame.")
             return
 
         profile = self._profile
-        seen = self._observe(trip, make_reading(profile, scan, read_odometry(odometry)))
+        seen = self._observe(trip, reading)
         ending = contract.judge(profile, seen.reading.bins_m, seen.distance_m, trip.commands)
         if ending.goal[0] or ending.collision[0]:
             self._end_trip("At the goal." if ending.goal[0] else "Stopped: an obstacle is too near.")
@@ -147,7 +151,7 @@ class Driver:
 
         trip.commands = to_commands(profile, trip.actions)
         linear_m_s, angular_rad_s = trip.commands[0]
-        self._robot.command(linear_m_s, angular_rad_s * profile.steering_sign)
+        self._robot.command(linear_m_s, angular_rad_s * self._turn_factor)
         self._last_logged = ""
 
     def _observe(self, trip: _Trip, reading: Reading) -> Situation:

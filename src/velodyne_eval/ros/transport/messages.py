@@ -52,8 +52,7 @@ def read_odometry(message: Odometry) -> Motion:
     twist = message.twist.twist
     q = pose.orientation
     values = (pose.position.x, pose.position.y, q.w, q.x, q.y, q.z, twist.linear.x, twist.linear.y, twist.angular.z)
-    is_rotation = _SHORTEST_QUATERNION < math.hypot(q.w, q.x, q.y, q.z) < _LONGEST_QUATERNION
-    if not (all(map(math.isfinite, values)) and is_rotation):
+    if not (all(map(math.isfinite, values)) and is_rotation(q)):
         raise SimulatorFault("Odometry has a NaN or infinite value, or no valid orientation.")
     return Motion(
         pose=planar(pose),
@@ -62,6 +61,11 @@ def read_odometry(message: Odometry) -> Motion:
         forward_m_s=twist.linear.x,
         yaw_rate_rad_s=twist.angular.z,
     )
+
+
+def is_rotation(q: Orientation) -> bool:
+    """Say whether a quaternion has been filled in."""
+    return _SHORTEST_QUATERNION < math.hypot(q.w, q.x, q.y, q.z) < _LONGEST_QUATERNION
 
 
 def planar(pose: Pose) -> tuple[float, float, float]:
