@@ -33,16 +33,17 @@ _HEADINGS = 30  # So many straight ways are tried on each side.
 _OPEN_WAY_M = 1.0  # A straight way must be free for this far.
 _TURNING_COST = 0.6  # Of turning by an angle, against 1 for leaving the bearing by it. It stops dithering between gaps.
 _NARROW_COST_RAD = 0.7  # The detour that a way is worth if it has room to turn in.
-# The rows of a list of obstacles: each one's place in the robot's frame, the square of the distance that the lidar
+# The rows of a list of obstacles: each one's place in the robot's frame, the square of the distance that the disc
 # keeps from it, the square of that which the base keeps for turning, and the gap that the body keeps.
-_X, _Y, _LIDAR_KEEPS, _BASE_KEEPS, _BODY_KEEPS, OBSTACLE_ROWS = range(6)
+_X, _Y, _DISC_KEEPS, _BASE_KEEPS, _BODY_KEEPS, OBSTACLE_ROWS = range(6)
 
 
 class Guard(NamedTuple):
     """The shapes that are kept clear."""
 
     lidar: complex
-    disc_m: float  # The radius round the lidar, with the margin.
+    disc_ahead_m: float  # The disc's centre. It is the lidar, unless a turn on the spot would swing that towards things.
+    disc_m: float  # Its radius, with the margin.
     sides: Array  # For each side of the body: its outward normal's x and y, and its distance from the base.
     body_reach_m: float  # The radius that it needs to turn, with the margin; zero if there are no sides.
     half_width_m: float  # Of the narrowest way that it can take, with the margin.
@@ -57,10 +58,13 @@ def make_guard(profile: Profile) -> Guard:
     disc_m = profile.least_range_m + _BODY_MARGIN_M
     if profile.rule_in_force != "contact" and profile.senses_collisions:
         disc_m = max(profile.collision_distance_m, profile.robot_radius_m) + _LIDAR_MARGIN_M
-    body_from_lidar_m = np.abs(core.points - profile.lidar_place_m).max() + core.radius_m
-    disc_covers_body = body_from_lidar_m + _BODY_MARGIN_M <= disc_m
+    disc_ahead_m = max(profile.lidar_forward_m, 0.0)
+    disc_m += abs(profile.lidar_place_m - disc_ahead_m)
+    body_from_centre_m = np.abs(core.points - disc_ahead_m).max() + core.radius_m
+    disc_covers_body = body_from_centre_m + _BODY_MARGIN_M <= disc_m
     return Guard(
         lidar=profile.lidar_place_m,
+        disc_ahead_m=disc_ahead_m,
         disc_m=disc_m,
         sides=np.empty((0, 3)) if disc_covers_body else _convex_sides(core),
         body_reach_m=0.0 if disc_covers_body else core.lever_m + core.radius_m + _TURNING_MARGIN_M,
@@ -94,10 +98,11 @@ def list_obstacles(bins_m: Array, edge_directions: Array, guard: Guard, obstacle
         if range_m < reach_m:
             x = guard.lidar.real + range_m * edge_directions[0, edge]
             y = guard.lidar.imag + range_m * edge_directions[1, edge]
+            from_disc_m = range_m if guard.lidar == guard.disc_ahead_m else math.hypot(x - guard.disc_ahead_m, y)
             gap_m = _gap_m(guard.sides, x, y)
             obstacles[_X, count] = x
             obstacles[_Y, count] = y
-            obstacles[_LIDAR_KEEPS, count] = min(guard.disc_m, range_m - _ESCAPE_M) ** 2
+            obstacles[_DISC_KEEPS, count] = min(guard.disc_m, from_disc_m - _ESCAPE_M) ** 2
             obstacles[_BASE_KEEPS, count] = min(guard.body_reach_m, math.sqrt(x * x + y * y)) ** 2
             may_close_m = _ESCAPE_M if gap_m > _LEAST_GAP_M + _ESCAPE_M else 0.0
             obstacles[_BODY_KEEPS, count] = min(_BODY_MARGIN_M, gap_m - may_close_m)
@@ -128,7 +133,7 @@ def free_distance_m(obstacles: Array, curvature: float, needed_m: float, guard: 
     for piece in range(guard.arc_pieces):
         position = position + facing * complex(chord_x, chord_y)
         facing = facing * piece_turn
-        if _is_near(obstacles, position + facing * guard.lidar, _LIDAR_KEEPS):
+        if _is_near(obstacles, position + facing * guard.disc_ahead_m, _DISC_KEEPS):
             return min(roomy_m, piece * piece_m)
         if len(guard.sides):
             if roomy_m == needed_m and _is_near(obstacles, position, _BASE_KEEPS):

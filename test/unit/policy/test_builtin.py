@@ -12,6 +12,8 @@ from velodyne_eval.rollout.job import Job
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
+from velodyne_eval.world.geometry import Box, World
+from velodyne_eval.task.contract import Scenario
 
 
 def some_states(count, bins=20):
@@ -98,3 +100,31 @@ def test_the_planner_reaches_most_goals_on_any_robot(task, changes):
 
 def test_the_planner_fails_on_a_robot_that_steers_the_other_way(task):
     assert success_rate(task, "reactive", Profile(steering_sign=1), made_for=REFERENCE) < 0.3
+
+
+def outcomes_of_dwa(task, scenarios):
+    job = Job(task, scenarios, load_baseline("dwa", task.profile), task.profile.max_steps)
+    return [episode.outcome.value for episode in job.play(range(len(scenarios.listed) or 20))]
+
+
+@pytest.mark.parametrize(("rule", "outcome"), [("contact", "goal"), ("sensed", "time_limit")])
+def test_dwa_passes_a_corridor_that_only_its_body_fits_if_the_rule_allows_that(rule, outcome):
+    long_robot = [[0.4, 0.15], [-0.4, 0.15], [-0.4, -0.15], [0.4, -0.15]]
+    laser = {"scan_type": "LaserScan", "lidar_blind_m": 0.1, "bins": 90}
+    profile = Profile(footprint=long_robot, collision_rule=rule, max_steps=60, **laser)
+    sides = tuple(Box("wall", (2, side * 5.25, 0.5), (1, 10, 1)) for side in (1, -1))  # They are 0.5 m apart.
+    scenarios = ScenarioSource(0, (Scenario((0, 0, 0), (4, 0), shortest_path_m=3.7),))
+    assert outcomes_of_dwa(Task(profile, World("door", sides, {})), scenarios) == [outcome]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"lidar_forward_m": -0.15, "collision_rule": "either", "lidar_blind_m": 0.1},
+        {"drive": "limited", "linear_acceleration_m_s2": 0.4, "angular_acceleration_rad_s2": 1.5, "drive_lag_s": 0.2},
+        {"drive": "limited", "drive_gain": (2, 0.5), "drive_speed_limit": (0.6, 2), "lidar_rate_hz": 5},
+    ],
+)
+def test_dwa_allows_for_the_robot(task, keys):
+    outcomes = outcomes_of_dwa(task.driven_as(**keys), ScenarioSource(0))
+    assert outcomes.count("goal") >= 16 and outcomes.count("collision") <= 2
