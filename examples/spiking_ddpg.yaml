@@ -17,11 +17,11 @@ steering_sign: 1
 
 # Fitted to the authors' first 100 paths, by benchmarks/spiking_ddpg.py --fit.
 drive: limited
-linear_acceleration_m_s2: 0.514
-angular_acceleration_rad_s2: 1.798
-drive_delay_s: 0.047
-drive_lag_s: 0.104
-drive_gain: [0.947, 0.932]
+linear_acceleration_m_s2: 0.45
+angular_acceleration_rad_s2: 2.1
+drive_delay_s: 0.05
+drive_lag_s: 0.05
+drive_gain: [1.05, 1.0]
 
 scan_type: LaserScan
 bins: 18

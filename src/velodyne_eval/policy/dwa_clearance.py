@@ -42,7 +42,9 @@ class Guard(NamedTuple):
     """The shapes that are kept clear."""
 
     lidar: complex
-    disc_ahead_m: float  # The disc's centre. It is the lidar, unless a turn on the spot would swing that towards things.
+    disc_ahead_m: (
+        float  # The disc's centre: the lidar, unless a turn on the spot would swing that towards things.
+    )
     disc_m: float  # Its radius, with the margin.
     sides: Array  # For each side of the body: its outward normal's x and y, and its distance from the base.
     body_reach_m: float  # The radius that it needs to turn, with the margin; zero if there are no sides.

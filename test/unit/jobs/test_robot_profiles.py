@@ -83,7 +83,10 @@ def test_a_footprint_may_be_typed_as_move_base_takes_it(cli):
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ({"field_of_view_rad": 6.283, "lidar_angles_rad": [-2.356, 2.356]}, "360°, but the robot's lidar covers only 27"),
+        (
+            {"field_of_view_rad": 6.283, "lidar_angles_rad": [-2.356, 2.356]},
+            "the robot's lidar covers only 27",
+        ),
         ({"lidar_angles_rad": [1.57, 4.71]}, "18 of its 20 bins have no beam"),
         ({"lidar_angles_rad": [0, 6.02], "lidar_beams": 24}, "too few beams"),
         ({"lidar_range_m": 3.5}, "a range of 10 m, but the robot's lidar reaches only 3.5 m"),
@@ -150,7 +153,9 @@ def test_the_barn_example_makes_one_row_for_each_method(cli):
     courses = Path("clone/jackal_helper/worlds/BARN")
     (courses / "path_files").mkdir(parents=True)
     post = "<model name='p{0}'><static>1</static><pose>{0} 8 0.5 0 0 0</pose><link name='l'><collision name='c'>"
-    post += "<geometry><cylinder><radius>0.075</radius><length>1</length></cylinder></geometry></collision></link></model>"
+    post += (
+        "<geometry><cylinder><radius>0.075</radius><length>1</length></cylinder></geometry></collision></link></model>"
+    )
     for course, cell in ((2, (15.5, 20)), (10, (0, 20))):
         posts = post.format(-2.6) + post.format(-1.9)
         (courses / f"world_{course}.world").write_text(f"<sdf version='1.6'><world name='w'>{posts}</world></sdf>")

@@ -9,11 +9,11 @@ from velodyne_eval import load_baseline
 from velodyne_eval.errors import InputError
 from velodyne_eval.policy.builtin import BUILTIN_POLICIES, untrained_weights
 from velodyne_eval.rollout.job import Job
+from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.task.scenario_file import ScenarioSource
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.geometry import Box, World
-from velodyne_eval.task.contract import Scenario
 
 
 def some_states(count, bins=20):
