@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy.optimize import minimize
+from scipy.optimize import differential_evolution
 
 from velodyne_eval import load_actor
 from velodyne_eval.rollout.job import Job
@@ -29,13 +29,13 @@ _HELD_OUT = range(100, 200)
 _SEEDS = range(10)
 _FIT_STEPS = 250
 _OTHER_WAY_M = 0.5  # A path that is further off has gone another way round, which says nothing of the drive.
-_FIRST_GUESS = {
-    "linear_acceleration_m_s2": 0.45,
-    "angular_acceleration_rad_s2": 2.0,
-    "drive_delay_s": 0.05,
-    "drive_lag_s": 0.05,
-    "linear_gain": 1.0,
-    "angular_gain": 1.0,
+_BOUNDS = {
+    "linear_acceleration_m_s2": (0.3, 3.0),
+    "angular_acceleration_rad_s2": (1.0, 10.0),
+    "drive_delay_s": (0.0, 0.15),
+    "drive_lag_s": (0.0, 0.2),
+    "linear_gain": (0.85, 1.1),
+    "angular_gain": (0.7, 1.1),
 }
 
 
@@ -79,9 +79,9 @@ def apart_as_lines_m(ours: np.ndarray, theirs: np.ndarray, most_m: float = np.in
 
 
 def drive_keys(values: np.ndarray) -> dict[str, object]:
-    """Return the profile's keys for values in the order of `_FIRST_GUESS`."""
-    *others, linear_gain, angular_gain = (round(abs(float(value)), 3) for value in values)
-    return {**dict(zip(_FIRST_GUESS, others)), "drive_gain": (linear_gain, angular_gain)}
+    """Return the profile's keys for values in the order of `_BOUNDS`."""
+    *others, linear_gain, angular_gain = (round(float(value), 3) for value in values)
+    return {**dict(zip(_BOUNDS, others)), "drive_gain": (linear_gain, angular_gain)}
 
 
 def fit(replay: Replay) -> None:
@@ -93,10 +93,9 @@ def fit(replay: Replay) -> None:
             np.mean([apart_as_lines_m(one.path, other.path, _OTHER_WAY_M) for one, other in zip(ours, replay.theirs)])
         )
 
-    guess = np.array(list(_FIRST_GUESS.values()))
-    simplex = np.vstack([guess, guess + np.diag(np.maximum(0.1 * guess, 0.05))])
-    best = minimize(error_m, guess, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 120})
-    print(f"The error falls from {error_m(guess):.3f} m to {best.fun:.3f} m with:")
+    # A small change can send a path another way, so the error is rough, and a local search stops where it began.
+    best = differential_evolution(error_m, list(_BOUNDS.values()), popsize=4, maxiter=8, tol=0, seed=0, polish=False)
+    print(f"The least error is {best.fun:.3f} m, with:")
     for key, value in drive_keys(best.x).items():
         print(profile_line(key, value))
 

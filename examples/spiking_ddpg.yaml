@@ -17,11 +17,11 @@ steering_sign: 1
 
 # Fitted to the authors' first 100 paths, by benchmarks/spiking_ddpg.py --fit.
 drive: limited
-linear_acceleration_m_s2: 0.45
-angular_acceleration_rad_s2: 2.1
-drive_delay_s: 0.05
-drive_lag_s: 0.05
-drive_gain: [1.05, 1.0]
+linear_acceleration_m_s2: 1.971
+angular_acceleration_rad_s2: 1.394
+drive_delay_s: 0.026
+drive_lag_s: 0.049
+drive_gain: [0.911, 0.891]
 
 scan_type: LaserScan
 bins: 18

@@ -12,6 +12,7 @@ from velodyne_eval.analysis.comparability import Difference, Setup, profile_diff
 from velodyne_eval.config.spec import KINDS_WITH_A_FILE, Reuse, RunSpec
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.admission import AdmittedPolicy
+from velodyne_eval.policy.builtin import PLANNER_REVISION, PLANNERS
 from velodyne_eval.policy.checkpoint import policy_changes
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.workers import play_all
@@ -19,8 +20,17 @@ from velodyne_eval.store.digests import damaged
 from velodyne_eval.store.files import EPISODES, RECORD
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord
+from velodyne_eval.task.profile import REFERENCE, Body
 
 _REPLACED = ".replaced"
+_PLANNED_FOR = {
+    *Body.model_fields,
+    "collision_rule",
+    "collision_distance_m",
+    "lidar_forward_m",
+    "lidar_blind_m",
+    "min_height_m",
+}
 
 
 def find_stored_run(spec: RunSpec) -> Run | None:
@@ -58,10 +68,18 @@ def changes_of_policy(stored: RunRecord, policy: AdmittedPolicy) -> list[str]:
     """List the ways in which a stored run's policy is not this one."""
     if stored.checkpoint and policy.checkpoint:
         return policy_changes(stored.checkpoint, policy.checkpoint)
+    if stored.policy == policy.kind and _has_older_planner(stored):
+        return [f"{stored.policy} now drives this robot otherwise than in the release that made the run"]
     never_admitted = stored.checkpoint is None and stored.policy in KINDS_WITH_A_FILE
     if never_admitted or stored.policy == policy.kind:
         return []
     return [change_text(Difference("policy", stored.policy, policy.kind))]
+
+
+def _has_older_planner(stored: RunRecord) -> bool:
+    """Say whether a planner drove the run, in a revision that took its robot or its rule for the reference's."""
+    is_older = stored.policy in PLANNERS and stored.planner_revision < PLANNER_REVISION
+    return is_older and not _PLANNED_FOR.isdisjoint(stored.profile.differences(REFERENCE))
 
 
 def has_unknown_files(stored: RunRecord, policy: AdmittedPolicy) -> bool:

@@ -22,6 +22,7 @@ from velodyne_eval.execution.admission import AdmittedPolicy
 from velodyne_eval.execution.readiness import Readiness
 from velodyne_eval.execution.resuming import change_text, has_unknown_files, refuse_changes
 from velodyne_eval.execution.robot_notices import about_robot
+from velodyne_eval.policy.builtin import PLANNER_REVISION
 from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
 from velodyne_eval.rollout.chunks import PlayedChunk
 from velodyne_eval.rollout.trace import trace_columns
@@ -172,6 +173,7 @@ def _new_record(spec: RunSpec) -> RunRecord:
         policy=spec.policy.kind,
         label=settings.label,
         checkpoint=None,
+        planner_revision=PLANNER_REVISION,
         device=settings.device,
         contract=Contract(profile=profile),
         collision_rule=profile.rule_in_force,

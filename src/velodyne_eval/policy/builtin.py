@@ -15,6 +15,7 @@ from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.randomness import scramble, uniform
 
 PLANNERS = "reactive", "dwa"
+PLANNER_REVISION = 2  # The first kept the same distance from its lidar, whatever the robot and the collision rule.
 BUILTIN_POLICIES = "untrained", "random", *PLANNERS
 
 

@@ -20,14 +20,14 @@ from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.dwa_clearance import (
     LOOK_AHEAD_M,
     OBSTACLE_ROWS,
-    Guard,
+    KeepClear,
     body_is_near,
     can_spin,
     end_of_arc,
     free_distance_m,
     list_obstacles,
-    make_guard,
     open_heading_rad,
+    what_to_keep_clear,
 )
 from velodyne_eval.policy.planner_io import (
     END_OF_BINS,
@@ -87,7 +87,7 @@ class DynamicWindow(Policy):
         # A bin does not say where in it the obstacle is, so both its edges count.
         edges_rad = profile.begin_rad + np.arange(profile.bins + 1) * profile.bin_rad
         self._edge_directions = np.array([np.cos(edges_rad), np.sin(edges_rad)])
-        self._guard = make_guard(profile)
+        self._keep_clear = what_to_keep_clear(profile)
         acceleration_m_s2, acceleration_rad_s2 = _accelerations(profile)
         is_limited = profile.drive == "limited"
         window_s = profile.step_s if is_limited else max(_WINDOW_S, profile.step_s)
@@ -105,7 +105,7 @@ class DynamicWindow(Policy):
 
     def act(self, states: Array) -> Array:
         rows = planner_rows(self._profile, states)
-        commands = _plan(rows, self._edge_directions, self._window, self._robot, self._guard)
+        commands = _plan(rows, self._edge_directions, self._window, self._robot, self._keep_clear)
         return planned_actions(self._profile, commands)
 
 
@@ -126,7 +126,7 @@ def _reaction_s(profile: Profile) -> float:
 
 
 @kernel
-def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, guard: Guard) -> Array:
+def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, keep: KeepClear) -> Array:
     """Return a speed and an anticlockwise turn rate for each of a planner's rows."""
     commands = np.zeros((len(rows), 2))
     obstacle_memory = np.empty((OBSTACLE_ROWS, edge_directions.shape[1]))
@@ -134,10 +134,10 @@ def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, g
         distance_m = rows[row, GOAL_DISTANCE]
         bearing_rad = rows[row, GOAL_BEARING]
         needed_m = min(LOOK_AHEAD_M, max(distance_m - robot.goal_radius_m / 2, LEAST_NEEDED_M))
-        obstacle_count = list_obstacles(rows[row, :END_OF_BINS], edge_directions, guard, obstacle_memory)
+        obstacle_count = list_obstacles(rows[row, :END_OF_BINS], edge_directions, keep, obstacle_memory)
         obstacles = obstacle_memory[:, :obstacle_count]
-        if len(guard.sides):
-            bearing_rad = open_heading_rad(obstacles, bearing_rad, needed_m, guard)
+        if len(keep.sides):
+            bearing_rad = open_heading_rad(obstacles, bearing_rad, needed_m, keep)
         goal_x = distance_m * math.cos(bearing_rad)
         goal_y = distance_m * math.sin(bearing_rad)
 
@@ -155,7 +155,7 @@ def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, g
             for j in range(_TURN_SAMPLES):
                 turn_rate = rightmost + (leftmost - rightmost) * j / (_TURN_SAMPLES - 1)
                 curvature = turn_rate / speed
-                free_m = free_distance_m(obstacles, curvature, needed_m, guard)
+                free_m = free_distance_m(obstacles, curvature, needed_m, keep)
                 if free_m < needed_m and free_m <= stopping_m:
                     continue
                 aim_s = min(_AIM_S, distance_m / (2 * speed))
@@ -180,19 +180,21 @@ def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, g
         else:  # Turn the same way as now, or else towards the goal.
             is_turning = abs(last_turn_rate) > TURNING_SHARE * window.most_turn_rad_s
             direction = last_turn_rate if is_turning else bearing_rad
-            commands[row, 0], commands[row, 1] = _way_out(obstacles, direction, window, robot, guard)
+            commands[row, 0], commands[row, 1] = _way_out(obstacles, direction, window, robot, keep)
     return commands
 
 
 @inline
-def _way_out(obstacles: Array, direction: float, window: _Window, robot: _Robot, guard: Guard) -> tuple[float, float]:
+def _way_out(
+    obstacles: Array, direction: float, window: _Window, robot: _Robot, keep: KeepClear
+) -> tuple[float, float]:
     """Return the command of a robot that cannot go forward: a turn on the spot if it has room, or else backing out."""
     for share in _SPIN_SHARES:
         turn_rate = abs(share) * (window.most_turn_rad_s if (direction > 0) == (share > 0) else window.least_turn_rad_s)
         stopping_rad = turn_rate * (robot.reaction_s + abs(turn_rate) / (2 * robot.braking_rad_s2))
-        if can_spin(obstacles, stopping_rad, guard):
+        if can_spin(obstacles, stopping_rad, keep):
             return 0.0, turn_rate
     speed = max(window.least_speed_m_s, -_BACKING_SHARE * window.top_speed_m_s)
-    if body_is_near(obstacles, complex(speed * robot.reaction_s, 0), 1 + 0j, guard):
+    if body_is_near(obstacles, complex(speed * robot.reaction_s, 0), 1 + 0j, keep):
         return 0.0, 0.0
     return min(speed, 0.0), 0.0

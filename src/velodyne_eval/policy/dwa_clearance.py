@@ -38,13 +38,12 @@ _NARROW_COST_RAD = 0.7  # The detour that a way is worth if it has room to turn 
 _X, _Y, _DISC_KEEPS, _BASE_KEEPS, _BODY_KEEPS, OBSTACLE_ROWS = range(6)
 
 
-class Guard(NamedTuple):
+class KeepClear(NamedTuple):
     """The shapes that are kept clear."""
 
     lidar: complex
-    disc_ahead_m: (
-        float  # The disc's centre: the lidar, unless a turn on the spot would swing that towards things.
-    )
+    # The disc's centre is the lidar, unless a turn on the spot would swing that towards things.
+    disc_ahead_m: float
     disc_m: float  # Its radius, with the margin.
     sides: Array  # For each side of the body: its outward normal's x and y, and its distance from the base.
     body_reach_m: float  # The radius that it needs to turn, with the margin; zero if there are no sides.
@@ -54,7 +53,7 @@ class Guard(NamedTuple):
     arc_pieces: int
 
 
-def make_guard(profile: Profile) -> Guard:
+def what_to_keep_clear(profile: Profile) -> KeepClear:
     """Work out what must be kept clear of this robot, under the collision rule in force."""
     core = body_core(profile)
     disc_m = profile.least_range_m + _BODY_MARGIN_M
@@ -64,7 +63,7 @@ def make_guard(profile: Profile) -> Guard:
     disc_m += abs(profile.lidar_place_m - disc_ahead_m)
     body_from_centre_m = np.abs(core.points - disc_ahead_m).max() + core.radius_m
     disc_covers_body = body_from_centre_m + _BODY_MARGIN_M <= disc_m
-    return Guard(
+    return KeepClear(
         lidar=profile.lidar_place_m,
         disc_ahead_m=disc_ahead_m,
         disc_m=disc_m,
@@ -88,24 +87,24 @@ def _convex_sides(core: Core) -> Array:
 
 
 @inline
-def list_obstacles(bins_m: Array, edge_directions: Array, guard: Guard, obstacles: Array) -> int:
+def list_obstacles(bins_m: Array, edge_directions: Array, keep: KeepClear, obstacles: Array) -> int:
     """List a point on each edge of a bin, at the nearer range of its two sides, if an arc can reach it.
 
     Return how many were listed.
     """
-    reach_m = min(guard.empty_bin_m, LOOK_AHEAD_M + max(guard.disc_m, guard.body_reach_m) + 2 * abs(guard.lidar))
+    reach_m = min(keep.empty_bin_m, LOOK_AHEAD_M + max(keep.disc_m, keep.body_reach_m) + 2 * abs(keep.lidar))
     count = 0
     for edge in range(edge_directions.shape[1]):
         range_m = min(bins_m[max(edge - 1, 0)], bins_m[min(edge, len(bins_m) - 1)])
         if range_m < reach_m:
-            x = guard.lidar.real + range_m * edge_directions[0, edge]
-            y = guard.lidar.imag + range_m * edge_directions[1, edge]
-            from_disc_m = range_m if guard.lidar == guard.disc_ahead_m else math.hypot(x - guard.disc_ahead_m, y)
-            gap_m = _gap_m(guard.sides, x, y)
+            x = keep.lidar.real + range_m * edge_directions[0, edge]
+            y = keep.lidar.imag + range_m * edge_directions[1, edge]
+            from_disc_m = range_m if keep.lidar == keep.disc_ahead_m else math.hypot(x - keep.disc_ahead_m, y)
+            gap_m = _gap_m(keep.sides, x, y)
             obstacles[_X, count] = x
             obstacles[_Y, count] = y
-            obstacles[_DISC_KEEPS, count] = min(guard.disc_m, from_disc_m - _ESCAPE_M) ** 2
-            obstacles[_BASE_KEEPS, count] = min(guard.body_reach_m, math.sqrt(x * x + y * y)) ** 2
+            obstacles[_DISC_KEEPS, count] = min(keep.disc_m, from_disc_m - _ESCAPE_M) ** 2
+            obstacles[_BASE_KEEPS, count] = min(keep.body_reach_m, math.sqrt(x * x + y * y)) ** 2
             may_close_m = _ESCAPE_M if gap_m > _LEAST_GAP_M + _ESCAPE_M else 0.0
             obstacles[_BODY_KEEPS, count] = min(_BODY_MARGIN_M, gap_m - may_close_m)
             count += 1
@@ -121,33 +120,33 @@ def end_of_arc(curvature: float, length_m: float) -> tuple[float, float]:
 
 
 @inline
-def free_distance_m(obstacles: Array, curvature: float, needed_m: float, guard: Guard) -> float:
+def free_distance_m(obstacles: Array, curvature: float, needed_m: float, keep: KeepClear) -> float:
     """Return how far the robot can follow an arc, or `needed_m` if it meets nothing.
 
     A tight arc leads nowhere, so it counts only as far as it is followed.
     """
-    piece_m = min(needed_m, _MOST_TURN_RAD / abs(curvature)) / guard.arc_pieces
+    piece_m = min(needed_m, _MOST_TURN_RAD / abs(curvature)) / keep.arc_pieces
     piece_turn = complex(math.cos(curvature * piece_m), math.sin(curvature * piece_m))
     chord_x, chord_y = end_of_arc(curvature, piece_m)
     position = 0j
     facing = 1 + 0j
     roomy_m = needed_m  # Up to here it has room to turn.
-    for piece in range(guard.arc_pieces):
+    for piece in range(keep.arc_pieces):
         position = position + facing * complex(chord_x, chord_y)
         facing = facing * piece_turn
-        if _is_near(obstacles, position + facing * guard.disc_ahead_m, _DISC_KEEPS):
+        if _is_near(obstacles, position + facing * keep.disc_ahead_m, _DISC_KEEPS):
             return min(roomy_m, piece * piece_m)
-        if len(guard.sides):
+        if len(keep.sides):
             if roomy_m == needed_m and _is_near(obstacles, position, _BASE_KEEPS):
                 roomy_m = piece * piece_m
-            if body_is_near(obstacles, position, facing, guard):
+            if body_is_near(obstacles, position, facing, keep):
                 return min(roomy_m, piece * piece_m)
     leads_through = abs(curvature) * needed_m <= _MOST_TURN_RAD
     return needed_m if leads_through else roomy_m
 
 
 @inline
-def open_heading_rad(obstacles: Array, bearing_rad: float, needed_m: float, guard: Guard) -> float:
+def open_heading_rad(obstacles: Array, bearing_rad: float, needed_m: float, keep: KeepClear) -> float:
     """Return the heading that is nearest the goal's bearing, and the robot's own, of those with a straight way free.
 
     A way that is wide enough to turn in is worth a detour. If there is no way at all, this is the bearing.
@@ -156,14 +155,14 @@ def open_heading_rad(obstacles: Array, bearing_rad: float, needed_m: float, guar
     least_cost = math.inf
     for heading in range(-_HEADINGS, _HEADINGS + 2):
         is_bearing = heading > _HEADINGS  # The last one that is tried.
-        heading_rad = bearing_rad if is_bearing else guard.half_view_rad * heading / _HEADINGS
+        heading_rad = bearing_rad if is_bearing else keep.half_view_rad * heading / _HEADINGS
         cost = abs(heading_rad - bearing_rad) + _TURNING_COST * abs(heading_rad)
-        if cost >= least_cost or abs(heading_rad) > guard.half_view_rad:
+        if cost >= least_cost or abs(heading_rad) > keep.half_view_rad:
             continue
         half_width_m = _half_width_m(obstacles, heading_rad, min(needed_m, _OPEN_WAY_M))
-        if half_width_m < guard.body_reach_m:
+        if half_width_m < keep.body_reach_m:
             cost += _NARROW_COST_RAD
-        if half_width_m >= guard.half_width_m and cost < least_cost:
+        if half_width_m >= keep.half_width_m and cost < least_cost:
             chosen_rad = heading_rad
             least_cost = cost
     return chosen_rad
@@ -184,26 +183,26 @@ def _half_width_m(obstacles: Array, heading_rad: float, length_m: float) -> floa
 
 
 @inline
-def can_spin(obstacles: Array, turn_rad: float, guard: Guard) -> bool:
+def can_spin(obstacles: Array, turn_rad: float, keep: KeepClear) -> bool:
     """Say whether the body stays clear while the robot turns on the spot by this angle."""
     pieces = 1 + int(abs(turn_rad) / _SPIN_PIECE_RAD)
     for piece in range(1, pieces + 1):
         angle_rad = turn_rad * piece / pieces
-        if body_is_near(obstacles, 0j, complex(math.cos(angle_rad), math.sin(angle_rad)), guard):
+        if body_is_near(obstacles, 0j, complex(math.cos(angle_rad), math.sin(angle_rad)), keep):
             return False
     return True
 
 
 @inline
-def body_is_near(obstacles: Array, position: complex, facing: complex, guard: Guard) -> bool:
+def body_is_near(obstacles: Array, position: complex, facing: complex, keep: KeepClear) -> bool:
     """Say whether the body, at this pose, is nearer to any obstacle than the gap that it keeps."""
     for i in range(obstacles.shape[1]):
         dx = obstacles[_X, i] - position.real
         dy = obstacles[_Y, i] - position.imag
-        if dx * dx + dy * dy < guard.body_reach_m**2:
+        if dx * dx + dy * dy < keep.body_reach_m**2:
             ahead_m = dx * facing.real + dy * facing.imag
             left_m = dy * facing.real - dx * facing.imag
-            if _gap_m(guard.sides, ahead_m, left_m) < obstacles[_BODY_KEEPS, i]:
+            if _gap_m(keep.sides, ahead_m, left_m) < obstacles[_BODY_KEEPS, i]:
                 return True
     return False
 

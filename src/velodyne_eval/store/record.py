@@ -157,6 +157,7 @@ class RunRecord(BaseModel):
     label: Optional[str] = None
     checkpoint: Optional[Checkpoint]
     verification: Optional[Verification] = None  # Only with `steps`.
+    planner_revision: int = 1  # Of `dwa` and `reactive`, in the release that began the run.
     device: str
     contract: Contract
     collision_rule: CollisionRule  # That in force, which may not be the profile's.

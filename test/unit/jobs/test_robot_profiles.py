@@ -153,9 +153,8 @@ def test_the_barn_example_makes_one_row_for_each_method(cli):
     courses = Path("clone/jackal_helper/worlds/BARN")
     (courses / "path_files").mkdir(parents=True)
     post = "<model name='p{0}'><static>1</static><pose>{0} 8 0.5 0 0 0</pose><link name='l'><collision name='c'>"
-    post += (
-        "<geometry><cylinder><radius>0.075</radius><length>1</length></cylinder></geometry></collision></link></model>"
-    )
+    post += "<geometry><cylinder><radius>0.075</radius><length>1</length></cylinder></geometry>"
+    post += "</collision></link></model>"
     for course, cell in ((2, (15.5, 20)), (10, (0, 20))):
         posts = post.format(-2.6) + post.format(-1.9)
         (courses / f"world_{course}.world").write_text(f"<sdf version='1.6'><world name='w'>{posts}</world></sdf>")
@@ -170,3 +169,13 @@ def test_the_barn_example_makes_one_row_for_each_method(cli):
     assert [each["reference_time_s"] for each in episodes] == pytest.approx([5, bent_m / 2], abs=1e-3)
     assert (dwa["method"], dwa["success_rate"]) == ("DWA", 1)
     assert dwa["time_score"] == pytest.approx(np.mean([each["time_score"] for each in episodes]))
+
+
+@pytest.mark.parametrize(("profile", "code"), [("collision_rule: contact", 2), ("bins: 10", 0)])
+def test_an_older_planners_run_is_not_resumed_if_it_would_now_drive_otherwise(cli, monkeypatch, profile, code):
+    write(robot=profile)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("velodyne_eval.execution.start.PLANNER_REVISION", 1)
+        cli("run", "--policy=dwa", "--profile=robot.yaml", "--max-steps=2", "--no-report", "--output=run")
+    resumed = cli("run", "--resume=run")
+    assert (resumed.code, "drives this robot otherwise" in resumed.err) == (code, bool(code))

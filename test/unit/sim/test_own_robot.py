@@ -78,11 +78,15 @@ def test_a_polygon_that_is_driven_never_enters_an_obstacle_and_touches_where_sha
     outline = shapely.Polygon(star(rng))
     shapes = [shape for shape in clutter(rng, 30) if math.hypot(*shape.centre[:2]) > 1.5]
     task = task_of(shapes, footprint=list(outline.exterior.coords), drive="limited")
-    backend, seen = readings(task, np.repeat(rng.uniform((0.5, -1), (2, 1), (3, 2)), 8, axis=0))
+    commands = np.repeat(rng.uniform((0.5, -1), (2, 1), (3, 2)), 8, axis=0)
+    backend, seen = readings(task, commands)
     inside = task.fixed_outline.buffer(-1e-4)
     assert not any(placed(outline, *each.pose[0]).intersects(inside) for each in seen)
     x, y, yaw, _ = backend.first_contacts(ONLY_SLOT)[0]
     assert math.isnan(x) or placed(outline, x, y, yaw).intersects(task.fixed_outline)
+    _, unhindered = readings(task_of(drive="limited"), commands)
+    would_overlap = any(placed(outline, *each.pose[0]).intersects(inside) for each in unhindered)
+    assert math.isfinite(x) or not would_overlap
 
 
 @pytest.mark.parametrize(("footprint", "touches"), [(RECTANGLE, True), (None, False)])
