@@ -2,6 +2,9 @@
 
 usage: spiking_ddpg.py FOLDER [--fit], where FOLDER holds ddpg.pt, evaluation_world.world, scenarios.json and
 gazebo_episodes.jsonl.gz. The drive is fitted to the first 100 paths alone, and never to the outcomes.
+
+The paths hold no commands, and whole paths of ours are about equally far from theirs for any drive. So the drive is
+read from their paths without the policy: from how they start, and from how fast their turn rate ever changes.
 """
 
 from __future__ import annotations
@@ -14,12 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy.optimize import differential_evolution
 
 from velodyne_eval import load_actor
 from velodyne_eval.rollout.job import Job
-from velodyne_eval.rollout.trace import YAW, X, trace_columns
-from velodyne_eval.task.profile import Profile, profile_line
+from velodyne_eval.rollout.trace import LINEAR, X, trace_columns
 from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios
 from velodyne_eval.task.task import Task
 
@@ -27,20 +28,13 @@ _PROFILE = Path(__file__).parent.parent / "examples" / "spiking_ddpg.yaml"
 _FITTED = range(100)
 _HELD_OUT = range(100, 200)
 _SEEDS = range(10)
-_FIT_STEPS = 250
-_OTHER_WAY_M = 0.5  # A path that is further off has gone another way round, which says nothing of the drive.
-_BOUNDS = {
-    "linear_acceleration_m_s2": (0.3, 3.0),
-    "angular_acceleration_rad_s2": (1.0, 10.0),
-    "drive_delay_s": (0.0, 0.15),
-    "drive_lag_s": (0.0, 0.2),
-    "linear_gain": (0.85, 1.1),
-    "angular_gain": (0.7, 1.1),
-}
+_RAMP_STEPS = np.arange(2, 6)  # In these steps from rest, the speed is rising and below any first command.
+_WINDOW_STEPS = 4  # Their steps were unevenly timed, so speeds are means over this many.
+_LIMIT_PERCENTILE = 99.9
 
 
 class Drove(NamedTuple):
-    """How one episode ended, and the robot's x and y at each of its steps."""
+    """How one episode ended, and the robot's x, y and yaw at each of its steps."""
 
     outcome: str
     path: np.ndarray
@@ -54,15 +48,16 @@ class Replay:
         self._actor = load_actor(folder / "ddpg.pt", profile=_PROFILE)
         self._scenarios = load_scenarios(folder / "scenarios.json", self.task).listed
         lines = gzip.decompress((folder / "gazebo_episodes.jsonl.gz").read_bytes()).splitlines()
-        self.theirs = [Drove(each["outcome"], np.array(each["path"])[:, :2]) for each in map(json.loads, lines)]
+        self.theirs = [Drove(each["outcome"], np.array(each["path"])) for each in map(json.loads, lines)]
 
-    def ours(self, profile: Profile, seed: int, episodes: range, max_steps: int) -> list[Drove]:
-        """Play some of the scenarios on the built-in simulator."""
-        job = Job(self.task.with_profile(profile), ScenarioSource(seed, self._scenarios), self._actor, max_steps)
+    def ours(self, seed: int) -> list[Drove]:
+        """Play the scenarios on the built-in simulator."""
+        profile = self.task.profile
+        job = Job(self.task, ScenarioSource(seed, self._scenarios), self._actor, profile.step_cap)
         width = len(trace_columns(profile, keep_scans=False))
         return [
-            Drove(episode.outcome.value, np.frombuffer(episode.trace, np.float32).reshape(-1, width)[:, X:YAW])
-            for episode in job.play(episodes)
+            Drove(episode.outcome.value, np.frombuffer(episode.trace, np.float32).reshape(-1, width)[:, X:LINEAR])
+            for episode in job.play(range(len(self._scenarios)))
         ]
 
 
@@ -72,43 +67,46 @@ def apart_in_step_m(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.linalg.norm(ours[:steps] - theirs[:steps], axis=1).mean())
 
 
-def apart_as_lines_m(ours: np.ndarray, theirs: np.ndarray, most_m: float = np.inf) -> float:
-    """Return the mean distance from our robot to their path, while both drive. Each counts as at most `most_m`."""
-    distances_m = shapely.distance(shapely.points(ours[: len(theirs)]), shapely.linestrings(theirs))
-    return float(np.minimum(distances_m, most_m).mean())
+def apart_as_lines_m(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Return the mean distance from our robot to their path, while both drive."""
+    return float(shapely.distance(shapely.points(ours[: len(theirs)]), shapely.linestrings(theirs)).mean())
 
 
-def drive_keys(values: np.ndarray) -> dict[str, object]:
-    """Return the profile's keys for values in the order of `_BOUNDS`."""
-    *others, linear_gain, angular_gain = (round(float(value), 3) for value in values)
-    return {**dict(zip(_BOUNDS, others)), "drive_gain": (linear_gain, angular_gain)}
+def start_from_rest(paths: list[np.ndarray], step_s: float) -> tuple[float, float]:
+    """Return the linear acceleration and the delay of the straight line that fits the mean speed's first rise."""
+    speeds_m_s = [np.linalg.norm(np.diff(path[:, :2], axis=0), axis=1)[_RAMP_STEPS] / step_s for path in paths]
+    slope, intercept = np.polyfit((_RAMP_STEPS + 0.5) * step_s, np.mean(speeds_m_s, axis=0), 1)
+    return float(slope), float(-intercept / slope)
+
+
+def angular_limit(paths: list[np.ndarray], step_s: float) -> float:
+    """Return the angular acceleration that the paths all but never exceed."""
+    changes_rad = []
+    for path in paths:
+        yaws_rad = np.unwrap(path[:, 2])
+        turns_rad = yaws_rad[_WINDOW_STEPS:] - yaws_rad[:-_WINDOW_STEPS]
+        changes_rad.append(turns_rad[_WINDOW_STEPS:] - turns_rad[:-_WINDOW_STEPS])
+    return float(np.percentile(np.abs(np.concatenate(changes_rad)), _LIMIT_PERCENTILE) / (_WINDOW_STEPS * step_s) ** 2)
 
 
 def fit(replay: Replay) -> None:
-    """Print the drive with which our paths stay nearest to theirs."""
-
-    def error_m(values: np.ndarray) -> float:
-        ours = replay.ours(replay.task.profile.changed(drive="limited", **drive_keys(values)), 0, _FITTED, _FIT_STEPS)
-        return float(
-            np.mean([apart_as_lines_m(one.path, other.path, _OTHER_WAY_M) for one, other in zip(ours, replay.theirs)])
-        )
-
-    # A small change can send a path another way, so the error is rough, and a local search stops where it began.
-    best = differential_evolution(error_m, list(_BOUNDS.values()), popsize=4, maxiter=8, tol=0, seed=0, polish=False)
-    print(f"The least error is {best.fun:.3f} m, with:")
-    for key, value in drive_keys(best.x).items():
-        print(profile_line(key, value))
+    """Print the keys of the drive that the first paths show."""
+    step_s = replay.task.profile.step_s
+    paths = [replay.theirs[episode].path for episode in _FITTED]
+    linear_m_s2, delay_s = start_from_rest(paths, step_s)
+    print(f"linear_acceleration_m_s2: {linear_m_s2:.2f}")
+    print(f"angular_acceleration_rad_s2: {angular_limit(paths, step_s):.2f}")
+    print(f"drive_delay_s: {delay_s:.2f}")
 
 
 def report(replay: Replay) -> None:
     """Print each figure's mean and range over the seeds."""
-    profile = replay.task.profile
     theirs = np.array([drove.outcome for drove in replay.theirs])
     figures: dict[str, list[float]] = {}
     for seed in _SEEDS:
-        played = replay.ours(profile, seed, range(len(theirs)), profile.step_cap)
+        played = replay.ours(seed)
         ours = np.array([drove.outcome for drove in played])
-        paths = [(played[episode].path, replay.theirs[episode].path) for episode in _HELD_OUT]
+        paths = [(played[episode].path[:, :2], replay.theirs[episode].path[:, :2]) for episode in _HELD_OUT]
         in_step_m = [apart_in_step_m(*pair) for pair in paths]
         as_lines_m = [apart_as_lines_m(*pair) for pair in paths]
         of_this_seed = {

@@ -17,11 +17,9 @@ steering_sign: 1
 
 # Fitted to the authors' first 100 paths, by benchmarks/spiking_ddpg.py --fit.
 drive: limited
-linear_acceleration_m_s2: 1.971
-angular_acceleration_rad_s2: 1.394
-drive_delay_s: 0.026
-drive_lag_s: 0.049
-drive_gain: [0.911, 0.891]
+linear_acceleration_m_s2: 0.52
+angular_acceleration_rad_s2: 4.33
+drive_delay_s: 0.11
 
 scan_type: LaserScan
 bins: 18

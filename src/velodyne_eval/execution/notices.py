@@ -8,7 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from velodyne_eval.analysis.statistics import wilson_interval
-from velodyne_eval.execution.world_notices import floor_left_out, loose_models_touched
+from velodyne_eval.execution.world_notices import floor_left_out, little_floor, loose_models_touched
 from velodyne_eval.rollout.failures import Failure
 from velodyne_eval.rollout.trace import LEAST_BIN, LINEAR, X
 from velodyne_eval.sim.lidar import Lidar
@@ -63,6 +63,7 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
         notices += floor_left_out(task)
     if not scenarios.listed:
         notices += _short_goals(task)
+        notices += little_floor(task)
     return notices
 
 

@@ -10,6 +10,7 @@ from velodyne_eval.store.reader import Run
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import listing
 
+_LITTLE_FLOOR_M2 = 2.0
 _LEFT_OUT_SHARE = 0.1  # Of the floor on which scenarios are drawn.
 
 
@@ -25,6 +26,17 @@ def floor_left_out(task: Task) -> Iterator[str]:
             f"Another {left_out_m2:,.0f} m2 is left out, because no gap of {2 * task.profile.passing_radius_m:.2f} m "
             "leads there. Clear the doorways in the image; or, to draw on the largest other floor, put "
             f"`sampling_region_m: [{region}]` in a profile."
+        )
+
+
+def little_floor(task: Task) -> Iterator[str]:
+    """Say if the robot has room to start on only a small part of its floor, so that all scenarios are much alike."""
+    area_m2 = task.sampling_area.area
+    if area_m2 < _LITTLE_FLOOR_M2 and not task.profile.sampling_region_m:
+        yield (
+            f"Starts and goals are drawn from only {area_m2:.1f} m2 of {task.world.name}, because they keep "
+            f"{task.profile.margin_m:.2f} m from every obstacle. So the score says little about the whole floor. "
+            "Lower collision_distance_m, check the robot's size, or clean the map of specks."
         )
 
 

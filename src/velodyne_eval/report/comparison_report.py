@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import asdict
 from typing import Sequence
 
@@ -106,7 +107,11 @@ def _agreement_text(compared: ComparedPair) -> str:
 
 
 def _notices(result: ComparisonResult) -> list[str]:
-    notices = [f"{name}: {notice}" for name, run in result.runs.items() for notice in run.record.notices]
+    names_by_notice: dict[str, list[str]] = defaultdict(list)
+    for name, run in result.runs.items():
+        for notice in run.record.notices:
+            names_by_notice[notice].append(name)
+    notices = [f"{', '.join(names)}: {notice}" for notice, names in names_by_notice.items()]
     repeated = [pair for pair in _success_pairs(result) if pair.scenarios < pair.episodes]
     notices += dict.fromkeys(repeats_text(pair.episodes, pair.scenarios) for pair in repeated)
     for compared in result.pairs:

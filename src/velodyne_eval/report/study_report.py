@@ -54,7 +54,7 @@ def unfinished_study() -> Document:
 def study_report(result: StudyResult, folder: Path) -> Document:
     """Describe a study whose output folder is `folder`."""
     stamp = _stamp(result)
-    notices = _seed_notices(result) + _run_notices(result)
+    notices = _seed_notices(result) + _time_notices(result) + _run_notices(result)
     overall = [_interquartile_table(result), _improvement_table(result)]
     details = [_cell_table(result, folder), _method_table(result), _condition_table(result)]
     if result.unfinished:
@@ -142,6 +142,23 @@ def _seed_notices(result: StudyResult) -> list[str]:
         f"Too few training seeds to say much of a method: {listing(counts, _MOST_METHODS_NAMED)}. "
         f"Train {ENOUGH_SEEDS} or more. "
         "With one, an interval covers only the scenarios, and not how much another training run would differ."
+    ]
+
+
+def _time_notices(result: StudyResult) -> list[str]:
+    """Say so if conditions differ in their step's length, and thereby in how long an episode may last."""
+    limits_s = {
+        key.condition: record.bounds.max_steps * record.profile.step_s
+        for key, cell in result.cells.items()
+        for record in cell.records
+        if record.profile.time_limit_s is None
+    }
+    if len(set(limits_s.values())) < 2 or not any("step_s" in keys for keys in result.conditions.values()):
+        return []
+    limits = listing([f"{limit_s:g} s under {name}" for name, limit_s in limits_s.items()], _MOST_METHODS_NAMED)
+    return [
+        f"The conditions do not have the same time: {limits}. That can change the success by itself. "
+        "Put time_limit_s in the study's profile."
     ]
 
 

@@ -80,6 +80,11 @@ __all__ = [
 MAX_PROFILE_BYTES = 1 << 20
 MAX_STATE_SIZE = 16_384
 _SPARE_M = 0.1  # A start this far from a collision does not become one through noise.
+_FOREIGN_KEYS = {
+    "robot_radius": "Set robot_front_m and robot_rear_m to the radius, and robot_width_m to twice that",
+    "footprint_padding": "Leave it out: contact is judged by the true outline",
+    "occupied_thresh": "This looks like a map, which is given as the world",
+}
 _GROUND_NAMES = (
     "robot_model",
     "robot_front_m",
@@ -98,6 +103,15 @@ _GROUND_NAMES = (
 # pydantic lists the keys of the last base first, so this is `GROUPS` backwards.
 class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames):
     """All the keys of every group, checked together. Without arguments, it is the reference project's task."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_foreign_keys(cls, given: object) -> object:
+        """Refuse a key of the navigation stack's own files with its true remedy, and not with the nearest name."""
+        for key, remedy in _FOREIGN_KEYS.items():
+            if isinstance(given, dict) and key in given:
+                raise ValueError(f"{key} is no key of a profile. {remedy}")
+        return given
 
     @model_validator(mode="after")
     def _check_together(self) -> Profile:
@@ -288,6 +302,6 @@ def profile_keys(given: JsonValue, file: YamlFile, place: KeyPath) -> ProfileKey
         return Profile.model_validate(given).model_dump(exclude_unset=True)
     except ValidationError as error:
         key, cause = explain(error, Profile.model_fields)
-        if key or not isinstance(given, dict):
+        if key or not isinstance(given, dict) or given.keys() & _FOREIGN_KEYS.keys():
             raise file.error_at((*place, *key), cause) from error
         return given

@@ -14,9 +14,12 @@ from support import ROOT, read_run
 from velodyne_eval.config.merge import merge_settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.robot_notices import about_robot
+from velodyne_eval.execution.world_notices import little_floor
 from velodyne_eval.report.episode_table import write_episode_table
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.profile import Profile, load_profile
+from velodyne_eval.task.task import Task
+from velodyne_eval.world.geometry import Grid, World
 
 pytestmark = pytest.mark.usefixtures("no_hints")
 STRAIGHT = """
@@ -62,6 +65,8 @@ def test_a_launch_argument_lists_profiles_unless_that_is_one_files_name(tmp_path
         ("footprint: [[1, 1], [2, 1], [2, 2]]", "around the base"),
         ("footprint: [[1, 1], [-1, -1]]", "3 to 128 corners"),
         ("lidar_angles_rad: [0, 359]", "in radians"),
+        ("robot_radius: 0.175", "b.yaml, line 1: robot_radius is no key of a profile. Set robot_front_m"),
+        ("image: a.pgm\noccupied_thresh: 0.65", "looks like a map"),
         ("lidar_range_m: 0.2", "above lidar_blind_m"),
         ("time_limit_s: 5000", "50,000 steps"),
         ("drive: limited\ndrive_gain: [1, 0]", "above 0"),
@@ -128,6 +133,16 @@ def test_a_study_takes_methods_with_different_steps_only_under_a_time_limit(cli)
     write(steps=methods, seconds=methods + "profile: {time_limit_s: 1}")
     assert "step_s may differ if both have the same time_limit_s" in cli("study", "steps.yaml", "--output=a").err
     assert cli("study", "seconds.yaml", "--output=b", "--workers=1").code == 0
+    write(uneven="episodes: 1\nmax_steps: 5\nmethods: {a: {policy: dwa}}\nconditions: {x: {}, y: {step_s: 0.2}}")
+    assert "the same time: 0.5 s under x, 1 s under y" in cli("study", "uneven.yaml", "--output=c", "--workers=1").out
+
+
+@pytest.mark.parametrize(("distance_m", "warned"), [(2.2, True), (0.35, False)])
+def test_a_notice_says_when_scenarios_are_drawn_from_little_floor(distance_m, warned):
+    solid = np.pad(np.zeros((58, 58), bool), 1, constant_values=True)
+    room = World("room", (Grid("walls", solid, 0.1, (0, 0, 0), 50),), {})
+    task = Task(Profile(collision_distance_m=distance_m), room)
+    assert any("drawn from only" in notice for notice in little_floor(task)) == warned
 
 
 def test_the_time_score_is_barns(cli):
