@@ -33,4 +33,5 @@ while habit != "mute" or not rospy.is_shutdown():
         os.kill(os.getpid(), signal.SIGSTOP)
     if habit == "slow":
         twist.linear.y = 0.1
-    commands.publish(twist)
+    if sent <= 15 or habit != "hangs":
+        commands.publish(twist)

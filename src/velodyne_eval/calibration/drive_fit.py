@@ -6,14 +6,14 @@ Each axis first gets its own delay and lag. Otherwise the slower axis would borr
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 from scipy.ndimage import binary_dilation
 
 from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Effect, Term, Terms, predicted_travels
 from velodyne_eval.calibration.evidence import Evidence
-from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, Motion
+from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, RecordedMotion
 from velodyne_eval.calibration.scans import MAD_TO_DEVIATION
 from velodyne_eval.calibration.topics import Topics
 from velodyne_eval.errors import InputError
@@ -59,7 +59,16 @@ class DriveFit:
     stray_share: float  # Of the fitted part: the spans in which the robot did something else than it was told.
 
 
-def fit_drive(motion: Motion, topics: Topics) -> DriveFit:
+class _SplitMerit(NamedTuple):
+    """How good a choice of held-out stretches is. An earlier field outweighs all that follow it."""
+
+    is_balanced: bool  # Enough is left to fit, and there is some driving to test.
+    fitted_reach: float  # The highest fitted command as a share of the highest of all, on the worse axis.
+    least_tested_spans: int  # Held-out spans with driving, on the axis that has fewer,
+    tested_spans: int  # and on both.
+
+
+def fit_drive(motion: RecordedMotion, topics: Topics) -> DriveFit:
     """Fit the drive, or raise `InputError` if the robot was not driven, or did not follow its commands."""
     speeds = motion.speeds(motion.travel)
     commands = motion.speeds(predicted_travels(motion, {}, 1))
@@ -78,9 +87,7 @@ def fit_drive(motion: Motion, topics: Topics) -> DriveFit:
 
     errors = np.vstack([replace(whole, axes=[axis]).errors(rough[axis]) for axis in axes])
     tolerances = [_tolerance(row[is_told[whole.spans, axis]]) for axis, row in zip(axes, errors)]
-    is_stray = (np.maximum(_STRAY_SHARE, 2 * np.array(tolerances)) < np.abs(errors).T).any(axis=1)
-    is_near_stray = binary_dilation(is_stray, iterations=motion.stride)
-    kept = replace(whole, spans=whole.spans[~is_near_stray]) if is_near_stray.mean() < 0.5 else whole
+    kept, stray_share = _without_strays(whole, errors, tolerances)
 
     axis_fits = {
         axis: _fit_axis(replace(kept, axes=[axis], tolerance=tolerance), rough[axis], commands[:, axis])
@@ -93,14 +100,27 @@ def fit_drive(motion: Motion, topics: Topics) -> DriveFit:
         commanded=commanded,
         is_held_out=is_held_out,
         fitted_share=float(is_fitted.sum() / motion.is_sound.sum()),
-        stray_share=float(is_stray.mean()),
+        stray_share=stray_share,
     )
 
 
-def _split(motion: Motion, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _without_strays(whole: Evidence, errors: np.ndarray, tolerances: Sequence[float]) -> tuple[Evidence, float]:
+    """Leave out the spans that the commands do not explain, and their neighbours, unless that is half of all.
+
+    Returns what is kept, and the share of such spans. `errors` and `tolerances` have an entry for each axis.
+    """
+    is_stray = (np.maximum(_STRAY_SHARE, 2 * np.array(tolerances)) < np.abs(errors).T).any(axis=1)
+    is_near_stray = binary_dilation(is_stray, iterations=whole.motion.stride)
+    kept = replace(whole, spans=whole.spans[~is_near_stray]) if is_near_stray.mean() < 0.5 else whole
+    return kept, float(is_stray.mean())
+
+
+def _split(motion: RecordedMotion, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return which spans are fitted, and which are held out. They share no sample.
 
-    The choice looks only at the commands. The fit gets the highest of them, and then the test gets the most driving.
+    Every third stretch is held out, beginning with the first, the second or the third. The choice among those looks
+    only at the commands. It leaves the highest commands to the fit, because only they can show a limit. Where that
+    does not decide, it holds out the most driving.
     """
     stretches = (motion.times_s - max(motion.command_times_s[0], 0)) // STRETCH_S
     sizes = np.abs(commands) * motion.is_sound[:, None]
@@ -112,7 +132,8 @@ def _split(motion: Motion, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray
         reach = np.min((sizes[is_fitted].max(axis=0, initial=0) + _LEAST_SPEED) / (sizes.max(axis=0) + _LEAST_SPEED))
         driving = np.sum(sizes[is_held_out] > _LEAST_SPEED, axis=0)
         is_balanced = is_fitted.sum() >= is_held_out.sum() / 2 and driving.any()
-        choices.append(((is_balanced, round(reach, 1), driving.min(), driving.sum()), is_fitted, is_held_out))
+        merit = _SplitMerit(is_balanced, round(reach, 1), driving.min(), driving.sum())
+        choices.append((merit, is_fitted, is_held_out))
     _, is_fitted, is_held_out = max(choices, key=lambda choice: choice[0])
     return is_fitted, is_held_out
 

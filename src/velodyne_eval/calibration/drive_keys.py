@@ -8,9 +8,9 @@ import numpy as np
 
 from velodyne_eval.calibration.drive_fit import DriveFit
 from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Term
-from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded
+from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded, unset
 from velodyne_eval.calibration.held_out import HeldOut
-from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, Motion
+from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, RecordedMotion
 from velodyne_eval.calibration.recording import Recording
 from velodyne_eval.task.key_groups import MAX_SPEED
 from velodyne_eval.task.profile import REFERENCE
@@ -45,23 +45,22 @@ def topic_findings(recording: Recording, fit: DriveFit) -> Iterator[Finding]:
         way = "anticlockwise" if fit.turn_sign > 0 else "clockwise"
         yield Found("cmd_vel_turn_sign", fit.turn_sign, f"A positive command turned the robot {way}")
     else:
+        yield unset("cmd_vel_turn_sign")
         yield NotShown("cmd_vel_turn_sign", "The robot never turned on command.")
-    if fit.turn_sign < 0:
-        yield Notice(
-            "A positive command turns this robot clockwise, against ROS's convention. The drive node follows the "
-            "convention, so put a relay that reverses angular.z between it and this robot."
-        )
-    elif commands.name != REFERENCE.controller_topic:
-        yield Notice(
+    if commands.name != REFERENCE.controller_topic:
+        advice = (
             f"The drive node publishes on controller_topic, which is {REFERENCE.controller_topic}. To let it move "
             f"this robot, add `controller_topic: {commands.name}`."
         )
+        if fit.turn_sign < 0:
+            advice += " Do not pass its commands on from another topic: only on this one does it convert the turn."
+        yield Notice(advice)
     if commands.kind != "Twist":
         yield Notice(f"This robot takes {commands.kind} commands, but a live run and the drive node send Twist.")
 
 
 def drive_findings(fit: DriveFit) -> Iterator[Finding]:
-    """Yield the keys of `drive: limited`, and say which of them the bag does not show."""
+    """Yield every key of `drive: limited`, and say which of them the bag does not show."""
     terms = fit.terms
     yield Found("drive", "limited", f"Fitted to {fit.fitted_share:.0%} of the driving")
     has_ramp = any(term.effect == "acceleration" for term in terms)
@@ -78,12 +77,17 @@ def drive_findings(fit: DriveFit) -> Iterator[Finding]:
         linear_limit, angular_limit = (rounded(terms.get(Term("speed_limit", axis), MAX_SPEED)) for axis in AXES)
         basis = "Fitted" if len(limited) == len(AXES) else f"Fitted, but {MAX_SPEED} stands for no known limit"
         yield Found("drive_speed_limit", (linear_limit, angular_limit), basis)
+    else:
+        yield unset("drive_speed_limit")
     for axis in AXES:
         yield from _axis_findings(fit, axis)
 
 
 def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
     words = _WORDS[axis]
+    acceleration = fit.terms.get(Term("acceleration", axis))
+    if not acceleration:
+        yield unset(words.acceleration_key)
     if axis not in fit.axes:
         cause = f"did not {words.moving} on command" if axis in fit.commanded else f"was hardly told to {words.moving}"
         yield NotShown(
@@ -104,7 +108,6 @@ def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
             f"The {words.speed} showed no limit. The most seen was {seen.top_speed:.2f} {words.unit}, with commands "
             f"of up to {seen.top_command:.2f}.",
         )
-    acceleration = fit.terms.get(Term("acceleration", axis))
     if acceleration:
         basis = "Fitted with the lag, so the base's own setting may be higher" if LAG in fit.terms else "Fitted"
         yield Found(words.acceleration_key, rounded(acceleration), basis)
@@ -116,7 +119,9 @@ def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
         )
 
 
-def fit_notices(recording: Recording, motion: Motion, fit: DriveFit, held_out: HeldOut | None) -> Iterator[Notice]:
+def fit_notices(
+    recording: Recording, motion: RecordedMotion, fit: DriveFit, held_out: HeldOut | None
+) -> Iterator[Notice]:
     """Yield whatever should weaken the user's trust in the fitted drive."""
     if held_out is None:
         yield Notice("The bag has too little driving to hold any out, so the fit is untested. Record a longer drive.")
@@ -150,7 +155,7 @@ def fit_notices(recording: Recording, motion: Motion, fit: DriveFit, held_out: H
     yield from _recording_notices(recording, motion)
 
 
-def _recording_notices(recording: Recording, motion: Motion) -> Iterator[Notice]:
+def _recording_notices(recording: Recording, motion: RecordedMotion) -> Iterator[Notice]:
     if motion.jumps:
         yield Notice(f"Jumps of odometry's pose were left out: {motion.jumps:,} in all.")
     if motion.is_from_twist:

@@ -7,7 +7,7 @@ from typing import Dict, Literal, NamedTuple
 
 import numpy as np
 
-from velodyne_eval.calibration.motion import ANGULAR, AXES, Motion
+from velodyne_eval.calibration.motion import ANGULAR, AXES, RecordedMotion
 from velodyne_eval.calibration.prediction import limited_travel
 from velodyne_eval.sim.limited_drive import Response
 
@@ -29,7 +29,7 @@ DELAY = Term("delay")
 LAG = Term("lag")
 
 
-def predicted_travel(motion: Motion, terms: Terms, axis: int, turn_sign: int) -> np.ndarray:
+def predicted_travel(motion: RecordedMotion, terms: Terms, axis: int, turn_sign: int) -> np.ndarray:
     """Return how far one axis of a drive with these terms has moved at each sample, from the commands alone."""
     times_s, commands = motion.held_commands(terms.get(TIMEOUT, math.inf))
     response = Response(
@@ -42,6 +42,6 @@ def predicted_travel(motion: Motion, terms: Terms, axis: int, turn_sign: int) ->
     return limited_travel(times_s + terms.get(DELAY, 0.0), sign * commands[:, axis], motion.times_s, response)
 
 
-def predicted_travels(motion: Motion, terms: Terms, turn_sign: int) -> np.ndarray:
+def predicted_travels(motion: RecordedMotion, terms: Terms, turn_sign: int) -> np.ndarray:
     """Return rows of how far a drive with these terms has advanced and turned at each sample."""
     return np.column_stack([predicted_travel(motion, terms, axis, turn_sign) for axis in AXES])

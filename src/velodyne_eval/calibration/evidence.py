@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from velodyne_eval.calibration.drive_model import Effect, Term, Terms, predicted_travel
-from velodyne_eval.calibration.motion import Motion
+from velodyne_eval.calibration.motion import RecordedMotion
 from velodyne_eval.task.key_groups import MAX_DELAY_S, MAX_GAIN
 
 _BOUNDS: dict[Effect, tuple[float, float]] = {
@@ -44,7 +44,7 @@ _LONGEST_MEMORY = 30  # In spans.
 class Evidence:
     """The recorded speeds of some axes in some spans. Errors are shares of each axis's typical speed."""
 
-    motion: Motion
+    motion: RecordedMotion
     turn_sign: int
     axes: Sequence[int]
     spans: np.ndarray  # Indices.
@@ -89,8 +89,8 @@ class Evidence:
     def needs(self, effect: Effect, fuller: Terms, other: Terms) -> bool:
         """Say whether a fit with this effect is better than one without it, beyond chance and the model's own faults.
 
-        Errors are largest where speeds change, and run on from span to span. So the gain is held against the errors
-        where the two fits differ, and spans that share an error count as one.
+        Errors are largest where speeds change, and run on from span to span. So the improvement is held against the
+        errors where the two fits differ, and spans that share an error count as one.
         """
         errors = self.errors(fuller)
         other_errors = self.errors(other)
@@ -101,9 +101,9 @@ class Evidence:
         change = math.sqrt(np.average(changes, weights=changes))
         variance = float(np.mean(softened**2))
         local_variance = float(np.average(softened**2, weights=changes))
-        gain = np.sum(self._softened(other_errors) ** 2) - np.sum(softened**2)
+        improvement = np.sum(self._softened(other_errors) ** 2) - np.sum(softened**2)
         memory = max(self.motion.stride, _memory(softened))
-        if change < _LEAST_CHANGE[effect] or gain < _LEAST_F * memory * max(variance, local_variance):
+        if change < _LEAST_CHANGE[effect] or improvement < _LEAST_F * memory * max(variance, local_variance):
             return False
         # A limit that is really there explains most of what is amiss where it acts.
         return effect not in _LIMITS or change**2 > np.average(errors**2, weights=changes) - variance

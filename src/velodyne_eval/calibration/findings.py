@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple, Union
 
+from velodyne_eval.task.profile import REFERENCE
+
 
 class Found(NamedTuple):
     """A key of the profile, with its value and where that came from."""
 
     key: str
-    value: str | float | tuple[float, float]
+    value: str | float | tuple[float, float] | None
     basis: str
 
 
 class NotShown(NamedTuple):
-    """Something that the bag cannot show, and that is therefore not in the profile."""
+    """Something that the bag cannot show. The profile leaves it out, or sets it to none."""
 
     key: str
     reason: str
@@ -27,6 +29,11 @@ class Notice(NamedTuple):
 
 
 Finding = Union[Found, NotShown, Notice]
+
+
+def unset(key: str) -> Found:
+    """Return a key with the value that means none. Left out, it would keep the value of an earlier profile."""
+    return Found(key, getattr(REFERENCE, key), "The bag showed none; this line overrides an earlier profile's")
 
 
 def rounded(value: float, digits: int = 3) -> float:

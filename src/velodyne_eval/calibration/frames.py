@@ -9,15 +9,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from velodyne_eval.calibration.bag_file import Message
+from velodyne_eval.task.tf_tree import find_chain, frame_name
 
 # A link that stays this near to its first value is rigid. A sprung body rocks a little.
 _RIGID_M = 0.02
 _RIGID_RAD = 0.1
-
-
-def frame_name(text: str) -> str:
-    """Return a frame's name as tf2 reads it, without a leading slash."""
-    return text.strip().lstrip("/")
 
 
 class _Link:
@@ -87,20 +83,7 @@ class Frames:
 
     def placement(self, frame: str, within: str) -> Placement | None:
         """Return where `frame` is in the frame `within`, or None if no chain of links joins them."""
-        ancestors = self._ancestors(within)
-        for name, own in self._ancestors(frame).items():
-            if name in ancestors:
-                other = ancestors[name]
-                return Placement(np.linalg.inv(other.matrix) @ own.matrix, own.is_rigid and other.is_rigid)
-        return None
-
-    def _ancestors(self, frame: str) -> dict[str, Placement]:
-        """Return the frame's place in itself and in each frame above it, the nearest first."""
-        placement = Placement(np.eye(4), True)
-        found = {frame: placement}
-        while frame in self._links and self._links[frame].parent not in found:
-            link = self._links[frame]
-            placement = Placement(link.matrix @ placement.matrix, placement.is_rigid and link.is_rigid)
-            frame = link.parent
-            found[frame] = placement
-        return found
+        chain = find_chain(self._links, frame, within)
+        if chain is None:
+            return None
+        return Placement(chain.matrix, all(self._links[child].is_rigid for child in chain.children))

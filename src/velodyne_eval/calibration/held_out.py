@@ -10,7 +10,7 @@ import numpy as np
 
 from velodyne_eval.calibration.drive_fit import DriveFit
 from velodyne_eval.calibration.drive_model import TIMEOUT, predicted_travels
-from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, Motion, integrate, running_total
+from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, RecordedMotion, integrate, running_total
 from velodyne_eval.calibration.prediction import plugin_moves
 from velodyne_eval.sim.drive import TICK_S
 from velodyne_eval.sim.plugin_drive import PluginDrive
@@ -42,7 +42,7 @@ class HeldOut(NamedTuple):
     poor_axes: dict[int, float]  # Those that fit badly, each with its error as a share of its mean speed.
 
 
-def try_on_held_out(motion: Motion, fit: DriveFit) -> HeldOut | None:
+def try_on_held_out(motion: RecordedMotion, fit: DriveFit) -> HeldOut | None:
     """Predict the held-out part with each drive. Return None if the robot was never told to move there."""
     timeout = {term: value for term, value in fit.terms.items() if term == TIMEOUT}
     spans = np.flatnonzero(fit.is_held_out)
@@ -72,7 +72,7 @@ def carried_places(poses: np.ndarray, starts: np.ndarray, ends: np.ndarray, reco
     return np.asarray(recorded[starts, 0] + 1j * recorded[starts, 1] + (places[ends] - places[starts]) * turns)
 
 
-def _default_travel(motion: Motion, timeout_s: float, turn_sign: int) -> np.ndarray:
+def _default_travel(motion: RecordedMotion, timeout_s: float, turn_sign: int) -> np.ndarray:
     times_s, commands = motion.held_commands(timeout_s)
     ticks_s = np.arange(min(times_s[0], motion.times_s[0]), motion.times_s[-1] + TICK_S, TICK_S)
     from_rest = np.insert(commands * (1, turn_sign), 0, 0, axis=0)
@@ -82,7 +82,7 @@ def _default_travel(motion: Motion, timeout_s: float, turn_sign: int) -> np.ndar
     return np.column_stack([np.interp(motion.times_s, ticks_s, travel[:, axis]) for axis in AXES])
 
 
-def _prediction(motion: Motion, travel: np.ndarray, stretches: Sequence[np.ndarray]) -> Prediction:
+def _prediction(motion: RecordedMotion, travel: np.ndarray, stretches: Sequence[np.ndarray]) -> Prediction:
     spans = np.concatenate(stretches)
     speeds = motion.speeds(travel)
     poses = integrate(np.diff(travel, axis=0))

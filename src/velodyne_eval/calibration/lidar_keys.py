@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator, NamedTuple
+from typing import Iterator
 
 import numpy as np
 
 from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded
-from velodyne_eval.calibration.motion import AXES, Motion
+from velodyne_eval.calibration.motion import AXES, RecordedMotion
 from velodyne_eval.calibration.recording import Recording
 from velodyne_eval.calibration.scans import Clouds, CloudView, LaserScans
 from velodyne_eval.task.contract import wrap_angle
+from velodyne_eval.task.mount import Mount, mount_of
 from velodyne_eval.task.profile import REFERENCE
 
 _PLACE_KEYS = "lidar_forward_m, lidar_left_m, lidar_height_m"
 _BEAM_KEYS = "lidar_beams, lidar_angles_rad"
 _GROUND_FRAME = "footprint"  # How the name of a frame on the ground ends (REP 120).
 _NOTABLE_TILT_RAD = math.radians(1.5)
-_STEEPEST_RAD = math.radians(45)
-_HALF_TURN_SLACK_RAD = 0.01  # People write 3.14 or 3.1416 for half a turn.
 _REST_S = 0.5  # The robot is at rest if for this long, before and after a scan,
 _REST_TRAVEL = 0.004  # it moves less than this, in m and in rad.
 _LEAST_RESTING_SCANS = 3
@@ -27,27 +26,14 @@ _EDGE_INCREMENTS = 1.5  # Two clouds end alike if their edges are within this ma
 _FULL_CIRCLE_GAP_RAD = math.radians(3)
 
 
-class _Mount(NamedTuple):
-    """How the lidar is turned on the robot."""
-
-    yaw_rad: float
-    sense: int  # -1 if it is upside down.
-    tilt_rad: float
-    basis: str
-
-    def angles_rad(self, first_rad: float, last_rad: float) -> tuple[float, float]:
-        """Turn the directions of two beams from the lidar's frame into the robot's."""
-        return round(self.yaw_rad + self.sense * first_rad, 6), round(self.yaw_rad + self.sense * last_rad, 6)
-
-
-def lidar_findings(recording: Recording, motion: Motion) -> Iterator[Finding]:
+def lidar_findings(recording: Recording, motion: RecordedMotion) -> Iterator[Finding]:
     """Yield the lidar's keys, and say which of them the bag does not show."""
     topic = recording.topics.scan
     if topic is None:
         yield NotShown(
             "scan_topic, scan_type, lidar_*",
-            "No LaserScan or PointCloud2 was read, so the lidar stays the reference's Velodyne. Record the scan, tf "
-            "and tf_static too.",
+            "No LaserScan or PointCloud2 was read, so the lidar stays an earlier profile's, or the reference's "
+            "Velodyne. Record the scan, tf and tf_static too.",
         )
         return
     yield Found("scan_topic", topic.name, f"{topic.messages:,} messages")
@@ -55,18 +41,18 @@ def lidar_findings(recording: Recording, motion: Motion) -> Iterator[Finding]:
     base = _base_frame(recording)
     placement = recording.frames.placement(recording.scan_frame, base) if base and recording.scan_frame else None
     if placement and placement.is_rigid:
-        mount = _mount(placement.matrix)
+        mount = mount_of(placement.matrix[:3, :3])
         yield from _place(recording, base, placement.matrix)
     else:
-        mount = _Mount(0.0, 1, 0.0, "ASSUMES that the lidar is upright and faces forwards")
+        mount = None
         cause = "A moving transform joins" if placement else "No transform in the bag joins"
         yield NotShown(
             _PLACE_KEYS,
             f"{cause} the scan's frame `{recording.scan_frame}` to odometry's child frame `{base}`. The lidar keeps "
-            "the reference's place, and is taken to be upright and to face forwards. Measure it, or record tf and "
-            "tf_static too.",
+            "an earlier profile's place, or the reference's, and is taken to be upright and to face forwards. "
+            "Measure it, or record tf and tf_static too.",
         )
-    if mount.tilt_rad > _NOTABLE_TILT_RAD:
+    if mount and mount.tilt_rad > _NOTABLE_TILT_RAD:
         yield Notice(
             f"The lidar is tilted by {math.degrees(mount.tilt_rad):.0f} degrees, but the simulated one is level. The "
             "real one may see the floor, or over low obstacles."
@@ -85,17 +71,15 @@ def _base_frame(recording: Recording) -> str:
     return recording.base_frame or (usual[0] if usual else "")
 
 
-def _mount(matrix: np.ndarray) -> _Mount:
-    yaw_rad = math.atan2(matrix[1, 0], matrix[0, 0])
-    if yaw_rad < _HALF_TURN_SLACK_RAD - math.pi:
-        yaw_rad += math.tau
-    sense = 1 if matrix[2, 2] >= 0 else -1
+def _angles_basis(mount: Mount | None) -> str:
+    if mount is None:
+        return "ASSUMES that the lidar is upright and faces forwards"
     basis = "In the robot's frame"
-    if abs(yaw_rad) > _NOTABLE_TILT_RAD:
-        basis += f"; the lidar is turned by {math.degrees(yaw_rad):.0f} degrees"
-    if sense < 0:
+    if abs(mount.yaw_rad) > _NOTABLE_TILT_RAD:
+        basis += f"; the lidar is turned by {math.degrees(mount.yaw_rad):.0f} degrees"
+    if mount.sense < 0:
         basis += "; the lidar is upside down"
-    return _Mount(yaw_rad, sense, math.acos(min(abs(matrix[2, 2]), 1.0)), basis)
+    return basis
 
 
 def _place(recording: Recording, base: str, matrix: np.ndarray) -> Iterator[Finding]:
@@ -119,15 +103,18 @@ def _place(recording: Recording, base: str, matrix: np.ndarray) -> Iterator[Find
         yield Notice(f"Set min_height_m above {-height_m:g}, or this low lidar's floor is an obstacle.")
 
 
-def _beams(mount: _Mount, beams: int, first_rad: float, increment_rad: float, basis: str) -> Iterator[Finding]:
-    if mount.tilt_rad > _STEEPEST_RAD:
+def _beams(mount: Mount | None, beams: int, first_rad: float, increment_rad: float, basis: str) -> Iterator[Finding]:
+    """Yield the beams' count and angles. `mount` is None if tf does not give it."""
+    if mount and not mount.is_level:
         yield NotShown(_BEAM_KEYS, "The scan's plane is too steep for its angles to be bearings.")
         return
+    first_rad, increment_rad = (mount or Mount()).sweep(first_rad, increment_rad)
+    last_rad = first_rad + (beams - 1) * increment_rad
     yield Found("lidar_beams", beams, basis)
-    yield Found("lidar_angles_rad", mount.angles_rad(first_rad, first_rad + (beams - 1) * increment_rad), mount.basis)
+    yield Found("lidar_angles_rad", (round(first_rad, 6), round(last_rad, 6)), _angles_basis(mount))
 
 
-def _laser(scans: LaserScans, mount: _Mount) -> Iterator[Finding]:
+def _laser(scans: LaserScans, mount: Mount | None) -> Iterator[Finding]:
     if not scans.layouts:
         yield NotShown(f"{_BEAM_KEYS}, lidar_blind_m, lidar_range_m", "Every scan is empty, or has no angles.")
         return
@@ -143,8 +130,8 @@ def _laser(scans: LaserScans, mount: _Mount) -> Iterator[Finding]:
         yield Notice("No scan has a single valid range. Check that the lidar works.")
 
 
-def _cloud(views: list[CloudView], mount: _Mount) -> Iterator[Finding]:
-    yield NotShown("lidar_noise_m", "Clouds cannot be matched point by point. The reference's noise stays.")
+def _cloud(views: list[CloudView], mount: Mount | None) -> Iterator[Finding]:
+    yield NotShown("lidar_noise_m", "Clouds cannot be matched point by point.")
     yield Notice("For a cloud, the simulator always casts a Velodyne's 16 rings, within 15 degrees of level.")
     if not views:
         yield NotShown(f"{_BEAM_KEYS}, lidar_blind_m, lidar_range_m", "The clouds have too few points in any one ring.")
@@ -178,7 +165,7 @@ def _cloud(views: list[CloudView], mount: _Mount) -> Iterator[Finding]:
         )
 
 
-def _noise(recording: Recording, scans: LaserScans, motion: Motion) -> Finding:
+def _noise(recording: Recording, scans: LaserScans, motion: RecordedMotion) -> Finding:
     times_s = motion.clock.robot_time_s(recording.scan_times["time_s"])
     befores_s = np.roll(times_s, 1) - _REST_S
     deviations_m = np.array(scans.deviations_m)
@@ -187,13 +174,13 @@ def _noise(recording: Recording, scans: LaserScans, motion: Motion) -> Finding:
         before, after = np.interp([befores_s, times_s + _REST_S], motion.times_s, motion.travel[:, axis])
         is_at_rest &= np.abs(after - before) < _REST_TRAVEL
     if is_at_rest.sum() < _LEAST_RESTING_SCANS:
-        reason = "Too few scans with returns were taken at rest, so the reference's noise stays. Stand still for 5 s."
+        reason = "Too few scans with returns were taken at rest. Stand still for 5 s."
         return NotShown("lidar_noise_m", reason)
     noise_m = round(float(np.median(deviations_m[is_at_rest])), 4)
     return Found("lidar_noise_m", noise_m, f"From {is_at_rest.sum():,} scans at rest")
 
 
-def _rate(recording: Recording, motion: Motion) -> Finding:
+def _rate(recording: Recording, motion: RecordedMotion) -> Finding:
     """The usual wait between scans gives the rate, so that lost ones do not lower it."""
     waits_s = np.diff(recording.scan_times["stamp_s"])
     if np.sum(waits_s > 0) <= len(waits_s) / 2:

@@ -30,7 +30,7 @@ _SETTLING_S = 2.0  # If the bag starts in mid-drive, the robot's speed depends o
 
 
 @dataclass(frozen=True)
-class Motion:
+class RecordedMotion:
     """Samples of the robot's pose, about ten a second. A span runs from one sample to the `stride`-th after it."""
 
     clock: Clock
@@ -71,7 +71,7 @@ class Motion:
         return times_s, np.insert(self.commands, expired + 1, 0.0, axis=0)
 
 
-def measure_motion(recording: Recording) -> Motion:
+def measure_motion(recording: Recording) -> RecordedMotion:
     """Return the recorded motion, or raise `InputError` if there is too little odometry."""
     odometry = recording.odometry
     topic = recording.topics.odom.name
@@ -99,7 +99,7 @@ def measure_motion(recording: Recording) -> Motion:
     stride = max(1, round(SPAN_S / max(period_s, _SAMPLE_S)))
     if len(samples) < LEAST_DURATION_S / _SLOWEST_ODOMETRY_S:
         raise InputError(f"{topic} has only {len(times_s):,} messages, or they come in bursts. Record it again.")
-    return Motion(
+    return RecordedMotion(
         clock=clock,
         command_times_s=command_times_s,
         commands=np.column_stack([recording.commands["linear"], recording.commands["angular"]]),

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from velodyne_eval.calibration.bag_file import Bag, Message, open_bag
-from velodyne_eval.calibration.frames import Frames, frame_name
+from velodyne_eval.calibration.frames import Frames
 from velodyne_eval.calibration.scans import Clouds, LaserScans
 from velodyne_eval.calibration.topics import TopicNames, Topics, choose_topics
 from velodyne_eval.errors import InputError
+from velodyne_eval.task.tf_tree import frame_name
 
 MAX_DURATION_S = 7200
 MAX_MESSAGES = 5_000_000  # On the topics that are read.

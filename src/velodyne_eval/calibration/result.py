@@ -9,18 +9,19 @@ from pydantic import ValidationError
 
 from velodyne_eval.calibration.drive_fit import DriveFit, fit_drive
 from velodyne_eval.calibration.drive_keys import drive_findings, fit_notices, topic_findings
-from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown
+from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, unset
 from velodyne_eval.calibration.held_out import HeldOut, try_on_held_out
 from velodyne_eval.calibration.lidar_keys import lidar_findings
-from velodyne_eval.calibration.motion import Motion, measure_motion
+from velodyne_eval.calibration.motion import RecordedMotion, measure_motion
 from velodyne_eval.calibration.recording import Recording
+from velodyne_eval.task.key_groups import LIMITED_DRIVE_KEYS
 from velodyne_eval.task.profile import REFERENCE, Profile
 from velodyne_eval.user_files import explain
 
 _BODY = NotShown(
     "footprint, robot_height_m, track_m",
-    "A bag does not show the robot's size, so the body stays the reference's. Add yours, such as "
-    "`footprint: [[0.2, 0.15], [-0.2, 0.15], [-0.2, -0.15], [0.2, -0.15]]`.",
+    "A bag does not show the robot's size, so the body stays an earlier profile's, or the reference's. Add yours, "
+    "such as `footprint: [[0.2, 0.15], [-0.2, 0.15], [-0.2, -0.15], [0.2, -0.15]]`.",
 )
 
 
@@ -29,7 +30,7 @@ class Calibration:
     """The keys that a recording shows, those that it does not, and how well the drive predicts it."""
 
     recording: Recording
-    motion: Motion
+    motion: RecordedMotion
     fit: DriveFit
     held_out: HeldOut | None
     found: Sequence[Found]
@@ -77,6 +78,8 @@ def _within_limits(findings: Sequence[Finding]) -> list[Finding]:
                 profile = profile.changed(**{finding.key: finding.value})
             except ValidationError as error:
                 _, cause = explain(error, Profile.model_fields)
+                if finding.key in LIMITED_DRIVE_KEYS:
+                    checked.append(unset(finding.key))
                 finding = NotShown(finding.key, f"The bag gives {finding.value}, which a profile refuses: {cause}")
         checked.append(finding)
     return checked

@@ -10,6 +10,7 @@ import numpy as np
 
 from velodyne_eval.calibration.bag_file import Message
 from velodyne_eval.errors import InputError, SimulatorFault
+from velodyne_eval.task.laser_scan import measured_beams
 from velodyne_eval.task.point_cloud import read_points
 
 MAD_TO_DEVIATION = 1.4826
@@ -55,8 +56,9 @@ class LaserScans:
         layout = Layout(len(scan.ranges), scan.angle_min, scan.angle_increment, scan.range_min, scan.range_max)
         if layout.beams > 1 and layout.increment_rad and math.isfinite(layout.first_rad + layout.increment_rad):
             self.layouts[layout] += 1
-        is_return = np.isfinite(scan.ranges) & (scan.ranges > max(0, layout.least_m)) & (scan.ranges < layout.most_m)
-        ranges_m = np.where(is_return, scan.ranges, np.nan)
+        is_return = measured_beams(scan)
+        is_clamped = np.isin(scan.ranges, (layout.least_m, layout.most_m))  # Such a range shows no noise.
+        ranges_m = np.where(is_return & ~is_clamped, scan.ranges, np.nan)
         self.has_returns |= bool(is_return.any())
         self.deviations_m.append(_deviation_m(ranges_m, self._last_m))
         self._last_m = ranges_m

@@ -1,4 +1,4 @@
-"""`velodyne-eval scenarios`: write the scenarios that a run would draw, and a map of them; or the world, as SDF."""
+"""`velodyne-eval scenarios`: write the scenarios that a run would draw, and their picture; or the world, as SDF."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from velodyne_eval.world.sdf.writer import write_world
 
 DEFAULT_COUNT = 100
 DEFAULT_OUTPUT = "scenarios.yaml"
-_MAP_SUFFIXES = (".png", ".svg", ".pdf")
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 class _Product(NamedTuple):
@@ -45,7 +45,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", "--count", metavar="N", help=f"How many (default: {DEFAULT_COUNT})")
     add_setting_flags(parser, ("seed", "world", "profile", "accept_unmodelled"))
     parser.add_argument("--output", metavar="FILE", help=f"YAML, or .json (default: {DEFAULT_OUTPUT})")
-    parser.add_argument("--map", metavar="FILE", help=f"{', '.join(_MAP_SUFFIXES)} (default: the output's name, .png)")
+    parser.add_argument(
+        "--map",
+        metavar="FILE",
+        help=f"A picture of the scenarios: {', '.join(_PICTURE_SUFFIXES)} (default: the output's name, .png)",
+    )
     parser.add_argument(
         "--sdf",
         metavar="FILE",
@@ -60,10 +64,10 @@ def execute(arguments: argparse.Namespace) -> int:
     if count > MAX_SCENARIOS:
         raise InputError(f"{count:,} scenarios were asked for; a file holds at most {MAX_SCENARIOS:,}.")
     output = _file_path("--output", DEFAULT_OUTPUT if arguments.output is None else arguments.output, DEFAULT_OUTPUT)
-    map_path = _map_path(arguments.map, output)
+    picture_path = _picture_path(arguments.map, output)
     sdf_path = None if arguments.sdf is None else _file_path("--sdf", arguments.sdf, "my.world")
     wants_scenarios = bool(sdf_path is None or arguments.output or arguments.map or settings.episodes)
-    targets = [output, map_path] if wants_scenarios else []
+    targets = [output, picture_path] if wants_scenarios else []
     if sdf_path:
         targets.append(sdf_path)
     _require_writable(targets, settings, arguments.force)
@@ -72,7 +76,7 @@ def execute(arguments: argparse.Namespace) -> int:
     task.require_modelled(settings.accept_unmodelled)
     products = []
     if wants_scenarios:
-        products.append(_scenarios(task, settings.seed, count, output, map_path))
+        products.append(_scenarios(task, settings.seed, count, output, picture_path))
     if sdf_path:
         products.append(_gazebo_world(task, sdf_path))
     files = {path: content for product in products for path, content in product.files.items()}
@@ -84,18 +88,18 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _scenarios(task: Task, seed: int, count: int, output: Path, map_path: Path) -> _Product:
+def _scenarios(task: Task, seed: int, count: int, output: Path, picture_path: Path) -> _Product:
     scenarios = sample_scenarios(task, seed, range(count))
     title = printable(f"{count:,} scenarios in {task.world.name}, seed {seed}")
     content = _file_content(scenarios, title, output)
     return _Product(
-        files={output: content, map_path: _draw_map(task, scenarios, title, map_path.suffix[1:])},
+        files={output: content, picture_path: _draw_picture(task, scenarios, title, picture_path.suffix[1:])},
         heading=f"{title}, on {task.sampling_area.area:.1f} m2 of free floor",
         notices=about_plan(task, ScenarioSource(seed), live=False),
-        places=[f"File  {output}", f"Map   {map_path}"],
+        places=[f"File    {output}", f"Picture {picture_path}"],
         answer={
             "output": str(output),
-            "map": str(map_path),
+            "map": str(picture_path),
             "scenarios": count,
             "seed": seed,
             "sha256": ScenarioSource(seed, tuple(scenarios)).digest(),
@@ -117,7 +121,7 @@ def _gazebo_world(task: Task, path: Path) -> _Product:
         files=written.files,
         heading=f"{task.world.name} for Gazebo, as {written.collisions:,} shapes",
         notices=notices,
-        places=[f"World {path}", *(f"Meshes {folder}" for folder in mesh_folders)],
+        places=[f"World   {path}", *(f"Meshes  {folder}" for folder in mesh_folders)],
         answer={"sdf": str(path)},
     )
 
@@ -150,10 +154,10 @@ def _file_path(flag: str, given: str, example: str) -> Path:
     return path
 
 
-def _map_path(given: str | None, output: Path) -> Path:
+def _picture_path(given: str | None, output: Path) -> Path:
     path = Path(os.path.abspath(os.path.expanduser(given or output.with_suffix(".png"))))
-    if path.suffix.lower() not in _MAP_SUFFIXES or path == output:
-        raise InputError(f"The map would be {path}. Give --map a file of its own: {', '.join(_MAP_SUFFIXES)}.")
+    if path.suffix.lower() not in _PICTURE_SUFFIXES or path == output:
+        raise InputError(f"The picture would be {path}. Give --map a file of its own: {', '.join(_PICTURE_SUFFIXES)}.")
     return path
 
 
@@ -175,7 +179,7 @@ def _file_content(scenarios: Sequence[Scenario], title: str, output: Path) -> by
     return content
 
 
-def _draw_map(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str) -> bytes:
+def _draw_picture(task: Task, scenarios: Sequence[Scenario], title: str, file_format: str) -> bytes:
     figure = Figure(figsize=(8, 8), dpi=130)
     ax = figure.subplots()
     draw_scenarios(ax, task, scenarios)

@@ -68,7 +68,7 @@ def _short_range(profile: Profile) -> Iterator[str]:
 
 def _low_speeds(profile: Profile) -> Iterator[str]:
     commands = np.abs(command_bounds(profile)).max(axis=0)
-    speeds = np.minimum(commands * profile.drive_gain, profile.drive_speed_limit or np.inf)
+    speeds = profile.steady_speeds(*commands)
     shortfalls = [
         f"a {name} of up to {command:.3g} {unit}, but the robot does at most {speed:.3g}"
         for name, unit, command, speed in zip(("speed", "turn rate"), ("m/s", "rad/s"), commands, speeds)

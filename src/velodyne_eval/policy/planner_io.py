@@ -29,9 +29,8 @@ def planned_actions(profile: Profile, commands: Array) -> Array:
 
 def speed_bounds(profile: Profile) -> Array:
     """Return a row of the lowest speed and turn rate that the robot can be made to do, and a row of the highest."""
-    speeds = np.sort(np.array(command_bounds(profile)) * _speed_per_command(profile), axis=0)
-    limits = np.array(profile.drive_speed_limit or (np.inf, np.inf))
-    return np.asarray(np.clip(speeds, -limits, limits))
+    commands = np.array(command_bounds(profile)) * (1, profile.steering_sign)
+    return np.sort([profile.steady_speeds(*command) for command in commands], axis=0)
 
 
 def _speed_per_command(profile: Profile) -> Array:

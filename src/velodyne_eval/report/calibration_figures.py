@@ -7,7 +7,7 @@ from typing import Sequence
 import numpy as np
 
 from velodyne_eval.calibration.held_out import HORIZONS_S, HeldOut, Prediction, carried_places
-from velodyne_eval.calibration.motion import ANGULAR, LINEAR, SPAN_S, Motion
+from velodyne_eval.calibration.motion import ANGULAR, LINEAR, SPAN_S, RecordedMotion
 from velodyne_eval.report.document import Limits, Mark, Panel, Picture
 
 CALIBRATED = "This profile"
@@ -18,7 +18,7 @@ _MARGIN_SHARE = 0.06
 _LEAST_MARGIN = 0.001
 
 
-def motion_picture(motion: Motion, held_out: HeldOut) -> Picture:
+def motion_picture(motion: RecordedMotion, held_out: HeldOut) -> Picture:
     """Draw the speeds and paths of the held-out stretches with the most driving, and the position error of all."""
     driving = [np.abs(held_out.instant.speeds[stretch]).sum() for stretch in held_out.stretches]
     shown = [held_out.stretches[index] for index in sorted(np.argsort(driving)[-_MOST_STRETCHES:])]
@@ -35,7 +35,7 @@ def motion_picture(motion: Motion, held_out: HeldOut) -> Picture:
     return Picture("motion", caption, panels)
 
 
-def _speed_panel(motion: Motion, held_out: HeldOut, shown: Sequence[np.ndarray], axis: int) -> Panel:
+def _speed_panel(motion: RecordedMotion, held_out: HeldOut, shown: Sequence[np.ndarray], axis: int) -> Panel:
     times_s = []
     start_s = 0.0
     for stretch in shown:
@@ -52,7 +52,7 @@ def _speed_panel(motion: Motion, held_out: HeldOut, shown: Sequence[np.ndarray],
     return Panel(title, marks, _limits(marks), "Held-out stretches, end to end (s)", unit, of_time=True)
 
 
-def _path_panel(motion: Motion, held_out: HeldOut, shown: Sequence[np.ndarray]) -> Panel:
+def _path_panel(motion: RecordedMotion, held_out: HeldOut, shown: Sequence[np.ndarray]) -> Panel:
     def paths(poses: np.ndarray) -> list[np.ndarray]:
         places = [carried_places(poses, stretch[:1], stretch, motion.poses) for stretch in shown]
         return [np.column_stack([path.real, path.imag]) for path in places]

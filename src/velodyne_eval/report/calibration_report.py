@@ -34,7 +34,7 @@ def calibration_report(calibration: Calibration, output: Path) -> Document:
     return Document(
         title=f"Calibration from {_bag_name(calibration)}",
         stamp=_stamp(calibration),
-        headline=[_verdict(held_out), usage],
+        headline=[_test_summary(held_out), usage],
         tone="plain" if held_out and not held_out.poor_axes else "bad",
         notices=calibration.notices,
         sections=sections,
@@ -46,7 +46,7 @@ def profile_text(calibration: Calibration) -> str:
     """Return the profile's file: each key with its basis, and then what the bag does not show."""
     lines = [
         *_comment(f"The robot of {_bag_name(calibration)}, by `velodyne-eval calibrate`. {_stamp(calibration)}."),
-        *_comment(_verdict(calibration.held_out)),
+        *_comment(_test_summary(calibration.held_out)),
         *_comment("Bins, action ranges and steering_sign are the policy's. Give its profile first, and then this one."),
         "",
         *(f"{profile_line(found.key, found.value)}  # {printable(found.basis)}" for found in calibration.found),
@@ -79,7 +79,7 @@ def _stamp(calibration: Calibration) -> str:
     return f"A bag of {calibration.recording.duration_s:,.0f} s; the fit was tested on {held_out_s:,.0f} s of it"
 
 
-def _verdict(held_out: HeldOut | None) -> str:
+def _test_summary(held_out: HeldOut | None) -> str:
     if held_out is None:
         return "The drive is UNTESTED."
     warning = "The drive FITS BADLY. " if held_out.poor_axes else ""

@@ -11,6 +11,7 @@ from velodyne_eval.task.contract import bin_of, least_by_bin, scan_azimuths, wra
 from velodyne_eval.task.profile import Profile, Sensor
 
 _ROUNDING = 1e-6  # A scan that is due at a step must not miss it by rounding.
+_SAME_RATE = 0.02  # A rate this near to a whole number of steps differs only by how it was measured.
 
 
 class Fan(NamedTuple):
@@ -79,15 +80,25 @@ def bin_members(bins: int, bin_of_member: np.ndarray) -> np.ndarray:
     return members
 
 
+def lidar_period_s(profile: Profile) -> float:
+    """Return the time between two scans. One that is all but a whole number of steps is exactly that."""
+    if not profile.lidar_rate_hz:
+        return profile.step_s
+    steps = 1 / (profile.lidar_rate_hz * profile.step_s)
+    if math.isclose(steps, round(steps), rel_tol=_SAME_RATE):
+        return round(steps) * profile.step_s
+    return 1 / profile.lidar_rate_hz
+
+
 def skips_steps(profile: Profile) -> bool:
     """Say whether the lidar is so slow that some steps have no scan of their own."""
-    return profile.lidar_rate_hz is not None and profile.lidar_rate_hz * profile.step_s < 1 - _ROUNDING
+    return lidar_period_s(profile) > profile.step_s
 
 
 def scan_steps(profile: Profile, steps: np.ndarray) -> np.ndarray:
     """Return the step whose scan each of these steps sees. A scan is taken at step 0, and then as soon as it is due."""
-    if not (profile.lidar_rate_hz and skips_steps(profile)):
+    if not skips_steps(profile):
         return steps
-    scans_per_step = profile.lidar_rate_hz * profile.step_s
+    scans_per_step = profile.step_s / lidar_period_s(profile)
     scans = np.floor(steps * scans_per_step + _ROUNDING)
     return np.asarray(np.ceil((scans - _ROUNDING) / scans_per_step), np.int64)

@@ -441,6 +441,15 @@ class Wheels(Group):
     _read_drive = field_validator("drive", mode="before")(_in_lower_case)
     _read_limits = field_validator("drive_speed_limit", mode="before")(_none_if_nothing)
 
+    def steady_speeds(self, linear_m_s: float, angular_rad_s: float) -> tuple[float, float]:
+        """Return the speed and the turn rate at which the drive settles under this command."""
+        linear_gain, angular_gain = self.drive_gain
+        linear_limit, angular_limit = self.drive_speed_limit or (math.inf, math.inf)
+        return (
+            min(max(linear_m_s * linear_gain, -linear_limit), linear_limit),
+            min(max(angular_rad_s * angular_gain, -angular_limit), angular_limit),
+        )
+
 
 LIMITED_DRIVE_KEYS = (
     "linear_acceleration_m_s2",

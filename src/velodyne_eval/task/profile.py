@@ -219,6 +219,11 @@ class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Control
         return self.cmd_vel_turn_sign or self.steering_sign
 
     @property
+    def turn_factor(self) -> int:
+        """What converts a policy's angular command into one for `cmd_vel_topic`, or back: 1 or -1."""
+        return self.steering_sign * self.robot_turn_sign
+
+    @property
     def top_m(self) -> float:
         """The height of the robot with its lidar."""
         return max(self.robot_height_m, self.lidar_height_m)

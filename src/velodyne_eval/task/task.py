@@ -262,7 +262,7 @@ class Task:
             shapely.prepare(self.fixed_outline)
             buried = shapely.dwithin(self.fixed_outline, shapely.points(points[:, :2]), radius_m)
             if self.world.grid:
-                buried |= ~shapely.contains_xy(cells.frame(self.world.grid), points[:, 0], points[:, 1])
+                buried |= ~shapely.contains_xy(cells.image_outline(self.world.grid), points[:, 0], points[:, 1])
         else:
             buried = np.zeros(len(points), bool)
         for outline, (x, y, yaw) in zip(self.box_outlines, box_poses.transpose(1, 2, 0)):

@@ -75,7 +75,7 @@ def rectangle_outlines(grid: Grid) -> np.ndarray:
     return np.asarray(shapely.polygons(centres[:, None] + offsets @ _turn(grid)))
 
 
-def frame(grid: Grid) -> Geometry:
+def image_outline(grid: Grid) -> Geometry:
     """Return the outline of the whole image."""
     rows, columns = grid.solid.shape
     return shapely.Polygon(_in_world(grid, np.array([(0, 0), (columns, 0), (columns, rows), (0, rows)])))
@@ -153,7 +153,7 @@ def _border_cells(grid: Grid) -> int:
 
 
 def _seam_m(grid: Grid) -> float:
-    return _SEAM_M + _SEAM_SHARE * float(np.abs(frame(grid).bounds).max())
+    return _SEAM_M + _SEAM_SHARE * float(np.abs(image_outline(grid).bounds).max())
 
 
 def _turn(grid: Grid) -> np.ndarray:

@@ -71,7 +71,7 @@ class World:
     # The floor's height in the simulator. The heights of `shapes` are measured from it; those of `models` are not.
     floor_m: float = 0.0
     movers: int = 0  # In each sampled scenario. Only a world of the suite can have some of its own.
-    notices: tuple[str, ...] = ()  # What the user should know of how the file was read. None is a reason to refuse it.
+    notices: tuple[str, ...] = ()  # What the user should know of how the file was read. They never stop a run.
     loose_models: tuple[str, ...] = ()  # Those that are not static, so that a robot in Gazebo can push them.
 
     @property

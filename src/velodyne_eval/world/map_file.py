@@ -172,7 +172,7 @@ def _cropped(solid: np.ndarray, unexplored: np.ndarray | None, described: _MapFi
 
 
 def _require_within_limits(grid: Grid, path: Path) -> None:
-    if np.abs(cells.frame(grid).bounds).max() > MAX_REACH_M:
+    if np.abs(cells.image_outline(grid).bounds).max() > MAX_REACH_M:
         raise InputError(f"{path} reaches more than {MAX_REACH_M:,} m from (0, 0). Give it an origin nearer to that.")
     for layer in (grid.solid, grid.unexplored):
         if layer is None:

@@ -30,7 +30,7 @@ def _explored(grid: Grid) -> Grid:
 
 def map_arena(grid: Grid, passing_radius_m: float, region: Geometry | None) -> Arena:
     """Choose the floor with the most area, or with the most in a region. A map's origin says nothing of its floor."""
-    floors = shapely.get_parts(cells.frame(grid).difference(off_limits(grid, passing_radius_m)))
+    floors = shapely.get_parts(cells.image_outline(grid).difference(off_limits(grid, passing_radius_m)))
     if not len(floors):
         return Arena(shapely.Polygon(), enclosed=True)
     if region is not None:
@@ -47,7 +47,7 @@ def _indoors(grid: Grid, floors: np.ndarray, passing_radius_m: float) -> np.ndar
     rim = np.concatenate([solid[0], solid[-1], solid[:, 0], solid[:, -1]])
     if 1 - rim.mean() < _OUTDOOR_SHARE or not solid.any():
         return floors
-    near_edge = cells.frame(grid).buffer(-passing_radius_m - grid.resolution_m / 2).boundary
+    near_edge = cells.image_outline(grid).buffer(-passing_radius_m - grid.resolution_m / 2).boundary
     shapely.prepare(near_edge)
     walled = floors[~shapely.intersects(near_edge, floors)]
     rows = np.flatnonzero(solid.any(axis=1))

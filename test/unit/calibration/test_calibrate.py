@@ -63,7 +63,7 @@ def assert_has_the_drive(calibration):
     assert (keys["drive_delay_s"], keys["drive_lag_s"]) == pytest.approx((0.1, 0.2), abs=0.012)
     assert keys["drive_speed_limit"] == pytest.approx((0.4, 10), abs=0.004)
     assert keys["drive_gain"] == (1, 1)
-    assert not [key for key in keys if "acceleration" in key]
+    assert (keys["linear_acceleration_m_s2"], keys["angular_acceleration_rad_s2"]) == (0, 0)
 
 
 @pytest.fixture(scope="module")
@@ -250,16 +250,37 @@ def test_key_presses_a_time_out_and_a_push_give_the_same_drive(calibrated):
 
 def test_an_axis_that_is_slower_than_the_other_gets_a_notice_and_no_limit(calibrated):
     calibration = calibrated(driven(Robot(lags_s=(0.5, 0.1))))
-    assert not [key for key in calibration.keys if "acceleration" in key or "limit" in key]
+    assert not [key for key, value in calibration.keys.items() if value and ("acceleration" in key or "limit" in key)]
     assert "0.50 s for the speed, but 0.10 s for the turn rate" in " ".join(calibration.notices)
 
 
 def test_one_speed_and_no_turn_leave_the_gain_and_the_turn_sign_open(calibrated):
     commands = np.array([(time_s, 0.7 * (time_s % 4 == 3), 0) for time_s in range(1, 24, 2)])
     calibration = calibrated(driven(commands=commands))
-    assert "cmd_vel_turn_sign" not in calibration.keys
+    assert calibration.keys["cmd_vel_turn_sign"] is None
     assert "nothing is known of its turn rate" in not_shown(calibration)
     assert "a gain explains that as well as a limit" in not_shown(calibration)
+
+
+def test_no_limit_and_no_turn_sign_is_inherited_from_an_earlier_profile(calibrated, tmp_path):
+    calibration = calibrated(driven(Robot(lags_s=(0.2, 0.2)), tops=(0.7, 0)))
+    policy, robot = tmp_path / "policy.yaml", tmp_path / "robot.yaml"
+    limits = {"drive_speed_limit": [0.1, 0.1], "linear_acceleration_m_s2": 1, "angular_acceleration_rad_s2": 1}
+    policy.write_text(json.dumps({"drive": "limited", "cmd_vel_turn_sign": -1, **limits}))
+    robot.write_text(profile_text(calibration))
+    assert load_profile([policy, robot]) == load_profile(robot)
+    assert "drive_speed_limit: null  # The bag showed none" in robot.read_text()
+    assert all(key in not_shown(calibration) for key in limits)
+
+
+@pytest.mark.parametrize("topic", ["/cmd_vel", "/base/cmd"])
+def test_a_clockwise_robot_is_told_its_topic_and_never_to_reverse_the_turn(calibrated, topic):
+    entries = driven(ROBOT._replace(turn_sign=-1), duration_s=14)
+    calibration = calibrated(on("/odom", entries) + renamed(on("/cmd_vel", entries), topic))
+    said = " ".join(calibration.notices)
+    assert (calibration.keys["cmd_vel_turn_sign"], calibration.keys["cmd_vel_topic"]) == (-1, topic)
+    assert ("`controller_topic: /base/cmd`" in said) == (topic != "/cmd_vel")
+    assert "relay" not in said
 
 
 def test_a_drive_that_the_model_cannot_describe_is_said_to_fit_badly(calibrated):

@@ -62,15 +62,15 @@ class Robot:
         for topic, links in (("/tf", moving), ("/tf_static", static)):
             self.ros.publish(topic, TFMessage([make_transform(rospy.Time(), *link) for link in links]))
 
-    def drives(self, scan):
+    def drives(self, scan, scan_ahead_s=0):
         """Take a step with this scan, if any, and return whether the command is to move."""
         self.steps += 1
         odometry = Odometry(child_frame_id="base")
         odometry.pose.pose = make_pose(0, 0, 0)
-        odometry.header.stamp = rospy.Time(nsecs=self.steps * 100_000_000)
+        odometry.header.stamp = rospy.Time(secs=10, nsecs=self.steps * 100_000_000)
         self.ros.publish("/r1/odom", odometry)
         if scan:
-            scan.header.stamp, scan.header.frame_id = odometry.header.stamp, "laser"
+            scan.header.stamp, scan.header.frame_id = odometry.header.stamp + rospy.Duration(scan_ahead_s), "laser"
             self.ros.publish("/velodyne_points", scan)
         commands = len(self.ros.heard["/cmd_vel"])
         self.driver.step()
@@ -133,6 +133,7 @@ def test_a_blind_scan_stops_the_robot_until_it_sees_again(ros, caplog, scan, rea
         (laser(9.0), {}),
         (laser([0] * 10 + [2] * 17 + [0] * 9), {}),  # It sees only behind the robot.
         (cloud([]), {"scan_type": "PointCloud2"}),
+        (cloud([(-2, 0, 0), (math.nan, 0, 0)]), {"scan_type": "PointCloud2"}),
         (cloud([(math.inf, math.inf, math.inf)]), {"scan_type": "PointCloud2"}),
     ],
 )
@@ -177,7 +178,7 @@ def test_a_lidar_may_be_mounted_any_way(ros, caplog, monkeypatch, told_by, yaw_d
         robot.mount(yaw_rad, upside_down)
     assert robot.drives(scan)
     assert robot.policy.bins == [SEEN]
-    assert len(caplog.records) == (told_by == "profile")
+    assert ["ASSUMED" in record.message for record in caplog.records] == [True] * (told_by == "profile")
 
 
 @pytest.mark.parametrize(
@@ -237,8 +238,50 @@ def test_a_slow_lidar_is_seen_again_until_it_is_late(ros, caplog, monkeypatch):
 
 
 @pytest.mark.parametrize(("topic", "turn_rad_s"), [("/r1/cmd_vel", -0.5), ("/cmd_vel", 0.5)])
-def test_only_the_robots_own_topic_has_the_robots_sign(ros, topic, turn_rad_s):
+def test_only_the_robots_own_topic_has_the_robots_sign(ros, caplog, topic, turn_rad_s):
     robot = Robot(ros, cmd_vel_topic=topic, cmd_vel_turn_sign=-1)
     robot.mount()
     robot.drives(post())
     assert ros.heard["/cmd_vel"][-1].angular.z == turn_rad_s
+    assert ("WRONG WAY" in caplog.text) == (topic != "/cmd_vel")
+
+
+BOX = {"footprint": [[0.4, 0.3], [-0.4, 0.3], [-0.4, -0.3], [0.4, -0.3]], "collision_rule": "contact"}
+
+
+def beam(number, range_m):
+    return laser([range_m if each == number else 3 for each in range(BEAMS)])
+
+
+@pytest.mark.parametrize(
+    ("scan", "keys", "drives"),
+    [
+        (beam(0, 0.29), BOX, False),  # The lidar is 0.275 m from the front.
+        (beam(0, 0.30), BOX, True),
+        (beam(18, 0.54), {**BOX, "collision_rule": "sensed"}, False),  # Behind the policy's view.
+        (beam(18, 0.55), {**BOX, "collision_rule": "sensed"}, True),
+        (beam(9, 0.14), {"collision_rule": "contact"}, False),
+        (beam(0, 0.11), {"collision_rule": "contact"}, False),  # Clear of the body, but about to vanish.
+        (beam(0, -math.inf), {"collision_rule": "contact"}, False),
+        (beam(0, 0.13), {"collision_rule": "contact"}, True),
+        (cloud([(0.29, 0.2, -0.1)]), {**BOX, "scan_type": "PointCloud2"}, False),
+        (cloud([(0.29, 0.2, -0.25), (0.29, 0.2, 0.1)]), {**BOX, "scan_type": "PointCloud2"}, True),  # Floor and table.
+    ],
+)
+def test_a_return_at_the_body_stops_the_robot_under_any_rule(ros, caplog, scan, keys, drives):
+    robot = Robot(ros, **keys)
+    robot.mount()
+    assert robot.drives(scan) == drives
+    assert ("If that is a part of the robot" in caplog.text) != drives
+
+
+@pytest.mark.parametrize(
+    ("rate_hz", "scan_ahead_s", "late"),
+    [(5, -3, "/velodyne_points"), (5, 3, "/r1/odom"), (None, -3, "/velodyne_points")],
+)
+def test_a_sensor_that_comes_steadily_but_far_behind_stops_the_robot(ros, caplog, rate_hz, scan_ahead_s, late):
+    robot = Robot(ros, lidar_rate_hz=rate_hz)
+    robot.mount()
+    aheads_s = 0, scan_ahead_s, scan_ahead_s, -0.1
+    assert [robot.drives(post(), ahead_s) for ahead_s in aheads_s] == [True, False, False, True]
+    assert caplog.text.count(f"The stamps on {late} are more than") == 1

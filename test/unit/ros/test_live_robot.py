@@ -210,3 +210,24 @@ def test_a_goal_without_a_plan_costs_its_episode_unless_the_controller_is_gone(r
     goal_listeners.append(lambda _: goal_listeners.clear())
     with pytest.raises(PolicyFailed, match="has left /move_base_simple/goal"):
         list(runner.play(2, [LANE]))
+
+
+def test_a_controller_that_hangs_ends_the_run_at_the_third_goal_in_a_row(ros, task, monkeypatch):
+    monkeypatch.setattr(external, "_SILENT_WALL_S", 0.001)
+    runner = controlled(
+        ros, task, monkeypatch, lambda goals, step: Twist() if (goals, step) in {(1, 1), (3, 1)} else None
+    )
+    for episode in range(5):
+        list(runner.play(episode, [LANE]))
+    with pytest.raises(PolicyFailed, match="no command for 3 goals in a row"):
+        list(runner.play(5, [LANE]))
+
+
+@pytest.mark.parametrize(("wait_s", "last_wait_s"), [(0.5, 0.01), (2, 2)])
+def test_a_raised_wait_holds_after_a_long_silence_too(ros, task, monkeypatch, wait_s, last_wait_s):
+    backend = controlled(ros, task, monkeypatch, lambda *_: None, controller_wait_s=wait_s).backend
+    waits_s = []
+    monkeypatch.setattr(backend, "_await_command", waits_s.append)
+    for _ in range(12):
+        backend.act(np.zeros((1, backend.state_size)))
+    assert waits_s == [wait_s] * 10 + [last_wait_s] * 2

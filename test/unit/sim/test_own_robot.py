@@ -218,7 +218,15 @@ def test_what_is_beyond_the_lidars_range_reads_as_the_most(keys):
 
 
 @pytest.mark.parametrize(
-    ("rate_hz", "new_at"), [(5, [2, 4, 6, 8, 10]), (4, [3, 5, 8, 10]), (10, range(1, 11)), (40, range(1, 11))]
+    ("rate_hz", "new_at"),
+    [
+        (5, [2, 4, 6, 8, 10]),
+        (4.99, [2, 4, 6, 8, 10]),
+        (9.98, range(1, 11)),
+        (4, [3, 5, 8, 10]),
+        (10, range(1, 11)),
+        (40, range(1, 11)),
+    ],
 )
 def test_a_slow_lidar_shows_its_last_scan_again(rate_hz, new_at):
     task = task_of([Box("wall", (4, 0, 0.5), (0.2, 40, 1))], lidar_rate_hz=rate_hz)

@@ -296,8 +296,8 @@ def test_a_very_ragged_map_is_grown_to_within_a_cell(monkeypatch):
     monkeypatch.setattr(cells, "MOST_EXACT_CORNERS", 0)
     quick = cells.grown(grid, 0.3)
     assert quick.is_valid
-    assert exact.buffer(0.03).contains(quick.intersection(cells.frame(grid)))
-    assert quick.contains(cells.outline(grid).buffer(0.27).intersection(cells.frame(grid)))
+    assert exact.buffer(0.03).contains(quick.intersection(cells.image_outline(grid)))
+    assert quick.contains(cells.outline(grid).buffer(0.27).intersection(cells.image_outline(grid)))
 
 
 @pytest.mark.slow

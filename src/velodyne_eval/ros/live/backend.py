@@ -15,9 +15,10 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.rollout.trace import ControllerAnswers
 from velodyne_eval.ros.live.contact_watch import ContactWatch
 from velodyne_eval.ros.live.live_movers import LiveMovers
-from velodyne_eval.ros.live.pacing import ODOMETRY_EARLY_S, StepMessages, lidar_period_s, make_pacer
+from velodyne_eval.ros.live.pacing import ODOMETRY_EARLY_S, StepMessages, make_pacer
 from velodyne_eval.ros.transport.connection import Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Motion, Scan, make_reading, read_odometry
+from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.contract import Reading, Scenario
 from velodyne_eval.task.profile import Wheels
 from velodyne_eval.task.task import Task
@@ -57,10 +58,8 @@ def at_rest(motion: Motion) -> bool:
 def stopping_s(wheels: Wheels, commands: Sequence[float]) -> float:
     """Return how long a limited drive may need to stop after a linear and an angular command of these sizes."""
     accelerations = wheels.linear_acceleration_m_s2, wheels.angular_acceleration_rad_s2
-    limits = wheels.drive_speed_limit or (math.inf, math.inf)
     longest_s = 0.0
-    for command, gain, limit, acceleration in zip(commands, wheels.drive_gain, limits, accelerations):
-        speed = min(command * gain, limit)
+    for speed, acceleration in zip(wheels.steady_speeds(*commands), accelerations):
         ramp_s = speed / acceleration if acceleration else 0.0
         decay_s = wheels.drive_lag_s * math.log(max(speed / _STOPPED, 1))
         longest_s = max(longest_s, ramp_s + decay_s)
@@ -75,7 +74,6 @@ class LiveBackend:
         self.movers = LiveMovers(sim, task.world.floor_m)
         self._task = task
         self._pacer = make_pacer(sim)
-        self._turn_factor = task.profile.steering_sign * task.profile.robot_turn_sign  # From the policy to the robot.
         self._brake_steps = math.ceil(_BRAKE_S / task.profile.step_s)
         self._largest_commands = np.zeros(2)  # Linear and angular, since the robot last stood.
         self._first_s = 0.0  # When the episode began, on the simulator's clock.
@@ -125,7 +123,7 @@ class LiveBackend:
         step_s = self._task.profile.step_s
         self.movers.place(self._time_s + step_s)  # Where the next scan sees them.
         linear_m_s, angular_rad_s = commands[0].tolist()
-        senses = self._advance(linear_m_s, angular_rad_s * self._turn_factor)
+        senses = self._advance(linear_m_s, angular_rad_s * self._task.profile.turn_factor)
         took_s = senses.time_s - self._first_s - self._time_s
         if took_s > LONGEST_STEP * step_s:
             raise EpisodeSpoiled(f"a step took {took_s:.2f} s of simulated time, not {step_s} s.")

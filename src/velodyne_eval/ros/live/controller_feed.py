@@ -9,9 +9,9 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan
 from tf2_msgs.msg import TFMessage
 
-from velodyne_eval.ros.live.pacing import lidar_period_s
 from velodyne_eval.ros.transport.graph import absolute
 from velodyne_eval.ros.transport.messages import Scan, beam_sweep, lidar_mount, make_pose, make_transform, read_bins
+from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.profile import Profile
 
 MAP_FRAME = "map"

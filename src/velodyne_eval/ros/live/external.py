@@ -22,11 +22,15 @@ from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.task.actions import to_actions, to_commands
 from velodyne_eval.task.contract import Reading, Scenario
+from velodyne_eval.task.profile import REFERENCE
 from velodyne_eval.task.task import Task
 
 _DELIVERY_WALL_S = 0.05  # For a goal to arrive before the next scan does, which goes by another socket.
 _PATIENT_STEPS = 10  # A controller that is silent for longer waits for the simulated clock, or has given up.
-_SILENT_WALL_S = 0.01  # A step then waits only this long for it.
+_SILENT_WALL_S = 0.01  # A step then waits only this long for it, unless the profile says that it is slow.
+# After this many goals in a row without a command, a controller has hung. move_base sends a zero when it gives a goal
+# up, which takes it less than one goal's wait. The other two allow for a recovery that runs on into the next goal.
+_SILENT_GOALS = 3
 _PING_EVERY_STEPS = 50  # How often a silent controller must show that it is alive.
 _LONGEST_HOLD_S = 0.5  # Simulated. An older command is dropped and the robot brakes, as a real base's driver has it.
 _PLANNING_S = 10.0  # Simulated. When move_base finds no plan, it says nothing for 5 s.
@@ -47,6 +51,7 @@ class ControlledBackend(LiveBackend, Policy):
         self._answered = threading.Event()  # Set once a command has come since this step began.
         self._fed_at = 0.0  # By the wall clock, when the controller last got its senses,
         self._heard_at = 0.0  # and when its last command came. Zero if none has.
+        self._silent_goals = 0  # Since that command.
         self._reset_counts()
         topic = graph.absolute(task.profile.controller_topic)
         self._commands = rospy.Subscriber(topic, Twist, self._take_command, tcp_nodelay=True)
@@ -87,10 +92,13 @@ class ControlledBackend(LiveBackend, Policy):
         """Wait for a command, but only briefly once the controller has fallen silent.
 
         move_base is silent while it plans, also after a recovery that left the robot turning. It waits for the
-        simulated clock then, so only steps can end its silence.
+        simulated clock then, so only steps can end its silence. A controller for which `controller_wait_s` was
+        raised may be slow at any step, so it always gets the whole wait.
         """
-        is_silent = self._silent_steps >= _PATIENT_STEPS
-        if self._await_command(_SILENT_WALL_S if is_silent else self._profile.controller_wait_s):
+        wait_wall_s = self._profile.controller_wait_s
+        if self._silent_steps >= _PATIENT_STEPS and wait_wall_s <= REFERENCE.controller_wait_s:
+            wait_wall_s = _SILENT_WALL_S
+        if self._await_command(wait_wall_s):
             self._latencies_s.append(max(self._heard_at - self._fed_at, 0.0))
             self._silent_steps = 0
             return
@@ -162,8 +170,18 @@ class ControlledBackend(LiveBackend, Policy):
                 if not self._heard_at:
                     raise self._timed_out("never answered this goal")
                 self._require_alive()
+                self._count_silent_goal()
                 return senses
             step += 1
+
+    def _count_silent_goal(self) -> None:
+        """Raise an error if the controller has ignored so many goals that it must have hung, though its node lives."""
+        self._silent_goals += 1
+        if self._silent_goals >= _SILENT_GOALS:
+            raise self._timed_out(
+                f"has sent no command for {_SILENT_GOALS} goals in a row, so it seems to have hung. The episodes since "
+                "its last command were scored without it, so begin a new run and do not resume this one"
+            )
 
     def _send_goal(self, scenario: Scenario) -> None:
         start_x, start_y, _ = scenario.start
@@ -197,4 +215,5 @@ class ControlledBackend(LiveBackend, Policy):
     def _take_command(self, twist: Twist) -> None:
         self._command = twist
         self._heard_at = time.monotonic()
+        self._silent_goals = 0
         self._answered.set()

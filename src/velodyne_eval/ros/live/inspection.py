@@ -21,13 +21,13 @@ from velodyne_eval.execution.readiness import BLIND_SCAN
 from velodyne_eval.rollout.runner import RETRIES
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.backend import LiveBackend
-from velodyne_eval.ros.live.pacing import lidar_period_s
 from velodyne_eval.ros.live.scenario_launch import find_launch_file
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.ros.transport.messages import read_bins, read_odometry, scan_mismatch
 from velodyne_eval.sim.survey import agreeing_bins, survey_scenarios
 from velodyne_eval.store.record import Simulator
+from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, wrap_angle
 from velodyne_eval.task.profile import Wheels
 
@@ -244,7 +244,7 @@ class Inspection:
         if abs(turned_rad) < _LEAST_TURN_RAD:
             remedy = "Check the drive plugin, or set cmd_vel_topic in a profile. For a slow robot, give its drive too."
             return Check("steering", False, "the robot does not turn when told to", expected, remedy)
-        sent_sign = profile.steering_sign * profile.robot_turn_sign  # Of what the backend made of a positive turn.
+        sent_sign = profile.turn_factor  # Of what the backend made of a positive turn.
         sign = sent_sign if turned_rad > 0 else -sent_sign
         observed = f"a positive command turns the robot {ways[sign]}"
         remedy = (
@@ -303,9 +303,7 @@ def launch_asset_check(settings: Settings, failure: str | None = None) -> Check:
 
 def _turning_s(wheels: Wheels) -> float:
     """Return how long the steering check commands its turn, which is longer for a slow drive."""
-    _, gain = wheels.drive_gain
-    _, limit_rad_s = wheels.drive_speed_limit or (math.inf, math.inf)
-    rate_rad_s = min(_TURN_RAD_S * gain, limit_rad_s)
+    _, rate_rad_s = wheels.steady_speeds(0.0, _TURN_RAD_S)
     ramp_s = rate_rad_s / (wheels.angular_acceleration_rad_s2 or math.inf)
     return max(_TURN_S, wheels.drive_delay_s + wheels.drive_lag_s + ramp_s / 2 + _TURN_RAD / rate_rad_s)
 

@@ -10,10 +10,9 @@ from nav_msgs.msg import Odometry
 from velodyne_eval.ros.live import stalls
 from velodyne_eval.ros.transport.connection import INSTANT_S, ODOMETRY_LAG_S, Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Motion, Scan, read_odometry
-from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.beams import lidar_period_s
 
 ODOMETRY_EARLY_S = 0.01  # Half of odometry's usual period. A message that is this early still ends a timed step.
-_SAME_RATE = 0.02  # A rate this near to a whole number of steps differs only by how it was measured.
 
 
 class StepMessages(NamedTuple):
@@ -39,16 +38,6 @@ class Pacer(Protocol):
 def make_pacer(sim: Connection) -> Pacer:
     """Return the pacer for the connection's profile."""
     return TimePacer(sim) if sim.profile.lidar_rate_hz else ScanPacer(sim)
-
-
-def lidar_period_s(profile: Profile) -> float:
-    """Return the time between two scans. One that is all but a whole number of steps is exactly that."""
-    if not profile.lidar_rate_hz:
-        return profile.step_s
-    steps = 1 / (profile.lidar_rate_hz * profile.step_s)
-    if math.isclose(steps, round(steps), rel_tol=_SAME_RATE):
-        return round(steps) * profile.step_s
-    return 1 / profile.lidar_rate_hz
 
 
 class ScanPacer:

@@ -19,7 +19,7 @@ from velodyne_eval.execution.admission import admit_policy
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.nodes import start
-from velodyne_eval.ros.nodes.robot_lidar import RobotLidar
+from velodyne_eval.ros.nodes.robot_lidar import RobotLidar, Sensed
 from velodyne_eval.ros.nodes.robot_steps import RobotSteps
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.ros.transport.graph import POLL_WALL_S, absolute
@@ -67,6 +67,22 @@ def _read_open_floor(typed: str) -> bool:
         raise InputError(f"open_floor is {typed!r}, expected true or false.") from error
 
 
+def _turn_factor(profile: Profile) -> int:
+    """Return what converts the policy's turn for `controller_topic`, and warn if that may not suit the robot.
+
+    A positive turn there is anticlockwise, unless it is the robot's own topic and the profile gives that one's sign.
+    """
+    if profile.cmd_vel_turn_sign and absolute(profile.controller_topic) == absolute(profile.cmd_vel_topic):
+        return profile.turn_factor
+    if profile.cmd_vel_turn_sign == -1:
+        _log.warning(
+            f"A positive turn is anticlockwise on {profile.controller_topic}, where this node publishes, but clockwise "
+            f"on the robot's {profile.cmd_vel_topic}. Commands that are passed on unchanged turn it the WRONG WAY. "
+            f"To drive the robot itself, set `controller_topic: {profile.cmd_vel_topic}`."
+        )
+    return profile.steering_sign
+
+
 class Driver:
     """Drives a robot by a policy to each goal that it is sent, and commands zero whenever it cannot."""
 
@@ -88,9 +104,7 @@ class Driver:
         self._robot = Connection(profile.changed(cmd_vel_topic=profile.controller_topic), stale_wall_s, stop)
         self._steps = RobotSteps(self._robot)
         self._lidar = RobotLidar(profile, open_floor)
-        self._turn_factor = profile.steering_sign  # From the policy's sign to that of the topic.
-        if profile.cmd_vel_turn_sign and absolute(profile.controller_topic) == absolute(profile.cmd_vel_topic):
-            self._turn_factor *= profile.cmd_vel_turn_sign
+        self._turn_factor = _turn_factor(profile)
         self._newest_goal: PoseStamped | None = None  # Set by the subscriber's thread.
         self._accepted_goal: PoseStamped | None = None  # The last one for which a trip was begun.
         self._trip: _Trip | None = None  # None once that goal is reached or given up.
@@ -114,7 +128,7 @@ class Driver:
         try:
             scan, odometry = self._steps.await_next()
             self._accept_newest_goal()
-            reading = self._lidar.read(scan, odometry)
+            sensed = self._lidar.read(scan, odometry)
         except SimulatorFault as error:
             self._robot.forget()
             self._stand(f"Stopped until the sensors are sound. {error}")
@@ -122,22 +136,29 @@ class Driver:
             return
         if self._trip is None:
             return
-        if reading is None:
+        if sensed is None:
             self._stand("Waiting for tf to say how the lidar is mounted.")
             return
-        self._drive(self._trip, reading, odometry.header.frame_id.lstrip("/"))
+        self._drive(self._trip, sensed, odometry.header.frame_id.lstrip("/"))
 
-    def _drive(self, trip: _Trip, reading: Reading, frame: str) -> None:
+    def _drive(self, trip: _Trip, sensed: Sensed, frame: str) -> None:
         """Send the policy's next command, or end the trip. `frame` is that of the reading's pose."""
         if trip.goal.header.frame_id.lstrip("/") not in ("", frame):
             self._end_trip(f"The goal is in {trip.goal.header.frame_id}. Make {frame} RViz's fixed frame.")
             return
 
         profile = self._profile
-        seen = self._observe(trip, reading)
+        seen = self._observe(trip, sensed.reading)
         ending = contract.judge(profile, seen.reading.bins_m, seen.distance_m, trip.commands)
         if ending.goal[0] or ending.collision[0]:
             self._end_trip("At the goal." if ending.goal[0] else "Stopped: an obstacle is too near.")
+            return
+        if sensed.intruder_m is not None:
+            self._end_trip(
+                f"Stopped: an obstacle is too near, {sensed.intruder_m.real:.2f} m ahead of the base and "
+                f"{sensed.intruder_m.imag:.2f} m to its left. If that is a part of the robot, filter it out of "
+                f"{profile.scan_topic}."
+            )
             return
 
         make_states = self._state_maker.next_states if trip.has_begun else self._state_maker.first_states

@@ -8,9 +8,10 @@ import time
 from nav_msgs.msg import Odometry
 
 from velodyne_eval.errors import SimulatorFault
-from velodyne_eval.ros.live.pacing import ODOMETRY_EARLY_S, lidar_period_s
+from velodyne_eval.ros.live.pacing import ODOMETRY_EARLY_S
 from velodyne_eval.ros.transport.connection import INSTANT_S, ODOMETRY_LAG_S, Connection, stamp_s
 from velodyne_eval.ros.transport.messages import Scan
+from velodyne_eval.task.beams import lidar_period_s
 
 _DUE_SCAN_WALL_S = 0.03  # A robot cannot be paused, so a step waits only this long for a scan that has fallen due.
 
@@ -28,7 +29,22 @@ class RobotSteps:
 
     def await_next(self) -> tuple[Scan, Odometry]:
         """Return the next step's scan and odometry, or raise `SimulatorFault` if either is late."""
-        return self._next_by_time() if self._profile.lidar_rate_hz else self._next_by_scan()
+        scan, odometry = self._next_by_time() if self._profile.lidar_rate_hz else self._next_by_scan()
+        self._require_same_time(scan)
+        return scan, odometry
+
+    def _require_same_time(self, scan: Scan) -> None:
+        """Refuse scans or odometry that keep coming, but far behind the other."""
+        scan_age_s = self._robot.newest_odometry_s - stamp_s(scan)
+        allowed_s = self._period_s + self._robot.stall_wall_s
+        if abs(scan_age_s) <= allowed_s:
+            return
+        topics = self._profile.scan_topic, self._profile.odom_topic
+        late, other = topics if scan_age_s > 0 else topics[::-1]
+        raise SimulatorFault(
+            f"The stamps on {late} are more than {allowed_s:.3g} s behind those on {other}. Its messages are delayed, "
+            "or the two are stamped by different clocks."
+        )
 
     def _next_by_scan(self) -> tuple[Scan, Odometry]:
         robot = self._robot

@@ -28,19 +28,12 @@ from tf2_msgs.msg import TFMessage
 
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.ros.live.live_movers import PREFIX
-from velodyne_eval.ros.live.pacing import lidar_period_s
 from velodyne_eval.ros.transport.graph import IDENTITY_SERVICE, POLL_WALL_S, REPEAT_PARAMETER, absolute
-from velodyne_eval.ros.transport.messages import (
-    SCAN_TYPES,
-    Scan,
-    ScanWriter,
-    make_pose,
-    make_transform,
-    planar,
-    scan_mount,
-)
+from velodyne_eval.ros.transport.messages import SCAN_TYPES, Scan, make_pose, make_transform, planar
+from velodyne_eval.ros.transport.scan_writer import ScanWriter
 from velodyne_eval.sim import drive, robot_row
 from velodyne_eval.sim.lidar import CLOUD_RANGE_M, Lidar
+from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario, wrap_angle
 from velodyne_eval.task.profile import MAX_MOVERS
 from velodyne_eval.task.randomness import noise_keys, scramble
@@ -141,8 +134,7 @@ class SimulatorServer:
         """Drive by this command from now on, unless it is not finite."""
         with self._state:
             if math.isfinite(twist.linear.x + twist.angular.z):
-                profile = self._task.profile
-                turn_factor = profile.robot_turn_sign * profile.steering_sign  # The drive takes the policy's sign.
+                turn_factor = self._task.profile.turn_factor  # The drive takes the policy's sign.
                 self._command = np.array([[twist.linear.x, twist.angular.z * turn_factor]])
                 self._command_is_new = True
                 self._state.notify_all()
@@ -304,7 +296,7 @@ class SimulatorServer:
         self.publish_odometry(odometry)
         if self._frames.get_num_connections():
             base = make_transform(now, _ODOMETRY_FRAME, _BASE_FRAME, odometry.pose.pose)
-            lidar = make_transform(now, _BASE_FRAME, _LIDAR_FRAME, scan_mount(self._task.profile))
+            lidar = make_transform(now, _BASE_FRAME, _LIDAR_FRAME, self._writer.frame_pose)
             self._frames.publish(TFMessage([base, lidar]))
         for scan in scans:
             self.publish_scan(scan)

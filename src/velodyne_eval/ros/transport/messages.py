@@ -1,4 +1,4 @@
-"""Between ROS sensor messages and arrays, in both directions."""
+"""From ROS sensor messages to arrays, and between poses and their messages."""
 
 from __future__ import annotations
 
@@ -11,28 +11,26 @@ import rospy
 from geometry_msgs.msg import Pose, TransformStamped
 from geometry_msgs.msg import Quaternion as Orientation
 from nav_msgs.msg import Odometry
-from sensor_msgs.msg import LaserScan, PointCloud2, PointField
+from sensor_msgs.msg import LaserScan, PointCloud2
 from squaternion import Quaternion
 
 from velodyne_eval.errors import SimulatorFault
+from velodyne_eval.ros.transport.scan_writer import ScanWriter  # noqa: F401 - It can be imported from here too.
 from velodyne_eval.task import contract
 from velodyne_eval.task.beams import fan_of, reduce_scan
+from velodyne_eval.task.laser_scan import invalid_beams, measured_beams
 from velodyne_eval.task.medians import cloud_medians, scan_medians
+from velodyne_eval.task.mount import mount_of
 from velodyne_eval.task.point_cloud import read_points
 from velodyne_eval.task.profile import Profile
 
 Scan = Union[PointCloud2, LaserScan]
 SCAN_TYPES = {"PointCloud2": PointCloud2, "LaserScan": LaserScan}
-_VELODYNE_POINT = np.dtype(
-    [(name, "<f4") for name in ("x", "y", "z", "intensity")] + [("ring", "<u2"), ("time", "<f4")]
-)
-_FIELD_TYPES = {"f": PointField.FLOAT32, "u": PointField.UINT16}  # By numpy's kind, for the fields of that point.
 _SHORTEST_QUATERNION = 0.5  # A rotation has length 1. One that is far from it was never filled in.
 _LONGEST_QUATERNION = 2.0
 _SAME_SPAN_RAD = 0.03  # People write 6.28 for 360 beams, whose last is at 6.266.
 _SAME_BEAMS = 0.05  # A spinning lidar's count of beams varies by less than this share from turn to turn.
 _MOST_STRAYS = 0.1  # The share of a cloud's points that may lie outside the profile's beams.
-_LEAST_RANGE_M = 1e-3  # A range of zero would read as invalid.
 
 
 @dataclass(frozen=True)
@@ -93,19 +91,6 @@ def lidar_mount(profile: Profile) -> Pose:
     return make_pose(profile.lidar_forward_m, profile.lidar_left_m, 0, profile.lidar_height_m)
 
 
-def scan_mount(profile: Profile) -> Pose:
-    """Return the pose of the frame in which `ScanWriter` writes. A laser whose beams run clockwise is upside down."""
-    mount = lidar_mount(profile)
-    if _is_upside_down(profile):
-        mount.orientation = Orientation(x=1.0)
-    return mount
-
-
-def _is_upside_down(profile: Profile) -> bool:
-    angles_rad = profile.lidar_angles_rad
-    return profile.scan_type == "LaserScan" and angles_rad is not None and angles_rad[0] > angles_rad[1]
-
-
 def make_transform(stamp: rospy.Time, parent: str, child: str, pose: Pose) -> TransformStamped:
     """Return the tf link that puts the frame `child` at this pose in the frame `parent`."""
     link = TransformStamped(child_frame_id=child)
@@ -128,7 +113,7 @@ def make_reading(
     bins_m = read_bins(profile, scan, rotation)
     medians_m = None
     if profile.bin_reduction == "median" and profile.scan_type == "LaserScan":
-        medians_m = scan_medians(profile, *_laser_beams(profile, scan, rotation))[None]
+        medians_m = scan_medians(profile, *laser_beams(profile, scan, rotation))[None]
     elif profile.bin_reduction == "median":
         medians_m = cloud_medians(profile, turned_points(scan, rotation))[None]
     speeds = np.array([[motion.forward_m_s, motion.yaw_rate_rad_s]])
@@ -142,7 +127,7 @@ def read_bins(profile: Profile, scan: Scan, rotation: np.ndarray | None = None) 
     is a clear view. One that has only NaN and zeros is a broken sensor.
     """
     if profile.scan_type == "LaserScan":
-        return reduce_scan(profile, *_laser_beams(profile, scan, rotation))
+        return reduce_scan(profile, *laser_beams(profile, scan, rotation))
     points = turned_points(scan, rotation)
     if not contract.usable_points(points).any() and not np.isinf(read_points(scan)).any(axis=1).all():
         raise SimulatorFault(f"Every point of a cloud on {profile.scan_topic} is NaN or zero, so the lidar is blind.")
@@ -156,33 +141,18 @@ def turned_points(cloud: PointCloud2, rotation: np.ndarray | None) -> np.ndarray
         return points if rotation is None else points @ rotation.T
 
 
-def measured_beams(scan: LaserScan) -> np.ndarray:
-    """Say which beams have a range. Zero is none, whatever `range_min` says: drivers send it for any failure."""
-    ranges = np.array(scan.ranges, np.float32)
-    within_limits = (np.float32(scan.range_min) <= ranges) & (ranges <= np.float32(scan.range_max))
-    return np.asarray(within_limits & (ranges > 0) & np.isfinite(ranges))
-
-
-def invalid_beams(scan: LaserScan) -> np.ndarray:
-    """Say which beams tell nothing. One beyond `range_max` met nothing, and minus infinity is too near to measure."""
-    ranges = np.array(scan.ranges, np.float32)
-    return np.asarray(~(measured_beams(scan) | np.isinf(ranges) | (ranges > np.float32(scan.range_max))))
-
-
 def scan_mismatch(profile: Profile, scan: Scan, rotation: np.ndarray | None = None) -> str | None:
     """Say how a scan differs from the one that the profile's `lidar_angles_rad` describes, if it does."""
     if not profile.lidar_angles_rad:
         return None
     first_rad, last_rad = profile.lidar_angles_rad
     span_rad = abs(last_rad - first_rad)
-    if profile.scan_type != "LaserScan":
-        points = turned_points(scan, rotation)
-        x, y, _ = points[contract.usable_points(points)].T
-        from_middle_rad = contract.wrap_angle(np.arctan2(y, x) - fan_of(profile).middle_rad)
-        strays = np.count_nonzero(np.abs(from_middle_rad) > span_rad / 2 + _SAME_SPAN_RAD)
-        if strays <= _MOST_STRAYS * len(x):
-            return None
-        return f"the cloud on {profile.scan_topic} has many points outside lidar_angles_rad"
+    if profile.scan_type == "LaserScan":
+        return _laser_mismatch(profile, scan, span_rad)
+    return _cloud_mismatch(profile, turned_points(scan, rotation), span_rad)
+
+
+def _laser_mismatch(profile: Profile, scan: LaserScan, span_rad: float) -> str | None:
     beams = len(scan.ranges)
     own_span_rad = abs(scan.angle_increment) * (beams - 1)
     if abs(beams / profile.lidar_beams - 1) <= _SAME_BEAMS and abs(own_span_rad - span_rad) <= _SAME_SPAN_RAD:
@@ -193,18 +163,19 @@ def scan_mismatch(profile: Profile, scan: Scan, rotation: np.ndarray | None = No
     )
 
 
-def mounted_sweep(scan: LaserScan, rotation: np.ndarray | None) -> tuple[float, float]:
-    """Return the first beam's direction and the angle to the next, for a level laser whose frame has this rotation."""
-    if rotation is None:
-        return scan.angle_min, scan.angle_increment
-    sign = math.copysign(1, rotation[2, 2])
-    return math.atan2(rotation[1, 0], rotation[0, 0]) + sign * scan.angle_min, sign * scan.angle_increment
+def _cloud_mismatch(profile: Profile, points: np.ndarray, span_rad: float) -> str | None:
+    x, y, _ = points[contract.usable_points(points)].T
+    from_middle_rad = contract.wrap_angle(np.arctan2(y, x) - fan_of(profile).middle_rad)
+    strays = np.count_nonzero(np.abs(from_middle_rad) > span_rad / 2 + _SAME_SPAN_RAD)
+    if strays <= _MOST_STRAYS * len(x):
+        return None
+    return f"the cloud on {profile.scan_topic} has many points outside lidar_angles_rad"
 
 
 def beam_sweep(profile: Profile, scan: LaserScan, rotation: np.ndarray | None = None) -> tuple[float, float]:
     """Return the first beam's direction on the robot and the angle to the next. The profile's angles come first."""
     if not profile.lidar_angles_rad:
-        return mounted_sweep(scan, rotation)
+        return mount_of(rotation).sweep(scan.angle_min, scan.angle_increment)
     mismatch = scan_mismatch(profile, scan)
     if mismatch:
         raise SimulatorFault(f"The lidar is not the profile's: {mismatch}.")
@@ -226,75 +197,10 @@ def require_sound(profile: Profile, scan: LaserScan) -> None:
         )
 
 
-def _laser_beams(profile: Profile, scan: LaserScan, rotation: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def laser_beams(profile: Profile, scan: LaserScan, rotation: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Return each beam's azimuth and range, which is infinite where it has no return."""
     require_sound(profile, scan)
     ranges = np.array(scan.ranges, np.float64)
     ranges_m = np.where(measured_beams(scan), ranges, np.inf)
     ranges_m[ranges == -np.inf] = scan.range_min  # By ROS's convention: something is too close to measure.
     return contract.scan_azimuths(*beam_sweep(profile, scan, rotation), len(ranges)), ranges_m
-
-
-class ScanWriter:
-    """Makes the messages of Gazebo's lidars from ranges by ring and azimuth."""
-
-    def __init__(
-        self, profile: Profile, azimuths_rad: np.ndarray, elevations_rad: np.ndarray, range_m: float, period_s: float
-    ) -> None:
-        self._profile = profile
-        self._azimuths_rad = azimuths_rad
-        self._range_m = range_m
-        self._period_s = period_s
-        azimuth, elevation = np.meshgrid(azimuths_rad, elevations_rad, indexing="ij")
-        flat = np.cos(elevation)
-        self._directions = np.array([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]).reshape(3, -1)
-        self._rings = np.tile(np.arange(len(elevations_rad)), len(azimuths_rad))
-        self._fields = _point_fields()
-
-    def write(self, ranges: np.ndarray) -> Scan:
-        """Return the profile's type of message for these ranges, which have a row for each ring."""
-        if self._profile.scan_type == "LaserScan":
-            return self._laser_scan(ranges[0])
-        return self._cloud(ranges.T.ravel())
-
-    def _laser_scan(self, ranges: np.ndarray) -> LaserScan:
-        angles_rad = self._azimuths_rad
-        if _is_upside_down(self._profile):
-            angles_rad = -angles_rad[::-1]
-            ranges = ranges[::-1]
-        least_m = max(self._profile.lidar_blind_m, _LEAST_RANGE_M)
-        return LaserScan(
-            angle_min=angles_rad[0],
-            angle_max=angles_rad[-1],
-            angle_increment=angles_rad[1] - angles_rad[0],
-            range_min=self._profile.lidar_blind_m,
-            range_max=self._range_m,
-            scan_time=self._period_s,
-            ranges=np.maximum(ranges, least_m).tolist(),  # As in Gazebo, noise takes no range below the least.
-        )
-
-    def _cloud(self, ranges: np.ndarray) -> PointCloud2:
-        hits = np.flatnonzero(np.isfinite(ranges))
-        points = np.zeros(len(hits), _VELODYNE_POINT)
-        points["x"], points["y"], points["z"] = self._directions.take(hits, axis=1) * ranges[hits]
-        points["ring"] = self._rings[hits]
-        return PointCloud2(
-            height=1,
-            width=len(hits),
-            fields=self._fields,
-            point_step=points.itemsize,
-            row_step=points.nbytes,
-            is_dense=True,
-            data=points.tobytes(),
-        )
-
-
-def _point_fields() -> list[PointField]:
-    """Describe the layout of a Velodyne point, whose fields follow each other without padding."""
-    fields = []
-    offset = 0
-    for name in _VELODYNE_POINT.names or ():
-        dtype = _VELODYNE_POINT[name]
-        fields.append(PointField(name, offset, _FIELD_TYPES[dtype.kind], 1))
-        offset += dtype.itemsize
-    return fields
