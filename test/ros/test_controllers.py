@@ -20,11 +20,11 @@ from velodyne_eval.ros.transport.messages import make_pose
 DRIVE = "roslaunch", "velodyne_eval", "drive.launch", f"load_path:={DEMO_PATH}"
 
 
-def score(rig, habit, repeat=2, stall_timeout=4, **arguments):
+def score(rig, habit, repeat=2, stall_timeout=4, keys="controller_wait_s: 0.2", **arguments):
     """The goal is to the left of the start's heading, so a wrong steering sign would miss it."""
     entry = {"start": [0.3, -2.0, 1.0], "goal": [0.3, -0.2], "boxes": [[4, 4.5], [-4, -4.5], [-4.5, 3], [4.5, 1]]}
     (rig.folder / "turn.json").write_text(json.dumps({"scenarios": [{**entry, "repeat": repeat}]}))
-    (rig.folder / "quick.yaml").write_text("controller_wait_s: 0.2")
+    (rig.folder / "quick.yaml").write_text(keys)
     rig.run(sys.executable, Path(__file__).with_name("simple_controller.py"), habit)
     settings = {"scenarios": "turn.json", "profile": "quick.yaml", "no_report": "true", "stall_timeout": stall_timeout}
     return rig.evaluate(policy="external", **settings, **arguments)
@@ -100,9 +100,10 @@ def test_a_controller_that_does_not_answer_is_a_fault_and_no_score(rig, habit, r
 
 
 def test_a_controller_that_hangs_while_its_node_lives_ends_the_run(rig):
-    run = score(rig, "hangs", repeat=5, stall_timeout=2, max_steps=16)
+    keys = "controller_wait_s: 0.05\nstep_s: 0.5\nmax_steps: 12"  # Long steps shorten the wait for each goal.
+    run = score(rig, "hangs", repeat=6, stall_timeout=2, keys=keys)
     header, _ = run.expect("incomplete", 5, "no command for 3 goals in a row")
-    assert header["summary"]["scored"] == 3
+    assert header["summary"]["scored"] in (3, 4)  # It hangs in its first episode or its second.
 
 
 def test_without_a_controller_the_run_is_blocked(rig):
