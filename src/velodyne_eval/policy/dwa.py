@@ -41,7 +41,7 @@ from velodyne_eval.policy.planner_io import (
     planner_rows,
     speed_bounds,
 )
-from velodyne_eval.task.beams import skips_steps
+from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.profile import Profile
 
 _SPEED_SAMPLES = 5
@@ -121,7 +121,7 @@ def _accelerations(profile: Profile) -> tuple[float, float]:
 
 def _reaction_s(profile: Profile) -> float:
     """Return how long the robot drives on, from when an obstacle could be seen until it brakes."""
-    stale_s = 1 / profile.lidar_rate_hz - profile.step_s if profile.lidar_rate_hz and skips_steps(profile) else 0.0
+    stale_s = max(lidar_period_s(profile) - profile.step_s, 0.0)
     return _REACTION_STEPS * profile.step_s + profile.drive_delay_s + profile.drive_lag_s + stale_s
 
 
