@@ -79,6 +79,8 @@ def drive_values(robot: Robot, calibration: Calibration) -> Iterator[Value]:
     yield Value(f"Lag{kind}", robot.lags_s[0] or None, profile.drive_lag_s or None)
     limits = profile.drive_speed_limit or (MAX_SPEED, MAX_SPEED)
     accelerations = profile.linear_acceleration_m_s2, profile.angular_acceleration_rad_s2
+    joint_limits = profile.drive_joint_limit or (None, None)
+    yield Value("Joint limit", _unless(robot.joint_limits[0], math.inf), joint_limits[0])
     for axis in range(2):
         yield Value("Gain", _unless(robot.gains[axis], 1), _unless(profile.drive_gain[axis], 1))
         yield Value("Speed limit", _unless(robot.speed_limits[axis], math.inf), _unless(limits[axis], MAX_SPEED))
@@ -116,7 +118,7 @@ def main(robots: int = 100, first_seed: int = 0) -> None:
     for name, group in sorted(values.items()):
         counts = Counter(value.outcome for value in group)
         errors = [abs(value.calibrated / value.true - 1) for value in group if value.true and value.calibrated]
-        sizes = [f"{np.quantile(errors or [math.nan], share):.1%}" for share in (0.5, 1)]
+        sizes = [f"{np.quantile(errors, share):.1%}" if errors else "" for share in (0.5, 1)]
         print(f"| {' | '.join([name, *(str(counts[outcome]) for outcome in _OUTCOMES), *sizes])} |")
     print(f"Of {robots} robots, {mounts} had the right lidar mount and turn sign, and {poor} were said to fit badly.")
 

@@ -27,6 +27,7 @@ class Robot(NamedTuple):
     lags_s: tuple[float, float] = (0.0, 0.0)
     gains: tuple[float, float] = (1.0, 1.0)
     speed_limits: tuple[float, float] = (math.inf, math.inf)
+    joint_limits: tuple[float, float] = (math.inf, math.inf)  # Each, alone, takes a wheel to its limit.
     accelerations: tuple[float, float] = (math.inf, math.inf)
     ramps_first: bool = False  # Otherwise the ramp follows the lag.
     turn_sign: int = 1
@@ -56,10 +57,12 @@ def true_speeds(robot: Robot, commands: np.ndarray, duration_s: float) -> np.nda
     times_s = (np.arange(round(duration_s / TICK_S)) + 0.5) * TICK_S - robot.delay_s
     latest = np.searchsorted(commands[:, 0], times_s) - 1
     is_held = (latest >= 0) & (times_s - commands[latest, 0] < robot.timeout_s)
+    wanted = commands[latest, 1:] * is_held[:, None] * robot.gains
+    wanted /= np.maximum(np.abs(wanted / robot.joint_limits).sum(axis=1, keepdims=True), 1)
     speeds = []
     for axis in range(2):
         limit = robot.speed_limits[axis]
-        targets = np.clip(commands[latest, axis + 1] * is_held * robot.gains[axis], -limit, limit).tolist()
+        targets = np.clip(wanted[:, axis], -limit, limit).tolist()
         lag = (min(1.0, TICK_S / max(robot.lags_s[axis], TICK_S)), math.inf)
         ramp = (1.0, robot.accelerations[axis] * TICK_S)
         for share, most in (ramp, lag) if robot.ramps_first else (lag, ramp):

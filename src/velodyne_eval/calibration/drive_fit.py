@@ -1,6 +1,7 @@
 """Fit `drive: limited` to a part of the recorded motion, keeping only the terms that it needs.
 
 Each axis first gets its own delay and lag. Otherwise the slower axis would borrow a limit that it does not have.
+A limit on the wheels couples the axes, so it is sought before that, and each axis is fitted to what it lets through.
 """
 
 from __future__ import annotations
@@ -11,7 +12,17 @@ from typing import NamedTuple, Sequence
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Effect, Term, Terms, predicted_travels
+from velodyne_eval.calibration.drive_model import (
+    DELAY,
+    JOINT_LIMITS,
+    LAG,
+    TIMEOUT,
+    Effect,
+    Term,
+    Terms,
+    predicted_travels,
+    within_joint_limit,
+)
 from velodyne_eval.calibration.evidence import Evidence
 from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, RecordedMotion
 from velodyne_eval.calibration.scans import MAD_TO_DEVIATION
@@ -31,8 +42,9 @@ _LEAST_TOLERANCE = 0.03
 _TOLERANCE_DEVIATIONS = 3
 _STRAY_SHARE = 0.3  # Of the typical speed. A span whose error is above this and twice the tolerance is left out.
 _LEAST_TIME_S = 0.005  # A shorter delay or lag is within the jitter of a bag's times.
-# Two effects that one kind of driving cannot tell apart.
-_RIVALS: dict[Effect, Effect] = {"gain": "speed_limit", "speed_limit": "gain"}
+# A robot that falls no further short of its commands than this more likely has worn or misjudged wheels than a limit.
+_SLIGHT_SHORTFALL = 0.15
+_JOINT_TURN_FACTORS = 1.0, 2.0, 4.0, 8.0  # Times the typical turn rate: first guesses of the wheels' limit on it.
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class AxisFit:
     terms: Terms  # With the axis's own delay and lag.
     top_command: float
     top_speed: float
+    top_fitted_speed: float  # The highest that the recording and the fit both reach, so that noise does not raise it.
     top_acceleration: float  # From one span to the next.
     is_ambiguous: bool  # A gain and a speed limit explain it equally well.
 
@@ -84,6 +97,10 @@ def fit_drive(motion: RecordedMotion, topics: Topics) -> DriveFit:
     whole = Evidence(motion, turn_sign, axes, np.flatnonzero(is_fitted), speeds, typical_speeds, _ROUGH_TOLERANCE)
     timeout = _timeout(whole)
     rough = {axis: _rough_fit(replace(whole, axes=[axis]), timeout) for axis in axes}
+    joint = _joint_limit(whole, list(rough.values()), is_told)
+    if joint:
+        whole = replace(whole, motion=replace(motion, commands=within_joint_limit(motion.commands, joint)))
+        rough = {axis: _rough_fit(replace(whole, axes=[axis]), timeout) for axis in axes}
 
     errors = np.vstack([replace(whole, axes=[axis]).errors(rough[axis]) for axis in axes])
     tolerances = [_tolerance(row[is_told[whole.spans, axis]]) for axis, row in zip(axes, errors)]
@@ -94,7 +111,7 @@ def fit_drive(motion: RecordedMotion, topics: Topics) -> DriveFit:
         for axis, tolerance in zip(axes, tolerances)
     }
     return DriveFit(
-        terms=_join(replace(kept, tolerance=max(tolerances)), list(axis_fits.values())),
+        terms=_join(replace(kept, motion=motion, tolerance=max(tolerances)), list(axis_fits.values()), joint),
         turn_sign=turn_sign,
         axes=axis_fits,
         commanded=commanded,
@@ -234,29 +251,72 @@ def _rough_fit(evidence: Evidence, timeout: Terms) -> Terms:
     return min((evidence.fit(start) for start in starts), key=evidence.loss)
 
 
+def _joint_limit(evidence: Evidence, rough: Sequence[Terms], is_told: np.ndarray) -> Terms:
+    """Return the wheels' limit, if it explains the motion better than a gain and a limit for each axis do."""
+    if len(rough) < len(AXES) or is_told.all(axis=1).sum() < _LEAST_DRIVEN_SPANS:
+        return {}
+    merged = _merged(rough)
+    gains = {Term("gain", axis): 1.0 for axis in AXES}
+    speed_limits = {Term("speed_limit", axis): _tops(replace(evidence, axes=[axis]), 0.98)[0] for axis in AXES}
+    start = {**merged, **gains, **speed_limits}
+    speed, turn_rate = (_typical(evidence.speeds[is_told[:, axis], axis]) for axis in AXES)
+    limits = [dict(zip(JOINT_LIMITS, (speed, factor * turn_rate))) for factor in _JOINT_TURN_FACTORS]
+    joint = evidence.fit(min(({**start, **limit} for limit in limits), key=evidence.loss))
+    if evidence.loss(joint) >= evidence.loss(merged) or not evidence.needs("joint_limit", joint, evidence.fit(merged)):
+        return {}
+    joint = _pruned(evidence, joint, [*speed_limits, *gains])
+    return {term: joint[term] for term in JOINT_LIMITS}
+
+
 def _fit_axis(evidence: Evidence, rough: Terms, commands: np.ndarray) -> AxisFit:
     (axis,) = evidence.axes
-    optional: list[Effect] = ["acceleration", "speed_limit", "gain"]
-    terms = _pruned(evidence, evidence.fit(rough), [Term(effect, axis) for effect in optional])
+    gain = Term("gain", axis)
+    limit = Term("speed_limit", axis)
+    terms = _pruned(evidence, evidence.fit(rough), [Term("acceleration", axis), limit, gain])
     top_speed, top_acceleration = _tops(evidence, 0.998)
     top_command = float(np.abs(commands[evidence.spans]).max())
-    starts = {"gain": top_speed / max(top_command, _LEAST_SPEED[axis]), "speed_limit": 0.9 * top_speed}
     is_ambiguous = False
-    for effect, rival_effect in _RIVALS.items():
-        term = Term(effect, axis)
-        rival = Term(rival_effect, axis)
-        if term in terms and rival not in terms:
-            swapped = evidence.fit({**_without(terms, term), rival: starts[rival.effect]})
-            is_ambiguous = not evidence.needs(term.effect, terms, swapped)
-    return AxisFit(terms, top_command, top_speed, top_acceleration, is_ambiguous)
+    if (gain in terms) != (limit in terms):
+        terms, is_ambiguous = _gain_or_limit(evidence, terms, top_speed)
+    predicted = evidence.motion.speeds(predicted_travels(evidence.motion, terms, 1))[evidence.spans, axis]
+    top_fitted_speed = min(top_speed, float(np.abs(predicted).max()))
+    return AxisFit(terms, top_command, top_speed, top_fitted_speed, top_acceleration, is_ambiguous)
 
 
-def _join(evidence: Evidence, axis_fits: Sequence[AxisFit]) -> Terms:
+def _gain_or_limit(evidence: Evidence, terms: Terms, top_speed: float) -> tuple[Terms, bool]:
+    """Try a speed limit in place of an axis's gain, or the reverse. Return the better, and whether it is a tie.
+
+    A tie goes to the limit, which never makes the robot do more than was seen, unless the shortfall is slight.
+    """
+    (axis,) = evidence.axes
+    gain = Term("gain", axis)
+    limit = Term("speed_limit", axis)
+    neither = _without(_without(terms, gain), limit)
+    with_gain = terms if gain in terms else evidence.fit({**neither, gain: 1.0})
+    with_limit = terms if limit in terms else evidence.fit({**neither, limit: 0.9 * top_speed})
+    if evidence.needs("gain", with_gain, with_limit):
+        return with_gain, False
+    if evidence.needs("speed_limit", with_limit, with_gain):
+        return with_limit, False
+    if with_gain[gain] < 1 - _SLIGHT_SHORTFALL:
+        return with_limit, True
+    terms = _pruned(evidence, with_gain, [gain])
+    return terms, terms.get(gain, 1.0) < 1
+
+
+def _merged(axis_terms: Sequence[Terms]) -> Terms:
+    """Return each axis's own terms, and the mean of those that a profile shares between the axes."""
+    own = {term: value for terms in axis_terms for term, value in terms.items() if term.axis is not None}
+    shared = [term for term in axis_terms[0] if term.axis is None]
+    return {**own, **{term: float(np.mean([terms[term] for terms in axis_terms])) for term in shared}}
+
+
+def _join(evidence: Evidence, axis_fits: Sequence[AxisFit], joint: Terms) -> Terms:
     """Give the axes one delay and one lag, as a profile does. Each keeps the gain and the limits of its own fit."""
-    own = {term: value for fit in axis_fits for term, value in fit.terms.items() if term.axis is not None}
-    shared = [term for term in axis_fits[0].terms if term.axis is None]
-    start = {**own, **{term: float(np.mean([fit.terms[term] for fit in axis_fits])) for term in shared}}
-    terms = _pruned(evidence, evidence.fit(start, own), shared[::-1], own)
+    start = _merged([fit.terms for fit in axis_fits])
+    own = {term: value for term, value in start.items() if term.axis is not None}
+    shared = [term for term in start if term.axis is None]
+    terms = _pruned(evidence, evidence.fit({**start, **joint}, own), shared[::-1], own)
     return {term: value for term, value in terms.items() if term.axis is not None or value >= _LEAST_TIME_S}
 
 

@@ -7,12 +7,12 @@ from typing import Iterator, NamedTuple
 import numpy as np
 
 from velodyne_eval.calibration.drive_fit import DriveFit
-from velodyne_eval.calibration.drive_model import DELAY, LAG, TIMEOUT, Term
+from velodyne_eval.calibration.drive_model import DELAY, JOINT_LIMITS, LAG, TIMEOUT, Term
 from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded, unset
 from velodyne_eval.calibration.held_out import HeldOut
 from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, SPAN_S, RecordedMotion
 from velodyne_eval.calibration.recording import Recording
-from velodyne_eval.task.key_groups import MAX_SPEED
+from velodyne_eval.task.key_groups import MAX_SPEED, POOR_FIT_SHARE
 from velodyne_eval.task.profile import REFERENCE
 
 _NOTABLE_STRAY_SHARE = 0.01
@@ -79,8 +79,24 @@ def drive_findings(fit: DriveFit) -> Iterator[Finding]:
         yield Found("drive_speed_limit", (linear_limit, angular_limit), basis)
     else:
         yield unset("drive_speed_limit")
+    if JOINT_LIMITS[LINEAR] in terms:
+        linear_limit = rounded(terms[JOINT_LIMITS[LINEAR]] * linear_gain)
+        angular_limit = rounded(terms[JOINT_LIMITS[ANGULAR]] * angular_gain)
+        yield Found("drive_joint_limit", (linear_limit, angular_limit), "Fitted to how the robot slows in curves")
+    else:
+        yield unset("drive_joint_limit")
+        yield NotShown("drive_joint_limit", "The fitted part showed no slowing in curves. Drive some at full command.")
     for axis in AXES:
         yield from _axis_findings(fit, axis)
+
+
+def doubt_findings(fit: DriveFit, held_out: HeldOut | None) -> Iterator[Found]:
+    """Yield the keys by which a run knows how far the bag bore the drive out."""
+    speed, turn_rate = (rounded(fit.axes[axis].top_fitted_speed) if axis in fit.axes else 0.0 for axis in AXES)
+    yield Found("calibrated_up_to", (speed, turn_rate), "The highest speeds in the fitted part")
+    shares = held_out.error_shares if held_out else {}
+    basis = f"On the held-out part, as shares of the speed; above {POOR_FIT_SHARE:g} is bad"
+    yield Found("calibration_error", (shares.get(LINEAR), shares.get(ANGULAR)), basis)
 
 
 def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
@@ -96,13 +112,15 @@ def _axis_findings(fit: DriveFit, axis: int) -> Iterator[Finding]:
         )
         return
     seen = fit.axes[axis]
+    has_limit = Term("speed_limit", axis) in fit.terms
     if seen.is_ambiguous:
+        choice = "the limit, which is the more cautious" if has_limit else "the gain, because the shortfall is slight"
         yield NotShown(
             "drive_gain, drive_speed_limit",
             f"The {words.speed} stayed below its command, and a gain explains that as well as a limit does. The "
-            "profile has one of the two. Record both slow and fast commands.",
+            f"profile has {choice}. Record both slow and fast commands.",
         )
-    elif Term("speed_limit", axis) not in fit.terms:
+    elif not has_limit and JOINT_LIMITS[axis] not in fit.terms:
         yield NotShown(
             "drive_speed_limit",
             f"The {words.speed} showed no limit. The most seen was {seen.top_speed:.2f} {words.unit}, with commands "
@@ -128,7 +146,7 @@ def fit_notices(
     for axis, share in held_out.poor_axes.items() if held_out else ():
         yield Notice(
             f"The model fits the {_WORDS[axis].speed} badly: on the held-out part, its error is {share:.0%} of the "
-            "mean. Look at the figure for noise, slip, a dead band, unequal braking, or a second source of commands."
+            "speed. Look at the figure for slip, a dead band, unequal braking, or a second source of commands."
         )
     answers_s = [seen.terms[DELAY] + seen.terms[LAG] for seen in fit.axes.values()]
     if max(answers_s) > _NOTABLE_RATIO * min(answers_s) + _NOTABLE_DIFFERENCE_S:

@@ -11,7 +11,7 @@ from velodyne_eval.calibration.motion import ANGULAR, AXES, RecordedMotion
 from velodyne_eval.calibration.prediction import limited_travel
 from velodyne_eval.sim.limited_drive import Response
 
-Effect = Literal["timeout", "delay", "lag", "gain", "speed_limit", "acceleration"]
+Effect = Literal["timeout", "delay", "lag", "gain", "speed_limit", "joint_limit", "acceleration"]
 
 
 class Term(NamedTuple):
@@ -27,11 +27,22 @@ Terms = Dict[Term, float]
 TIMEOUT = Term("timeout")  # The base stops when no command has come for this long. No profile has it.
 DELAY = Term("delay")
 LAG = Term("lag")
+# The commands that each, alone, take a wheel to its limit. A drive has both or neither.
+JOINT_LIMITS = tuple(Term("joint_limit", axis) for axis in AXES)
+
+
+def within_joint_limit(commands: np.ndarray, terms: Terms) -> np.ndarray:
+    """Shrink each row of commands that asks too much of a wheel, keeping its curve."""
+    if JOINT_LIMITS[0] not in terms:
+        return commands
+    excesses = np.abs(commands) @ [1 / terms[term] for term in JOINT_LIMITS]
+    return np.asarray(commands / np.maximum(excesses, 1)[:, None])
 
 
 def predicted_travel(motion: RecordedMotion, terms: Terms, axis: int, turn_sign: int) -> np.ndarray:
     """Return how far one axis of a drive with these terms has moved at each sample, from the commands alone."""
     times_s, commands = motion.held_commands(terms.get(TIMEOUT, math.inf))
+    commands = within_joint_limit(commands, terms)
     response = Response(
         gain=terms.get(Term("gain", axis), 1.0),
         speed_limit=terms.get(Term("speed_limit", axis), math.inf),

@@ -19,6 +19,7 @@ _BOUNDS: dict[Effect, tuple[float, float]] = {
     "lag": (0, 10),
     "gain": (0.01, MAX_GAIN),
     "speed_limit": (0.005, 100),
+    "joint_limit": (0.005, 100),
     "acceleration": (0.005, 1000),
 }
 _LEAST_SCALE = 0.1  # Of a term, in its own unit, for the optimiser's steps.
@@ -34,9 +35,10 @@ _LEAST_CHANGE: dict[Effect, float] = {
     "lag": 0.005,
     "gain": 0.015,
     "speed_limit": 0.025,
+    "joint_limit": 0.025,
     "acceleration": 0.025,
 }
-_LIMITS = "speed_limit", "acceleration"
+_LIMITS = "speed_limit", "joint_limit", "acceleration"
 _LONGEST_MEMORY = 30  # In spans.
 
 

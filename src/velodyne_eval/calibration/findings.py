@@ -11,7 +11,7 @@ class Found(NamedTuple):
     """A key of the profile, with its value and where that came from."""
 
     key: str
-    value: str | float | tuple[float, float] | None
+    value: str | float | tuple[float | None, float | None] | None
     basis: str
 
 

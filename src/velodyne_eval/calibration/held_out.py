@@ -10,14 +10,17 @@ import numpy as np
 
 from velodyne_eval.calibration.drive_fit import DriveFit
 from velodyne_eval.calibration.drive_model import TIMEOUT, predicted_travels
-from velodyne_eval.calibration.motion import ANGULAR, AXES, LINEAR, RecordedMotion, integrate, running_total
+from velodyne_eval.calibration.motion import AXES, RecordedMotion, integrate, running_total
 from velodyne_eval.calibration.prediction import plugin_moves
 from velodyne_eval.sim.drive import TICK_S
 from velodyne_eval.sim.plugin_drive import PluginDrive
+from velodyne_eval.task.key_groups import POOR_FIT_SHARE
 from velodyne_eval.task.profile import REFERENCE
 
 HORIZONS_S = 0.5, 1.0, 1.5, 2.0, 2.5, 3.0
-_POOR_SHARE = 0.12  # A drive fits an axis badly if its mean error is above this share of the mean speed.
+_VERDICT_SPANS = 3  # The verdict is on mean speeds over this many spans, end to end.
+_SHIFTS_S = -0.1, 0.0, 0.1  # A real base answers now sooner and now later, by about this much.
+_LEAST_SPEED_SHARE = 0.25  # Of an axis's top speed. An error is never held against a lower speed.
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,12 @@ class HeldOut(NamedTuple):
     calibrated: Prediction
     default: Prediction
     instant: Prediction
-    poor_axes: dict[int, float]  # Those that fit badly, each with its error as a share of its mean speed.
+    error_shares: dict[int, float]  # For each axis that was tested, its error as a share of its speed.
+
+    @property
+    def poor_axes(self) -> dict[int, float]:
+        """The axes that fit badly, each with its share."""
+        return {axis: share for axis, share in self.error_shares.items() if share > POOR_FIT_SHARE}
 
 
 def try_on_held_out(motion: RecordedMotion, fit: DriveFit) -> HeldOut | None:
@@ -51,18 +59,44 @@ def try_on_held_out(motion: RecordedMotion, fit: DriveFit) -> HeldOut | None:
     is_driven = np.count_nonzero(motion.speeds(instant_travel)[spans], axis=0)
     if not is_driven.any():
         return None
-    calibrated = _prediction(motion, predicted_travels(motion, fit.terms, fit.turn_sign), stretches)
-    errors = {LINEAR: calibrated.speed_error_m_s, ANGULAR: calibrated.turn_rate_error_rad_s}
-    means = np.maximum(*(np.abs(one[spans]).mean(axis=0) for one in (motion.speeds(motion.travel), calibrated.speeds)))
-    shares = {axis: float(errors[axis] / means[axis]) for axis in fit.axes if is_driven[axis] and means[axis]}
+    travel = predicted_travels(motion, fit.terms, fit.turn_sign)
+    shares = {
+        axis: _error_share(motion, travel[:, axis], axis, stretches, seen.top_speed)
+        for axis, seen in fit.axes.items()
+        if is_driven[axis]
+    }
     return HeldOut(
         stretches=stretches,
         duration_s=float(sum(motion.times_s[one[-1] + motion.stride] - motion.times_s[one[0]] for one in stretches)),
-        calibrated=calibrated,
+        calibrated=_prediction(motion, travel, stretches),
         default=_prediction(motion, _default_travel(motion, timeout.get(TIMEOUT, math.inf), fit.turn_sign), stretches),
         instant=_prediction(motion, instant_travel, stretches),
-        poor_axes={axis: share for axis, share in shares.items() if share > _POOR_SHARE},
+        error_shares=shares,
     )
+
+
+def _error_share(
+    motion: RecordedMotion, travel: np.ndarray, axis: int, stretches: Sequence[np.ndarray], top_speed: float
+) -> float:
+    """Return the error of one axis's predicted speed as a share of that speed, where the axis moves.
+
+    Noise and jitter are no faults of a profile, and would swamp an axis that is mostly at rest. So the speeds are
+    means over a longer time, each is weighed by its size, and a prediction may be a little early or late.
+    """
+    starts = np.concatenate(stretches)
+    lasts = np.concatenate([np.full(len(stretch), stretch[-1]) for stretch in stretches]) + motion.stride
+    ends = np.minimum(starts + _VERDICT_SPANS * motion.stride, lasts)
+    durations_s = motion.times_s[ends] - motion.times_s[starts]
+    recorded = (motion.travel[ends, axis] - motion.travel[starts, axis]) / durations_s
+    shifted = np.interp(np.add.outer(_SHIFTS_S, motion.times_s), motion.times_s, travel)
+    predicted = (shifted[:, ends] - shifted[:, starts]) / durations_s
+    nearest = np.clip(recorded, predicted.min(axis=0), predicted.max(axis=0))
+    sizes = np.maximum(np.abs(recorded), np.abs(nearest))
+    weights = sizes * durations_s
+    if not weights.any():
+        return 0.0
+    speed = max(np.average(sizes, weights=weights), _LEAST_SPEED_SHARE * top_speed)
+    return round(float(np.average(np.abs(nearest - recorded), weights=weights) / speed), 3)
 
 
 def carried_places(poses: np.ndarray, starts: np.ndarray, ends: np.ndarray, recorded: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ import math
 from typing import Iterator
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, rounded
+from velodyne_eval.calibration.frames import Placement
 from velodyne_eval.calibration.motion import AXES, RecordedMotion
 from velodyne_eval.calibration.recording import Recording
 from velodyne_eval.calibration.scans import Clouds, CloudView, LaserScans
@@ -19,6 +21,11 @@ _PLACE_KEYS = "lidar_forward_m, lidar_left_m, lidar_height_m"
 _BEAM_KEYS = "lidar_beams, lidar_angles_rad"
 _GROUND_FRAME = "footprint"  # How the name of a frame on the ground ends (REP 120).
 _NOTABLE_TILT_RAD = math.radians(1.5)
+# Two places that a bag gives for the lidar differ materially beyond these.
+_MATERIAL_LEVEL_M = 0.05
+_MATERIAL_HEIGHT_M = 0.1
+_MATERIAL_TURN_RAD = math.radians(5)
+_OUTAGE_WAITS = 3  # A wait for a scan is an outage if it is this many times as long as nine in ten are.
 _REST_S = 0.5  # The robot is at rest if for this long, before and after a scan,
 _REST_TRAVEL = 0.004  # it moves less than this, in m and in rad.
 _LEAST_RESTING_SCANS = 3
@@ -41,8 +48,8 @@ def lidar_findings(recording: Recording, motion: RecordedMotion) -> Iterator[Fin
     base = _base_frame(recording)
     placement = recording.frames.placement(recording.scan_frame, base) if base and recording.scan_frame else None
     if placement and placement.is_rigid:
-        mount = mount_of(placement.matrix[:3, :3])
-        yield from _place(recording, base, placement.matrix)
+        mount = mount_of(placement.matrix[:3, :3]) if _rival_turn_rad(placement) <= _MATERIAL_TURN_RAD else None
+        yield from _undisputed_place(recording, base, placement)
     else:
         mount = None
         cause = "A moving transform joins" if placement else "No transform in the bag joins"
@@ -80,6 +87,33 @@ def _angles_basis(mount: Mount | None) -> str:
     if mount.sense < 0:
         basis += "; the lidar is upside down"
     return basis
+
+
+def _rival_turn_rad(placement: Placement) -> float:
+    if placement.rival is None:
+        return 0.0
+    return float(Rotation.from_matrix(placement.matrix[:3, :3].T @ placement.rival[:3, :3]).magnitude())
+
+
+def _undisputed_place(recording: Recording, base: str, placement: Placement) -> Iterator[Finding]:
+    """Yield the lidar's place, unless the bag gives two that differ materially."""
+    if placement.rival is not None:
+        places_m = placement.matrix[:3, 3], placement.rival[:3, 3]
+        level_m = math.dist(places_m[0][:2], places_m[1][:2])
+        height_m = abs(places_m[0][2] - places_m[1][2])
+        turn_rad = _rival_turn_rad(placement)
+        taken, other = ((np.round(place_m, 3) + 0.0).tolist() for place_m in places_m)
+        dispute = (
+            f"tf gives two places for `{recording.scan_frame}` in `{base}`: {taken} and {other}. They are "
+            f"{level_m:.3f} m apart on the level and {height_m:.3f} m in height, and turned by "
+            f"{math.degrees(turn_rad):.0f} degrees."
+        )
+        if level_m > _MATERIAL_LEVEL_M or height_m > _MATERIAL_HEIGHT_M or turn_rad > _MATERIAL_TURN_RAD:
+            outcome = "The lidar keeps an earlier profile's place, or the reference's. Measure it, and add the keys."
+            yield NotShown(_PLACE_KEYS, f"{dispute} {outcome}")
+            return
+        yield Notice(f"{dispute} The profile has the first, which is the latest static one. Check it on the robot.")
+    yield from _place(recording, base, placement.matrix)
 
 
 def _place(recording: Recording, base: str, matrix: np.ndarray) -> Iterator[Finding]:
@@ -181,12 +215,12 @@ def _noise(recording: Recording, scans: LaserScans, motion: RecordedMotion) -> F
 
 
 def _rate(recording: Recording, motion: RecordedMotion) -> Finding:
-    """The usual wait between scans gives the rate, so that lost ones do not lower it."""
+    """Return the count of scans over their time, without outages. Real scans come too unevenly for a usual wait."""
     waits_s = np.diff(recording.scan_times["stamp_s"])
     if np.sum(waits_s > 0) <= len(waits_s) / 2:
         waits_s = np.diff(motion.clock.robot_time_s(recording.scan_times["time_s"]))
-    waits_s = np.sort(waits_s[waits_s > 0])
+    waits_s = waits_s[waits_s > 0]
     if len(waits_s) < 2:
         return NotShown("lidar_rate_hz", "The bag has too few scans.")
-    usual_s = waits_s[np.abs(waits_s / waits_s[(len(waits_s) - 1) // 2] - 1) < 0.5]
+    usual_s = waits_s[waits_s < _OUTAGE_WAITS * np.quantile(waits_s, 0.9)]
     return Found("lidar_rate_hz", rounded(1 / usual_s.mean()), "From the times of the scans")

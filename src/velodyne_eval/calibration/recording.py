@@ -75,7 +75,7 @@ def _read(bag: Bag, topics: Topics) -> Recording:
             scans.add(message)
             scan_frame = message.header.frame_id
         else:
-            frames.add(message)
+            frames.add(message, is_static=topic.name.endswith("tf_static"))
     return Recording(
         path=bag.path,
         duration_s=bag.duration_s,

@@ -8,7 +8,7 @@ from typing import Sequence
 from pydantic import ValidationError
 
 from velodyne_eval.calibration.drive_fit import DriveFit, fit_drive
-from velodyne_eval.calibration.drive_keys import drive_findings, fit_notices, topic_findings
+from velodyne_eval.calibration.drive_keys import doubt_findings, drive_findings, fit_notices, topic_findings
 from velodyne_eval.calibration.findings import Finding, Found, Notice, NotShown, unset
 from velodyne_eval.calibration.held_out import HeldOut, try_on_held_out
 from velodyne_eval.calibration.lidar_keys import lidar_findings
@@ -54,6 +54,7 @@ def calibrate_recording(recording: Recording) -> Calibration:
             *fit_notices(recording, motion, fit, held_out),
             *topic_findings(recording, fit),
             *drive_findings(fit),
+            *doubt_findings(fit, held_out),
             *lidar_findings(recording, motion),
         ]
     )

@@ -1,7 +1,8 @@
 """The general drive, `drive: limited`. Its forward speed and its turn rate each follow their own command.
 
-A command first waits for the delay. Times the gain, and cut to the speed limit, it is then the target. The speed nears
-the target with a first-order lag, but never changes faster than the limit on acceleration.
+A command first waits for the delay, and is multiplied by the gain. If a wheel would then pass its limit, both speeds
+shrink together. Cut to the speed limit, each is the target. The speed nears the target with a first-order lag, but
+never changes faster than the limit on acceleration.
 """
 
 from __future__ import annotations
@@ -29,16 +30,19 @@ class LimitedDrive(NamedTuple):
     linear: Response
     angular: Response
     delay_s: float
+    joint_commands: tuple[float, float]  # Each, alone, takes a wheel to its limit. Infinite if there is none.
 
 
 def limited_drive(wheels: Wheels) -> LimitedDrive:
     """Gather a profile's keys for the kernels."""
     linear_gain, angular_gain = wheels.drive_gain
     linear_limit, angular_limit = wheels.drive_speed_limit or (math.inf, math.inf)
+    joint_linear, joint_angular = wheels.drive_joint_limit or (math.inf, math.inf)
     return LimitedDrive(
         linear=Response(linear_gain, linear_limit, wheels.linear_acceleration_m_s2, wheels.drive_lag_s),
         angular=Response(angular_gain, angular_limit, wheels.angular_acceleration_rad_s2, wheels.drive_lag_s),
         delay_s=wheels.drive_delay_s,
+        joint_commands=(joint_linear / linear_gain, joint_angular / angular_gain),
     )
 
 
@@ -57,8 +61,9 @@ def limited_tick(
     """
     for column in range(len(robot) - 1, DELAYED + 1, -1):
         robot[column] = robot[column - 2]
-    robot[DELAYED] = speed
-    robot[DELAYED + 1] = turn_rate
+    excess = max(abs(speed) / drive.joint_commands[0] + abs(turn_rate) / drive.joint_commands[1], 1.0)
+    robot[DELAYED] = speed / excess
+    robot[DELAYED + 1] = turn_rate / excess
 
     oldest_s = max(drive.delay_s - int(drive.delay_s / tick_s) * tick_s, 0.0)
     ahead_m = 0.0

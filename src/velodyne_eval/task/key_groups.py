@@ -34,6 +34,7 @@ MAX_STEPS = 10_000
 MAX_CORNERS = 128
 MAX_DELAY_S = 2
 MAX_GAIN = 10
+POOR_FIT_SHARE = 0.1  # A drive whose `calibration_error` is above this fits badly.
 _MAX_BODY_M = 5
 _MAX_SPAN_RAD = 6.3  # A full circle, however it was rounded.
 _FULL_CIRCLE_RAD = 6.27  # People write 6.28.
@@ -68,6 +69,10 @@ def _is_span(ends: tuple[float, float] | None) -> bool:
 
 def _are_speed_limits(limits: tuple[float, float] | None) -> bool:
     return limits is None or all(limit > 0 for limit in limits)
+
+
+def _are_sizes(values: tuple[float | None, float | None] | None) -> bool:
+    return all(value is None or value >= 0 for value in values or ())
 
 
 def _are_gains(gains: tuple[float, float]) -> bool:
@@ -435,16 +440,21 @@ class Wheels(Group):
         None, "`[linear, angular]`: the most that the robot does, whatever it is told"
     )
     drive_gain: Tuple[float, float] = _key((1.0, 1.0), "`[linear, angular]`: steady speed over commanded speed")
+    drive_joint_limit: Optional[Tuple[float, float]] = _key(
+        None, "`[linear, angular]`: the speed and the turn rate that each, alone, take a wheel to its limit"
+    )
 
     _check_limits = must("drive_speed_limit", _are_speed_limits, "Both must be above 0")
+    _check_joint_limit = must("drive_joint_limit", _are_speed_limits, "Both must be above 0")
     _check_gains = must("drive_gain", _are_gains, f"Both must be above 0, and at most {MAX_GAIN}")
     _read_drive = field_validator("drive", mode="before")(_in_lower_case)
-    _read_limits = field_validator("drive_speed_limit", mode="before")(_none_if_nothing)
+    _read_limits = field_validator("drive_speed_limit", "drive_joint_limit", mode="before")(_none_if_nothing)
 
     def steady_speeds(self, linear_m_s: float, angular_rad_s: float) -> tuple[float, float]:
-        """Return the speed and the turn rate at which the drive settles under this command."""
+        """Return the speed and the turn rate at which the drive settles if it is told each of these alone."""
         linear_gain, angular_gain = self.drive_gain
-        linear_limit, angular_limit = self.drive_speed_limit or (math.inf, math.inf)
+        no_limits = math.inf, math.inf
+        linear_limit, angular_limit = map(min, self.drive_speed_limit or no_limits, self.drive_joint_limit or no_limits)
         return (
             min(max(linear_m_s * linear_gain, -linear_limit), linear_limit),
             min(max(angular_rad_s * angular_gain, -angular_limit), angular_limit),
@@ -458,6 +468,7 @@ LIMITED_DRIVE_KEYS = (
     "drive_lag_s",
     "drive_speed_limit",
     "drive_gain",
+    "drive_joint_limit",
 )
 
 
@@ -541,6 +552,29 @@ class Disturbance(Group):
         return bool(self.disturb_noise_m or self.disturb_dropout or self.disturb_drift)
 
 
+class Calibrated(Group):
+    """How far the bag bore out a calibrated drive. A run reads these only for its notices."""
+
+    changes_episodes = False
+    changes_task = False
+
+    calibrated_up_to: Optional[Tuple[float, float]] = _key(
+        None, "`[linear, angular]`: the highest speeds that the drive was fitted to"
+    )
+    calibration_error: Optional[Tuple[Optional[float], Optional[float]]] = _key(
+        None, "`[linear, angular]`: the held-out error as a share of the speed; `null` for an untested axis"
+    )
+
+    _check_top_speeds = must("calibrated_up_to", _are_sizes, "Neither may be below 0")
+    _check_errors = must("calibration_error", _are_sizes, "Neither may be below 0")
+    _read_top_speeds = field_validator("calibrated_up_to", mode="before")(_none_if_nothing)
+
+    @field_validator("calibration_error", mode="before")
+    @classmethod
+    def _read_untested_axes(cls, value: object) -> object:
+        return list(map(_none_if_nothing, value)) if isinstance(value, list) else _none_if_nothing(value)
+
+
 GROUPS: tuple[type[Group], ...] = (
     RosNames,
     Controller,
@@ -553,4 +587,5 @@ GROUPS: tuple[type[Group], ...] = (
     Rules,
     Sampling,
     Disturbance,
+    Calibrated,
 )

@@ -27,6 +27,7 @@ from velodyne_eval.task.key_groups import (
     Activation,
     Actor,
     Body,
+    Calibrated,
     CollisionRule,
     Controller,
     Disturbance,
@@ -101,7 +102,7 @@ _GROUND_NAMES = (
 
 
 # pydantic lists the keys of the last base first, so this is `GROUPS` backwards.
-class Profile(Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames):
+class Profile(Calibrated, Disturbance, Sampling, Rules, Robot, Actor, State, Sensor, Controller, RosNames):
     """All the keys of every group, checked together. Without arguments, it is the reference project's task."""
 
     @model_validator(mode="before")

@@ -18,6 +18,8 @@ pytest.importorskip("rosbags", reason="it is the extra `bags`")
 from calibration_recovery import drive_values, has_the_right_mount, random_trial
 from made_robots import Robot, drive_entries, header, lidar_entries, link, true_speeds, varied_commands, write_bag
 
+from velodyne_eval.calibration.lidar_keys import lidar_findings
+from velodyne_eval.calibration.motion import measure_motion
 from velodyne_eval.calibration.recording import read_recording
 from velodyne_eval.calibration.result import calibrate_recording
 from velodyne_eval.calibration.topics import TopicNames
@@ -52,6 +54,11 @@ def on(topic, entries):
 
 def renamed(entries, topic):
     return [(time_s, topic, kind, fields) for time_s, _, kind, fields in entries]
+
+
+def lidar_only(folder, entries):
+    recording = read_recording(write_bag(folder / "lidar.bag", entries), TopicNames())
+    return list(lidar_findings(recording, measure_motion(recording)))
 
 
 def not_shown(calibration):
@@ -260,6 +267,34 @@ def test_one_speed_and_no_turn_leave_the_gain_and_the_turn_sign_open(calibrated)
     assert calibration.keys["cmd_vel_turn_sign"] is None
     assert "nothing is known of its turn rate" in not_shown(calibration)
     assert "a gain explains that as well as a limit" in not_shown(calibration)
+    assert_has_the_drive(calibration)
+    assert calibration.keys["calibrated_up_to"] == pytest.approx((0.4, 0), abs=0.004)
+    assert calibration.keys["calibration_error"] == (0, None)
+
+
+def test_a_slight_shortfall_at_one_speed_is_a_gain_and_no_limit(calibrated):
+    commands = np.array([(time_s, 0, 0.5 * (time_s % 4 == 3)) for time_s in range(1, 18, 2)])
+    keys = calibrated(driven(Robot(gains=(1, 0.95)), commands=commands, duration_s=18)).keys
+    assert (keys["drive_gain"], keys["drive_speed_limit"]) == ((1, 0.95), None)
+
+
+def test_keyboard_driving_at_the_wheels_limit_gives_that_limit_and_no_gain(calibrated):
+    presses = [(0.5, 0), (0.5, 1), (0, 1), (0.5, -1), (0, 0)]
+    commands = np.array([(0.5, 0, 0), *((2 + 1.5 * i, *presses[i % 5]) for i in range(15))])
+    keys = calibrated(driven(Robot(delay_s=0.2, joint_limits=(0.3, 2.4)), commands=commands)).keys
+    assert keys["drive_joint_limit"] == pytest.approx((0.3, 2.4), rel=0.02)
+    assert (keys["drive_gain"], keys["drive_speed_limit"]) == ((1, 1), None)
+    assert keys["calibrated_up_to"] == pytest.approx((0.3, 1), rel=0.02)
+
+
+def test_short_turns_that_a_noisy_base_answers_unevenly_do_not_fit_badly(calibrated):
+    rng = np.random.default_rng(0)
+    commands = np.array([(1 + 3 * i + 0.6 * is_over, 0.2, 0.5 - 0.5 * is_over) for i in range(8) for is_over in (0, 1)])
+    answered = commands + np.outer(rng.uniform(0.1, 0.3, len(commands)), (1, 0, 0))
+    robot = Robot(noise=2)
+    calibration = calibrated(drive_entries(robot, commands, true_speeds(robot, answered, 25), rng))
+    assert calibration.held_out.calibrated.turn_rate_error_rad_s > 0.015  # The mean turn rate is 0.1.
+    assert not calibration.held_out.poor_axes
 
 
 def test_no_limit_and_no_turn_sign_is_inherited_from_an_earlier_profile(calibrated, tmp_path):
@@ -304,6 +339,34 @@ def test_a_lidar_that_tf_does_not_fix_gets_no_place(calibrated, drive, links, sa
     calibration = calibrated([*drive, *on("/scan", lidar()), (0, "/tf", TF, {"transforms": links})])
     assert "lidar_forward_m" not in calibration.keys and said in not_shown(calibration)
     assert "lidar_angles_rad: [-1.0, 1.97]  # ASSUMES" in profile_text(calibration)
+
+
+@pytest.mark.parametrize(
+    ("topic", "other_m", "yaw_rad", "said", "forward_m"),
+    [
+        ("/tf_static", -0.08, 0, None, -0.08),
+        ("/tf_static", -0.1, 0, "0.020 m apart", -0.08),
+        ("/tf", -0.1, 0, "0.020 m apart", -0.08),
+        ("/tf", 0.1, 0, "0.180 m apart", None),
+        ("/tf_static", -0.08, math.pi, "turned by 180 degrees", None),
+    ],
+)
+def test_of_two_places_for_the_lidar_the_latest_static_is_taken_if_they_are_near(
+    tmp_path, drive, topic, other_m, yaw_rad, said, forward_m
+):
+    other = (0, topic, TF, {"transforms": [link("base_link", "laser", (other_m, 0, 0.1), (0, 0, yaw_rad))]})
+    latest = (1, "/tf_static", TF, {"transforms": [link("base_link", "laser", (-0.08, 0, 0.1))]})
+    findings = lidar_only(tmp_path, [*drive[::8], *on("/scan", lidar()), other, latest])
+    assert {finding[0]: finding[-2] for finding in findings if len(finding) == 3}.get("lidar_forward_m") == forward_m
+    disputes = [finding[-1] for finding in findings if "two places" in finding[-1]]
+    assert [said in dispute for dispute in disputes] == ([True] if said else [])
+
+
+def test_uneven_scans_with_an_outage_give_their_count_over_time(tmp_path, drive):
+    _, topic, kind, scan = on("/scan", lidar())[0]
+    times_s = np.cumsum([0.16, 0.16, 0.16, 0.32] * 5 + [5] + [0.16, 0.16, 0.16, 0.32] * 5)
+    scans = [(time_s, topic, kind, {**scan, "header": header(time_s, "laser")}) for time_s in times_s]
+    assert lidar_only(tmp_path, drive[::8] + scans)[-1].value == pytest.approx(5, abs=0.05)
 
 
 def test_a_value_that_no_profile_takes_is_left_out_and_said(calibrated, drive):

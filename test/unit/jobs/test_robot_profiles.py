@@ -97,18 +97,36 @@ def test_a_footprint_may_be_typed_as_move_base_takes_it(cli):
         ({"lidar_range_m": 3.5}, "a range of 10 m, but the robot's lidar reaches only 3.5 m"),
         ({"drive_speed_limit": [0.26, 1.8]}, "a speed of up to 1 m/s, but the robot does at most 0.26 ("),
         ({"drive_gain": [1, 0.5]}, "commands a turn rate of up to 1 rad/s, but the robot does at most 0.5"),
+        ({"drive_joint_limit": [0.3, 2.4]}, "a speed of up to 1 m/s, but the robot does at most 0.3 ("),
+        ({"drive_joint_limit": [1, 4]}, "wheels give only 80% of each"),
         ({"drive_speed_limit": [1, 2], "lidar_range_m": 12, "lidar_angles_rad": [0, 6.2657]}, None),
     ],
 )
 def test_a_notice_says_what_the_robot_cannot_give_a_policy(keys, said):
-    profile = Profile(drive="limited", robot_width_m=0.3, **keys)
+    profile = Profile(drive="limited", robot_width_m=0.3, lidar_forward_m=0.125, **keys)
     assert [said in notice for notice in about_robot(profile, "checkpoint")] == ([True] if said else [])
     assert not about_robot(profile, "dwa")
 
 
-def test_a_run_says_when_its_robot_has_the_references_body(cli):
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"calibrated_up_to": [0.2, 0.9]}, "reach a speed of 1 m/s, but its bag showed at most 0.2 ("),
+        ({"calibrated_up_to": [0.3, 0.9], "drive_joint_limit": [0.3, 2.4], "calibration_error": [0.1, 0]}, None),
+        ({"calibration_error": [0.02, 0.3]}, "its turn rate was off by 30%"),
+        ({"calibration_error": [None, 0.02]}, "speed was not tested"),
+    ],
+)
+def test_a_calibrations_doubts_reach_even_a_planners_run(keys, said):
+    profile = Profile(drive="limited", robot_width_m=0.3, lidar_forward_m=0, **keys)
+    assert [said in notice for notice in about_robot(profile, "dwa")] == ([True] if said else [])
+    assert not profile.differences(profile.changed(calibrated_up_to=None, calibration_error=None))
+
+
+def test_a_run_says_when_its_robot_has_the_references_body_and_lidar(cli):
     write(robot="drive: limited")
-    assert "the body is the reference robot's" in cli("run", "--profile=robot.yaml", "--max-steps=1", "--no-report").out
+    said = " ".join(cli("run", "--profile=robot.yaml", "--max-steps=1", "--no-report").out.split())
+    assert "the body is the reference robot's" in said and "the lidar is where the reference robot has it" in said
 
 
 def test_steps_of_different_length_are_comparable_under_one_time_limit(cli):

@@ -112,8 +112,13 @@ def plain_drive(profile, commands, tick_s=2.5e-4):
     for tick in range(len(commands) * ticks):
         sent_s = (tick + 0.5) * tick_s - profile.drive_delay_s
         command = commands[int(sent_s / profile.step_s)] if sent_s > 0 else (0, 0)
+        wanted = [command[axis] * profile.drive_gain[axis] for axis in range(2)]
+        if profile.drive_joint_limit:
+            wheel_limit, spin_limit = profile.drive_joint_limit
+            fastest_wheel = max(abs(wanted[0] + side * wanted[1] * wheel_limit / spin_limit) for side in (-1, 1))
+            wanted = [value * wheel_limit / max(fastest_wheel, wheel_limit) for value in wanted]
         for axis in range(2):
-            target = min(max(command[axis] * profile.drive_gain[axis], -limits[axis]), limits[axis])
+            target = min(max(wanted[axis], -limits[axis]), limits[axis])
             most = accelerations[axis] * tick_s or math.inf
             speeds[axis] += min(max((target - speeds[axis]) * share, -most), most)
         x += speeds[0] * math.cos(yaw) * tick_s
@@ -134,6 +139,7 @@ def test_the_limited_drive_follows_its_definition(seed):
         "drive_lag_s": rng.uniform(0.01, 0.5),
         "drive_speed_limit": rng.uniform(0.2, 1, 2).tolist(),
         "drive_gain": rng.uniform(0.5, 1.5, 2).tolist(),
+        "drive_joint_limit": rng.uniform(0.3, 1.5, 2).tolist(),
     }
     chosen = {key: value for key, value in keys.items() if rng.random() < 0.6}
     task = task_of(drive="limited", step_s=rng.choice([0.05, 0.1]), state=["linear_speed"], **chosen)
