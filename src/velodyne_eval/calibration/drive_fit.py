@@ -17,7 +17,6 @@ from velodyne_eval.calibration.drive_model import (
     JOINT_LIMITS,
     LAG,
     TIMEOUT,
-    Effect,
     Term,
     Terms,
     predicted_travels,
