@@ -23,14 +23,7 @@ from velodyne_eval.store.record import RunRecord
 from velodyne_eval.task.profile import REFERENCE, Body
 
 _REPLACED = ".replaced"
-_PLANNED_FOR = {
-    *Body.model_fields,
-    "collision_rule",
-    "collision_distance_m",
-    "lidar_forward_m",
-    "lidar_blind_m",
-    "min_height_m",
-}
+_PLANNED_FOR = {*Body.model_fields, "collision_distance_m", "lidar_forward_m", "lidar_blind_m", "min_height_m"}
 
 
 def find_stored_run(spec: RunSpec) -> Run | None:
@@ -78,8 +71,11 @@ def changes_of_policy(stored: RunRecord, policy: AdmittedPolicy) -> list[str]:
 
 def _has_older_planner(stored: RunRecord) -> bool:
     """Say whether a planner drove the run, in a revision that took its robot or its rule for the reference's."""
-    is_older = stored.policy in PLANNERS and stored.planner_revision < PLANNER_REVISION
-    return is_older and not _PLANNED_FOR.isdisjoint(stored.profile.differences(REFERENCE))
+    if stored.policy not in PLANNERS or stored.planner_revision >= PLANNER_REVISION:
+        return False
+    if stored.profile.rule_in_force == "contact":
+        return True
+    return stored.policy == "dwa" and not _PLANNED_FOR.isdisjoint(stored.profile.differences(REFERENCE))
 
 
 def has_unknown_files(stored: RunRecord, policy: AdmittedPolicy) -> bool:

@@ -8,10 +8,12 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import DATA, read_run
 
+from velodyne_eval.execution.resuming import changes_of_policy
 from velodyne_eval.store.reader import Run
 from velodyne_eval.world import geometry
 from velodyne_eval.world.suite import load_world
@@ -71,6 +73,22 @@ def test_release_1s_killed_run_resumes_to_what_it_would_have_written(cli):
     assert len(episodes) == len(Run("format_1/killed")) == 4
     for episode, expected in zip(episodes, read_run("format_1/complete")[1]):
         assert {key: episode[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("policy", "changes", "is_kept"),
+    [
+        ("dwa", {"collision_rule": "either"}, True),
+        ("dwa", {"collision_rule": "contact"}, False),
+        ("dwa", {"robot_width_m": 0.2}, False),
+        ("reactive", {"robot_width_m": 0.2}, True),
+    ],
+)
+def test_release_2s_planner_runs_are_kept_unless_the_planner_now_drives_otherwise(policy, changes, is_kept):
+    record = Run("format_2/killed").record
+    contract = record.contract.model_copy(update={"profile": record.profile.changed(**changes)})
+    record = record.model_copy(update={"policy": policy, "contract": contract})
+    assert (changes_of_policy(record, SimpleNamespace(kind=policy, checkpoint=None)) == []) == is_kept
 
 
 @pytest.mark.parametrize("name", UNFINISHED)
