@@ -92,12 +92,12 @@ class HintFinder:
 
 
 def constant_output(record: RunRecord, folder: Path) -> str | None:
-    """Say what the run's commands were, if they hardly varied."""
+    """Say what the run's commands were, if they hardly varied. That is no fault where it led to every goal."""
     rows = read_traces(folder, record)[:_MOST_ROWS]
     commands = rows[rows[:, TIME] > 0][:, [LINEAR, ANGULAR]].astype(float)
     if not record.summary or record.summary.scored < CONSTANT_EPISODES or len(commands) < CONSTANT_STEPS:
         return None
-    if _vary(record.profile, commands):
+    if record.summary.goal == record.summary.scored or _vary(record.profile, commands):
         return None
     linear, angular = commands.mean(axis=0)
     return f"In this run the policy's output was nearly constant at {linear:.2f} m/s and {angular:+.2f} rad/s."

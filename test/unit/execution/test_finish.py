@@ -186,6 +186,14 @@ def test_ctrl_c_while_hints_are_tried_ends_the_probe_and_keeps_the_score(cli, mo
     assert (len(probes), header["hints"]) == (1, {})
 
 
+def test_driving_straight_to_every_goal_is_not_flagged(tmp_path):
+    (tmp_path / "ahead.yaml").write_text("scenarios: [{start: [0, 0, 0], goal: [1, 0], repeat: 20}]")
+    settings = {"load_path": save_constant_actor(tmp_path / "actor.pth", 0.0, 0.0), "episodes": 20}
+    header = make_run(tmp_path / "run", scenarios=tmp_path / "ahead.yaml", **settings)
+    assert (header["summary"]["goal"], header["hints"]) == (20, {})
+    assert header["timing"]["steps"] > 100
+
+
 def test_a_constant_actor_is_flagged_once_and_gets_no_steering_hint(tmp_path):
     settings = {"load_path": save_constant_actor(tmp_path / "actor.pth", -1.0, 0.5), "max_steps": 40}
     assert list(make_run(tmp_path / "run", stop_after=5, **settings)["hints"]) == ["constant_output"]

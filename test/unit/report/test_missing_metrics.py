@@ -46,7 +46,7 @@ def exported(document, folder):
 def test_in_a_runs_report(runs, tmp_path):
     data, values = exported(run_report(runs["bare"]), tmp_path)
     for key, metric in METRICS.items():
-        if metric.title:
+        if metric.title and key != "time_score":  # That is shown only where scenarios have a reference time.
             assert data["metrics"][key] == {"episodes": 0, "mean": None, "sd": None, "median": None, "interval": None}
             assert values["Metrics", metric.title, "Mean"] == ""
     assert "| SPL | 0 | n/a | n/a | n/a | n/a | n/a |" in (tmp_path / "page.md").read_text("utf-8")
@@ -57,7 +57,7 @@ def test_in_a_runs_report(runs, tmp_path):
 def test_in_the_table_of_episodes(runs, tmp_path):
     write_episode_table(runs["bare"], tmp_path / "episodes.csv")
     with (tmp_path / "episodes.csv").open(encoding="utf-8", newline="") as file:
-        assert {line[key] for line in csv.DictReader(file) for key in METRICS} == {""}
+        assert {line[key] for line in csv.DictReader(file) for key in set(METRICS) - {"time_score"}} == {""}
 
 
 def test_in_a_comparison(runs, tmp_path):
