@@ -57,6 +57,7 @@ _SPIN_SHARES = (1.0, 0.25, -1.0, -0.25)  # Turns on the spot, in the order in wh
 _HEADING_WEIGHT = 1.0
 _FREE_DISTANCE_WEIGHT = 1.0
 _SPEED_WEIGHT = 0.3
+_ARC_SPEED, _ARC_TURN_RATE, _ARC_ALIGNMENT, _ARC_SCORE, _ARC_IS_FOLLOWED, _ARC_ROWS = range(6)  # The rows of `arcs`.
 
 
 class _Window(NamedTuple):
@@ -130,6 +131,7 @@ def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, k
     """Return a speed and an anticlockwise turn rate for each of a planner's rows."""
     commands = np.zeros((len(rows), 2))
     obstacle_memory = np.empty((OBSTACLE_ROWS, edge_directions.shape[1]))
+    arcs = np.empty((_ARC_ROWS, _SPEED_SAMPLES * _TURN_SAMPLES))
     for row in range(len(rows)):
         distance_m = rows[row, GOAL_DISTANCE]
         bearing_rad = rows[row, GOAL_BEARING]
@@ -138,43 +140,15 @@ def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, k
         obstacles = obstacle_memory[:, :obstacle_count]
         if len(keep.sides):
             bearing_rad = open_heading_rad(obstacles, bearing_rad, needed_m, keep)
-        goal_x = distance_m * math.cos(bearing_rad)
-        goal_y = distance_m * math.sin(bearing_rad)
 
         last_speed = rows[row, SPEED]
         last_turn_rate = rows[row, TURN_RATE]
-        slowest = max(last_speed - window.speed_change_m_s, _CREEP_SHARE * window.top_speed_m_s)
-        fastest = min(max(last_speed, 0.0) + window.speed_change_m_s, window.top_speed_m_s)
-        rightmost = max(last_turn_rate - window.turn_change_rad_s, window.least_turn_rad_s)
-        leftmost = min(last_turn_rate + window.turn_change_rad_s, window.most_turn_rad_s)
-
-        best_score = -math.inf
-        for i in range(_SPEED_SAMPLES):
-            speed = slowest + (fastest - slowest) * i / (_SPEED_SAMPLES - 1)
-            stopping_m = speed * robot.reaction_s + speed * speed / (2 * robot.braking_m_s2)
-            for j in range(_TURN_SAMPLES):
-                turn_rate = rightmost + (leftmost - rightmost) * j / (_TURN_SAMPLES - 1)
-                curvature = turn_rate / speed
-                free_m = free_distance_m(obstacles, curvature, needed_m, keep)
-                if free_m < needed_m and free_m <= stopping_m:
-                    continue
-                aim_s = min(_AIM_S, distance_m / (2 * speed))
-                x, y = end_of_arc(curvature, speed * aim_s)
-                error_rad = math.atan2(goal_y - y, goal_x - x) - turn_rate * aim_s
-                alignment = 1 - abs((error_rad + math.pi) % (2 * math.pi) - math.pi) / math.pi
-                score = (
-                    _HEADING_WEIGHT * alignment
-                    + _FREE_DISTANCE_WEIGHT * free_m / needed_m
-                    + _SPEED_WEIGHT * speed / window.top_speed_m_s
-                )
-                if score > best_score:
-                    best_score = score
-                    commands[row, 0] = speed
-                    commands[row, 1] = turn_rate
-
-        if best_score > -math.inf:
-            continue
-        if window.bounds_braking and last_speed > window.speed_change_m_s:  # Brake along the present arc.
+        _list_arcs(last_speed, last_turn_rate, distance_m, bearing_rad, window, arcs)
+        best = _best_arc(arcs, obstacles, needed_m, window, robot, keep)
+        if best >= 0:
+            commands[row, 0] = arcs[_ARC_SPEED, best]
+            commands[row, 1] = arcs[_ARC_TURN_RATE, best]
+        elif window.bounds_braking and last_speed > window.speed_change_m_s:  # Brake along the present arc.
             commands[row, 0] = last_speed - window.speed_change_m_s
             commands[row, 1] = last_turn_rate * commands[row, 0] / last_speed
         else:  # Turn the same way as now, or else towards the goal.
@@ -182,6 +156,64 @@ def _plan(rows: Array, edge_directions: Array, window: _Window, robot: _Robot, k
             direction = last_turn_rate if is_turning else bearing_rad
             commands[row, 0], commands[row, 1] = _way_out(obstacles, direction, window, robot, keep)
     return commands
+
+
+@inline
+def _list_arcs(
+    last_speed: float, last_turn_rate: float, distance_m: float, bearing_rad: float, window: _Window, arcs: Array
+) -> None:
+    """Fill `arcs` with the window's commands, and give each the score that it would have on an empty floor."""
+    goal_x = distance_m * math.cos(bearing_rad)
+    goal_y = distance_m * math.sin(bearing_rad)
+    slowest = max(last_speed - window.speed_change_m_s, _CREEP_SHARE * window.top_speed_m_s)
+    fastest = min(max(last_speed, 0.0) + window.speed_change_m_s, window.top_speed_m_s)
+    rightmost = max(last_turn_rate - window.turn_change_rad_s, window.least_turn_rad_s)
+    leftmost = min(last_turn_rate + window.turn_change_rad_s, window.most_turn_rad_s)
+    for i in range(_SPEED_SAMPLES):
+        speed = slowest + (fastest - slowest) * i / (_SPEED_SAMPLES - 1)
+        aim_s = min(_AIM_S, distance_m / (2 * speed))
+        for j in range(_TURN_SAMPLES):
+            turn_rate = rightmost + (leftmost - rightmost) * j / (_TURN_SAMPLES - 1)
+            x, y = end_of_arc(turn_rate / speed, speed * aim_s)
+            error_rad = math.atan2(goal_y - y, goal_x - x) - turn_rate * aim_s
+            alignment = 1 - abs((error_rad + math.pi) % (2 * math.pi) - math.pi) / math.pi
+            arc = i * _TURN_SAMPLES + j
+            arcs[_ARC_SPEED, arc] = speed
+            arcs[_ARC_TURN_RATE, arc] = turn_rate
+            arcs[_ARC_ALIGNMENT, arc] = alignment
+            arcs[_ARC_SCORE, arc] = _score(alignment, 1.0, speed, window)
+            arcs[_ARC_IS_FOLLOWED, arc] = False
+
+
+@inline
+def _best_arc(arcs: Array, obstacles: Array, needed_m: float, window: _Window, robot: _Robot, keep: KeepClear) -> int:
+    """Return the admissible arc with the highest score, or -1 if none is admissible.
+
+    Obstacles can only lower a score. So the leading arc is followed among them, until one leads that has been.
+    """
+    while True:
+        best = 0
+        best_score = -math.inf
+        for arc in range(arcs.shape[1]):
+            if arcs[_ARC_SCORE, arc] > best_score:
+                best = arc
+                best_score = arcs[_ARC_SCORE, arc]
+        if best_score == -math.inf:
+            return -1
+        if arcs[_ARC_IS_FOLLOWED, best]:
+            return best
+        speed = arcs[_ARC_SPEED, best]
+        free_m = free_distance_m(obstacles, arcs[_ARC_TURN_RATE, best] / speed, needed_m, keep)
+        stopping_m = speed * robot.reaction_s + speed * speed / (2 * robot.braking_m_s2)
+        is_admissible = free_m >= needed_m or free_m > stopping_m
+        score = _score(arcs[_ARC_ALIGNMENT, best], free_m / needed_m, speed, window)
+        arcs[_ARC_SCORE, best] = score if is_admissible else -math.inf
+        arcs[_ARC_IS_FOLLOWED, best] = True
+
+
+@inline
+def _score(alignment: float, free_share: float, speed: float, window: _Window) -> float:
+    return _HEADING_WEIGHT * alignment + _FREE_DISTANCE_WEIGHT * free_share + _SPEED_WEIGHT * speed / window.top_speed_m_s
 
 
 @inline
