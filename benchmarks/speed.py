@@ -34,6 +34,7 @@ from speed_runs import (
     time_long_runs_s,
     time_nodes,
     time_rival,
+    time_skills_s,
     time_study_s,
 )
 
@@ -48,7 +49,7 @@ class Architecture(NamedTuple):
     activation: str
 
 
-SECTIONS = ("torch", "networks", "worlds", "answer", "study", "irsim", "ros", "workers", "size")
+SECTIONS = ("torch", "networks", "worlds", "answer", "skills", "study", "irsim", "ros", "workers", "size")
 TORCH_BATCH = 1024
 NETWORKS = (
     Architecture((800, 600), "tanh"),
@@ -179,6 +180,14 @@ class Benchmark:
         pairs = self._in_pairs(partial(time_fast_path, self._actor, 1000, report=True), time_import_s)
         seconds = spread(ours.process_s for ours, _ in pairs)
         ratios = spread(ours.process_s / import_s for ours, import_s in pairs)
+        print_table(["actor", "s", "times the import"], [[label(self._actor), seconds, ratios]])
+
+    def skills(self) -> None:
+        """All ten skills with their page, on all cores, beside `import torch`"""
+        time_skills_s(self._actor)  # Compiles DWA.
+        pairs = self._in_pairs(partial(time_skills_s, self._actor), time_import_s)
+        seconds = spread(skills_s for skills_s, _ in pairs)
+        ratios = spread(skills_s / import_s for skills_s, import_s in pairs)
         print_table(["actor", "s", "times the import"], [[label(self._actor), seconds, ratios]])
 
     def study(self) -> None:

@@ -99,6 +99,15 @@ def time_import_s() -> float:
     return time.perf_counter() - began
 
 
+def time_skills_s(actor: Path) -> float:
+    """Time all the skills, with DWA beside the actor and the page, on all cores."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "velodyne_eval", "skills", f"--load-path={actor}", f"--output={scratch}"]
+        began = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+
 def time_study_s(actors: Sequence[Path]) -> float:
     """Time a study in which each actor is a method. The conditions differ only in a reward."""
     with tempfile.TemporaryDirectory() as scratch:

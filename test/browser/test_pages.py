@@ -27,7 +27,7 @@ from velodyne_eval.task.movers import discs_of
 HOSTILE = "</script></style><img src=x onerror=alert(1)>\"' &amp; {{7*7}} <!--<script>"
 FILE_NAME = "javascript:a#b?c%20 <i>é.pth"
 PAGES = "run/report.html", "compare/comparison.html", "rank/ranking.html", "study/study.html"
-PAGES += ("confirm/confirmation.html",)
+PAGES += "confirm/confirmation.html", "skills/skills.html"
 
 
 def ran(*words):
@@ -58,6 +58,7 @@ def pages(tmp_path_factory):
         ran("compare", "run", "other", "--output=compare")
         ran("rank", "actors", "--episodes=20", "--output=rank")
         ran("confirm", "run", "--episodes=20", "--output=confirm")
+        ran("skills", "--load-path=actors/poor.pth", f"--label={HOSTILE}", "--episodes=10", "--output=skills")
         worlds = [{"world": "clutter-v1", "name": f"A world with a long name {number}"} for number in range(9)]
         methods = {HOSTILE: {"load_paths": ["actors/*.pth"]}, "DWA": {"policy": "dwa"}}
         Path("s.yaml").write_text(json.dumps({"episodes": 6, "max_steps": 60, "worlds": worlds, "methods": methods}))
@@ -210,6 +211,26 @@ def test_the_first_screen_answers_and_the_simulator_stays_in_view(browser, pages
     assert text.count("built-in simulator") == 2 and "SPL" in text and "Success weighted by path length" in text
     top = "scrollTo(0, 3000); return document.querySelector('.stamp').getBoundingClientRect().top"
     assert browser.execute_script(top) == 0
+
+
+def test_the_skills_open_with_findings_and_lead_to_a_failure_on_its_course(browser, pages):
+    data = json.loads((pages / "skills/skills.json").read_text())
+    browser.open(pages / PAGES[5])
+    text = browser.one("body").text
+    assert text.index(data["findings"][0]["text"]) < text.index("Limits")
+    assert len(browser.all("section:not(.play) > figure")) == len(data["skills"]) == 10
+    browser.follow("Door: width")
+    section = browser.one(":target")
+    assert section.text.startswith("Door")
+    link = browser.execute_script("return arguments[0].querySelector('td a')", section)
+    episode = int(link.text)
+    door_levels = data["skills"][1]["levels"]
+    assert door_levels[0]["first_episode"] <= episode < door_levels[-1]["first_episode"]
+    browser.press(link)
+    WebDriverWait(browser, 20).until(lambda _: browser.value("episode") == episode)
+    stage, robot = browser.one("#stage").rect, browser.one(".robot").rect
+    assert 0 < robot["x"] - stage["x"] < stage["width"] and robot["width"] > stage["width"] / 50
+    assert_plays(browser, Run(pages / "skills/runs/policy").trace(episode))
 
 
 @pytest.mark.parametrize("page", PAGES)

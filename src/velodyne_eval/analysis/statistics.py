@@ -95,6 +95,25 @@ def paired_p(gains: np.ndarray) -> float:
     return min(1.0, 2 * float(chances.sum()))
 
 
+def unpaired_p(count: int, of: int, other_count: int, other_of: int) -> float:
+    """Return the two-sided p of Fisher's exact test that two rates are equal, as twice that of the nearer tail."""
+    from scipy.special import gammaln
+
+    successes = count + other_count
+    ours = np.arange(max(0, successes - other_of), min(of, successes) + 1)  # The counts that ours could have had.
+    theirs = successes - ours
+    logs = -(gammaln(ours + 1) + gammaln(of - ours + 1) + gammaln(theirs + 1) + gammaln(other_of - theirs + 1))
+    chances = np.exp(logs - logs.max())
+    return min(1.0, 2 * float(min(chances[ours <= count].sum(), chances[ours >= count].sum()) / chances.sum()))
+
+
+def at_most_p(count: int, of: int, chance: float) -> float:
+    """Return the chance of so few successes or fewer, if each trial has this chance."""
+    from scipy.special import bdtr
+
+    return float(bdtr(count, of, chance)) if of else 1.0
+
+
 def paired_moments(gains: np.ndarray, repeats: np.ndarray) -> PairedMoments:
     """Sum up how many more goals one side had in each scenario. `repeats` has each scenario's count of episodes."""
     episodes = float(repeats.sum())

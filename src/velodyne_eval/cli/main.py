@@ -29,6 +29,7 @@ COMMANDS = {
     "compare": "Compare runs, episode by episode",
     "rank": "Find the best checkpoint in a folder",
     "watch": "Evaluate each new checkpoint while training runs",
+    "skills": "Give a policy a driving test: what it can and cannot do",
     "study": "Make a paper's table: methods by worlds by conditions",
     "confirm": "Estimate a built-in run's success on Gazebo from a sample of its scenarios",
     "scenarios": "Write a scenario set and draw it on the map",

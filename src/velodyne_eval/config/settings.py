@@ -120,7 +120,7 @@ class Settings(BaseModel):
         """The user's own policy as FILE.py:NAME, if that is what drives."""
         return self.policy if names_code(self.policy) else None
 
-    def command(self, as_launch: bool) -> str:
+    def command(self, as_launch: bool, job: str = "run") -> str:
         """Return the shell command that repeats a run with these settings, into a new folder."""
         given = self.model_dump(exclude_defaults=True, exclude=_NOT_IN_A_COMMAND)
         values = {name: value if isinstance(value, tuple) else (value,) for name, value in given.items()}
@@ -130,7 +130,7 @@ class Settings(BaseModel):
         words = [
             flag(name) if value is True else f"{flag(name)}={value}" for name, each in values.items() for value in each
         ]
-        return shlex.join(["velodyne-eval", "run", *words])
+        return shlex.join(["velodyne-eval", job, *words])
 
     def require_consistent(self) -> None:
         """Raise `InputError` for settings that do not go together."""

@@ -224,6 +224,8 @@ def _resumed_record(spec: RunSpec, stored: RunRecord) -> RunRecord:
 
 def _command(spec: RunSpec, simulator: Simulator | None) -> str:
     """Return the command that repeats the run, on the simulator that was found if one was."""
+    if spec.command:
+        return spec.command
     if spec.model is not None:
         return "velodyne_eval.evaluate(policy=...), in Python"
     settings = spec.settings

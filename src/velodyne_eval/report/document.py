@@ -169,6 +169,7 @@ class Player:
     note: str  # Which episodes it holds.
     others: str  # How to see any other, with N for its number.
     data: Mapping[str, object]  # As templates/player.js reads it.
+    episodes: frozenset[int]  # The numbers of those that it holds.
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Sequence
 
 from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
 
-from velodyne_eval.errors import ExitCode
 from velodyne_eval.report.closing_table import closing_table
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
-from velodyne_eval.store.record import RunRecord, Status
+from velodyne_eval.store.record import Gate, RunRecord, Status
 from velodyne_eval.text import printable
 
 _FINISHED = "run is complete"
 
 
 def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
-    """Write the JUnit file of a run that has ended.
+    """Write the JUnit file of a run that has ended."""
+    write_gates(path, record, record.gates, closing_table(record, folder))
+
+
+def write_gates(path: Path, record: RunRecord, gates: Sequence[Gate], summary: str) -> None:
+    """Write a test case for a run, with `summary` as its output, and one for each gate that was judged on it.
 
     A missed gate is a failure. A run that did not complete is an error, as is a gate that could not be judged.
     """
@@ -36,9 +41,9 @@ def write_junit(path: Path, record: RunRecord, folder: Path) -> None:
     detail = f"{record.status.value}. {record.reason}".strip()
     run_case = _add_case(suite, _FINISHED, None if record.status is Status.COMPLETE else Error, detail)
     run_case.time = record.timing.wall_s or 0.0
-    run_case.system_out = closing_table(record, folder)
-    missed = Failure if record.exit_code == ExitCode.THRESHOLD_MISSED else Error
-    for gate in record.gates:
+    run_case.system_out = "\n".join(map(printable, summary.splitlines()))
+    missed = Failure if all(gate.judged for gate in gates) else Error
+    for gate in gates:
         _add_case(suite, gate.name, None if gate.passed else missed, gate.detail)
     _write(path, suite)
 

@@ -6,7 +6,7 @@ import json
 import math
 from base64 import b64encode
 from collections import Counter
-from typing import Hashable, Iterable, Sequence, TypedDict
+from typing import Hashable, Iterable, Mapping, NamedTuple, Sequence, TypedDict
 
 import numpy as np
 
@@ -52,6 +52,13 @@ _PROFILE_KEYS = (
 )
 
 
+class Course(NamedTuple):
+    """Where an episode takes place, in a world that is made of separate courses."""
+
+    name: str
+    detail: str
+
+
 class _Track(TypedDict):
     """One side's way through an episode, as templates/player.js reads it."""
 
@@ -67,6 +74,7 @@ class _PlayerEpisode(TypedDict):
     """An episode, as templates/player.js reads it."""
 
     number: int
+    course: str  # Empty unless the world is made of courses.
     goal: Sequence[float]
     boxes: list[list[float]]
     movers: list[dict[str, object]]
@@ -82,15 +90,23 @@ def varied(run: Run, among: np.ndarray) -> list[int]:
     hits = run.hits[among]
     places = _places(run.task, run.last_rows(among))
     endings = list(zip(run.outcomes[among], run.failures[among], hits != ""))
-    by_detail = _in_turn(zip(endings, hits, places))
-    by_ending = by_detail[_in_turn(endings[position] for position in by_detail)]
+    by_detail = in_turn(zip(endings, hits, places))
+    by_ending = by_detail[in_turn(endings[position] for position in by_detail)]
     return list(among[by_ending].tolist())
 
 
-def player(sides: Sequence[Side], asked: Sequence[int], offered: Sequence[int], rule: str, others: str) -> Player:
+def player(
+    sides: Sequence[Side],
+    asked: Sequence[int],
+    offered: Sequence[int],
+    rule: str,
+    others: str,
+    courses: Mapping[int, Course] | None = None,
+) -> Player:
     """Make a player that holds the episodes that the user `asked` for, then as many of those `offered` as fit.
 
     `rule` tells the reader in what order they were offered, and `others` is the command that shows any other.
+    With `courses`, by episode, the reader chooses among those and not among the parts of the map.
     """
     held = {}
     for episode in asked:
@@ -101,7 +117,10 @@ def player(sides: Sequence[Side], asked: Sequence[int], offered: Sequence[int], 
     held.update(_as_many_as_fit(sides, distinct))
     task = sides[0].run.task
     places = [_places_visited(sides, episode) for episode in held]
+    if courses:
+        _name_courses(held, courses)
     data = {
+        "courses": list(dict.fromkeys(courses[episode].name for episode in sorted(held))) if courses else [],
         "bounds": task.map_bounds,
         "places": _PLACES.tolist(),
         "walls": _flat_rings(player_rings(task, task.fixed_outline, _DETAIL_M, places)),
@@ -109,9 +128,17 @@ def player(sides: Sequence[Side], asked: Sequence[int], offered: Sequence[int], 
         "sides": [_side(number, side) for number, side in enumerate(sides)],
         "episodes": [held[episode] for episode in sorted(held)],
     }
+    note = f"This page holds {len(held):,} of the {len(distinct):,} scored episodes: {rule}."
     if len(held) == len(distinct):
-        return Player(f"This page holds all {len(held):,} scored episodes.", others, data)
-    return Player(f"This page holds {len(held):,} of the {len(distinct):,} scored episodes: {rule}.", others, data)
+        note = f"This page holds all {len(held):,} scored episodes."
+    return Player(note, others, data, frozenset(held))
+
+
+def _name_courses(held: Mapping[int, _PlayerEpisode], courses: Mapping[int, Course]) -> None:
+    for number, episode in held.items():
+        episode["course"] = ", ".join(courses[number])
+        for track in episode["tracks"]:
+            track["place"] = courses[number].name
 
 
 def _places_visited(sides: Sequence[Side], episode: int) -> np.ndarray:
@@ -119,8 +146,8 @@ def _places_visited(sides: Sequence[Side], episode: int) -> np.ndarray:
     return np.vstack([sides[0].scenario(episode).goal, *(side.trace(episode)[:, [X, Y]] for side in sides)])
 
 
-def _in_turn(kinds: Iterable[Hashable]) -> np.ndarray:
-    """The positions of the first of each kind, then of the second of each, and so on."""
+def in_turn(kinds: Iterable[Hashable]) -> np.ndarray:
+    """Return the positions of the first of each kind, then of the second of each, and so on."""
     seen: Counter[Hashable] = Counter()
     turns = []
     for kind in kinds:
@@ -166,6 +193,7 @@ def _episode(sides: Sequence[Side], episode: int) -> _PlayerEpisode:
         mover_places = _packed(discs_of(scenario.movers, _player_times_s(sides, episode))[..., :2], "<f4")
     return _PlayerEpisode(
         number=episode,
+        course="",
         goal=scenario.goal,
         boxes=_flat_rings(box_rings(sides[0].run.task, scenario)),
         movers=[{"path": mover.route, "radius_m": mover.radius_m} for mover in scenario.movers],

@@ -33,10 +33,10 @@ _RESERVED_BYTES = 1 << 16  # Several times the size of a `run.json`.
 _NAN_BYTE = b"\xff"  # Four of these are a float32 NaN.
 
 
-def require_unused(folder: Path) -> None:
+def require_unused(folder: Path, remedy: str = "Choose another, or continue its run with --resume.") -> None:
     """Raise `InputError` unless the folder is empty or does not exist."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"The output folder {folder} is in use. Choose another, or continue its run with --resume.")
+        raise InputError(f"The output folder {folder} is in use. {remedy}")
 
 
 class RunWriter:

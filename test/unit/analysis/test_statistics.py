@@ -88,3 +88,10 @@ def mcnemar_p(won, lost):
 
 def moments(won, lost, n):
     return statistics.paired_moments(np.repeat([1, -1, 0], [won, lost, n - won - lost]), np.ones(n))
+
+
+@given(st.integers(0, 40), st.integers(0, 40))
+def test_the_unpaired_test_doubles_fishers_nearer_tail(count, other_count):
+    table = [[count, 40 - count], [other_count, 60 - other_count]]
+    nearer = min(stats.fisher_exact(table, alternative=tail)[1] for tail in ("less", "greater"))
+    assert statistics.unpaired_p(count, 40, other_count, 60) == pytest.approx(min(1, 2 * nearer))

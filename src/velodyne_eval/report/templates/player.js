@@ -189,7 +189,7 @@ function drawReadout() {
     const paragraph = byId("readout").appendChild(document.createElement("p"));
     trackLine(draw(paragraph, "svg", { viewBox: "0 0 32 10" }), track, { d: "M0 5H32" });
     const title = document.createElement("strong");
-    title.textContent = [track.side.name, ending(track)].filter(Boolean).join(": ");
+    title.textContent = [track.side.name, shown.course, ending(track)].filter(Boolean).join(": ");
     const values = document.createElement("small");
     paragraph.append(title, values);
     moving.push(() => {
@@ -287,10 +287,10 @@ function matches(track) {
 function filter() {
   const matching = data.episodes.filter((episode) => episode.tracks.some(matches));
   const endings = (tracks) => tracks.map((track) => track.failure || track.outcome).join(" / ");
-  const title = (episode) => `${episode.number}: ${endings(episode.tracks)}`;
+  const title = (episode) => [String(episode.number), episode.course, endings(episode.tracks)].filter(Boolean).join(": ");
   byId("episode").replaceChildren(...matching.map((episode) => new Option(title(episode), episode.number)));
   byId("view").hidden = !matching.length;
-  drawOverview(matching);
+  if (!data.courses.length) drawOverview(matching);
   if (matching.length) {
     openEpisode(matching.find((episode) => episode.tracks.some((track) => track.failure)) || matching[0]);
   } else {
@@ -331,7 +331,8 @@ function onPointer(event) {
 
 for (const key of FILTERS) {
   const present = new Set(data.episodes.flatMap((episode) => episode.tracks.map((track) => track[key])));
-  const values = key === "place" ? [...data.places].reverse().flat() : [...present].filter(Boolean).sort();
+  const places = data.courses.length ? data.courses : [...data.places].reverse().flat();
+  const values = key === "place" ? places : [...present].filter(Boolean).sort();
   byId(key).append(new Option("Any", ""), ...values.map((value) => new Option(value, value)));
   byId(key).addEventListener("change", filter);
 }
