@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from velodyne_eval.analysis.statistics import bootstrap_interval, rate_interval
+from velodyne_eval.analysis.statistics import bootstrap_interval, effective_count, rate_interval
 from velodyne_eval.rollout.failures import Failure
 from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.reader import NUMBERS, Run
@@ -21,6 +22,9 @@ _WITH_INTERVAL = ("return", "steps", "spl", "time_score")
 _MOST_BANDS = 8
 _MOST_WORST = 6
 _BAND_WIDTHS_M = [factor * 10**power for power in range(6) for factor in (1, 2, 5)]
+_DETOUR_EDGES = 0.0, 0.01, 0.1, 0.3, math.inf  # The first band is that of the direct routes.
+_LEAST_DIFFERENCE = 0.05  # A smaller one explains no score, however sure it is.
+_LEAST_TO_TEST = 10  # Scenarios on each side. With fewer, Newcombe's interval is too bold.
 
 
 class Rate(BaseModel):
@@ -37,6 +41,21 @@ class Band(Rate):
 
     from_m: int
     to_m: int
+
+
+class DetourBand(Rate):
+    """The success of the episodes whose shortest path was longer than the straight line by a share in this range."""
+
+    from_share: float
+    to_share: Optional[float]  # None for the last band.
+
+
+class DetourEffect(BaseModel):
+    """The success on direct routes and on all others."""
+
+    direct: Rate
+    others: Rate
+    differ: bool  # Whether a test shows it, and by enough to matter.
 
 
 class Spread(BaseModel):
@@ -109,6 +128,9 @@ class Measures(BaseModel):
     failures: Dict[str, int]  # By label.
     hits: List[Hit]  # The model that was hit most often comes first.
     success_by_distance: List[Band]  # Empty if the run lacks its goal distances.
+    success_by_detour: List[DetourBand]  # Empty if the run lacks its shortest paths.
+    detour_effect: DetourEffect
+    collisions_without_contact: Optional[int]  # None unless contact was judged in every collision.
     worst_episodes: List[WorstEpisode]
 
     @property
@@ -148,6 +170,8 @@ def measure(run: Run, bootstrap: bool = True) -> Measures:
     """Compute the numbers of a run's report. Without `bootstrap`, which takes seconds, means have no interval."""
     scenario_ids = run.scenario_ids[run.scored]
     labels = run.failures[run.scored & ~run.reached]
+    detours = _detours(run)
+    collision_contacts = run.contacts[run.outcomes == Outcome.COLLISION.value]
     return Measures(
         counts=_counts(run),
         rates={outcome.value: rate(run.counts[outcome.value], scenario_ids) for outcome in SCORED},
@@ -155,6 +179,9 @@ def measure(run: Run, bootstrap: bool = True) -> Measures:
         failures={failure.value: int((labels == failure.value).sum()) for failure in Failure},
         hits=_hits(run),
         success_by_distance=_success_by_distance(run),
+        success_by_detour=_success_by_detour(run, detours),
+        detour_effect=_detour_effect(run, detours),
+        collisions_without_contact=None if np.isnan(collision_contacts).any() else int((collision_contacts == 0).sum()),
         worst_episodes=[_worst_episode(run, index) for index in _worst_indices(run)],
     )
 
@@ -235,6 +262,47 @@ def _success_by_distance(run: Run) -> list[Band]:
         success = rate(int(reached[inside].sum()), scenario_ids[inside])
         bands.append(Band(from_m=number * width_m, to_m=(number + 1) * width_m, **success.model_dump()))
     return bands
+
+
+def _detours(run: Run) -> np.ndarray:
+    """Return by what share each shortest path is longer than the straight line; NaN if unknown, or not scored."""
+    shortest_m = run.metrics["shortest_path_m"]
+    to_centre_m = shortest_m + run.record.profile.goal_distance_m  # The stored path ends at the goal circle's edge.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shares = np.maximum(to_centre_m / run.metrics["goal_distance_m"] - 1, 0)
+    shares[shortest_m == 0] = 0  # It began within the circle.
+    return np.where(run.scored & np.isfinite(shares), shares, np.nan)
+
+
+def _success_among(run: Run, chosen: np.ndarray) -> Rate:
+    return rate(int(run.reached[chosen].sum()), run.scenario_ids[chosen])
+
+
+def _success_by_detour(run: Run, detours: np.ndarray) -> list[DetourBand]:
+    bands = []
+    for low, high in zip(_DETOUR_EDGES, _DETOUR_EDGES[1:]):
+        success = _success_among(run, (low <= detours) & (detours < high))
+        if success.of:
+            bands.append(DetourBand(from_share=low, to_share=high if high < math.inf else None, **success.model_dump()))
+    return bands
+
+
+def _detour_effect(run: Run, detours: np.ndarray) -> DetourEffect:
+    sides = detours < _DETOUR_EDGES[1], detours >= _DETOUR_EDGES[1]
+    direct, others = (_success_among(run, side) for side in sides)
+    testable = all(side.any() and effective_count(run.scenario_ids[side]) >= _LEAST_TO_TEST for side in sides)
+    differ = testable and (_is_higher(direct, others) or _is_higher(others, direct))
+    return DetourEffect(direct=direct, others=others, differ=differ)
+
+
+def _is_higher(one: Rate, other: Rate) -> bool:
+    """Say whether Newcombe's 95% interval of the difference between two independent rates lies above zero.
+
+    A difference that is too small to matter does not count.
+    """
+    assert one.rate is not None and other.rate is not None and one.interval and other.interval
+    doubt = math.hypot(one.rate - one.interval[0], other.interval[1] - other.rate)
+    return one.rate - other.rate > max(doubt, _LEAST_DIFFERENCE)
 
 
 def _worst_indices(run: Run) -> list[int]:

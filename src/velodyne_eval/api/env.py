@@ -24,8 +24,9 @@ ENV_ID = "VelodyneNav-v0"
 class NavigationEnv(Seeded, gymnasium.Env):
     """A Gymnasium environment that, after `reset(seed=s)`, plays the episodes of `velodyne-eval run --seed s`.
 
-    `task` may hold `world`, `profile`, `accept_unmodelled` and `max_steps`, as `run` takes them, and `seed`, which
-    holds until `reset` is given another. Gymnasium's `max_episode_steps` replaces the profile's step cap.
+    `task` may hold `world`, `profile`, `scenarios`, `config_dir`, `accept_unmodelled` and `max_steps`, as `run` takes
+    them, and `seed`, which holds until `reset` is given another. A scenario file is played over and over, in an order
+    that the seed decides. Gymnasium's `max_episode_steps` replaces the profile's step cap.
     """
 
     metadata: dict[str, object] = {"render_modes": RENDER_MODES}  # noqa: RUF012 - Gymnasium reads it from the class.
@@ -62,7 +63,7 @@ class NavigationEnv(Seeded, gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, object] | None = None
     ) -> tuple[np.ndarray, dict[str, object]]:
-        """Begin the next sampled episode or, with `options={"scenario": entry}`, an entry of a scenario file."""
+        """Begin the next episode or, with `options={"scenario": entry}`, an entry of a scenario file."""
         stream = self._stream
         self._seed(seed)
         stream.start(stream.all, options)

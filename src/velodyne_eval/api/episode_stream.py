@@ -21,7 +21,7 @@ from velodyne_eval.sim.backend import BuiltinBackend
 from velodyne_eval.task.actions import ActionCheck
 from velodyne_eval.task.contract import Outcome, Scenario
 from velodyne_eval.task.profile import ProfileSource, load_profile
-from velodyne_eval.task.scenario_file import parse_scenario
+from velodyne_eval.task.scenario_file import ScenarioSource, load_scenarios, parse_scenario
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.suite import load_world
 
@@ -35,6 +35,8 @@ class TaskOptions(TypedDict, total=False):
 
     world: Path | str | None
     profile: ProfileSource
+    scenarios: Path | str | None
+    config_dir: Path | str | None
     accept_unmodelled: bool
     max_steps: int | None
     seed: int | None
@@ -52,14 +54,19 @@ class EpisodeStream:
         *,
         world: Path | str | None = None,
         profile: ProfileSource = None,
+        scenarios: Path | str | None = None,
+        config_dir: Path | str | None = None,
         accept_unmodelled: bool = False,
         max_steps: int | None = None,
         max_episode_steps: int | None = None,
         seed: int | None = None,
     ) -> None:
         require_count("num_envs", count)
-        settings = merge_settings({"world": world, "max_steps": max_steps, "accept_unmodelled": accept_unmodelled})
-        self.profile = load_profile(profile)
+        files = {"world": world, "scenarios": scenarios, "config_dir": config_dir}
+        settings = merge_settings(files, {"max_steps": max_steps, "accept_unmodelled": accept_unmodelled})
+        self.profile = load_profile(settings.profile if profile is None else profile)
+        self._scenario_file = settings.scenarios
+        self._source: ScenarioSource | None = None  # That file, as it was last read.
         self.task = Task(self.profile, load_world(settings.world))
         self.task.require_modelled(settings.accept_unmodelled)
         if settings.max_steps and settings.max_steps > self.profile.step_cap:
@@ -114,7 +121,7 @@ class EpisodeStream:
         """Go back to scenario 0 of this seed."""
         self.seed = _checked_seed(seed)
         self._seeds_of_chosen_scenarios = random.Random(self.seed)
-        self._shared_queues = ScenarioQueues(self.task, self.seed, len(self.all))
+        self._shared_queues = self._queues(self.seed, len(self.all))
         self._queues_by_seeded_slot: dict[int, ScenarioQueues] = {}
 
     def reseed_each(self, seeds: Sequence[int | None]) -> None:
@@ -123,7 +130,7 @@ class EpisodeStream:
             raise InputError(f"There are {len(seeds)} seeds, expected one for each of {len(self.all)} environments.")
         seed_by_slot = {slot: _checked_seed(seed) for slot, seed in enumerate(seeds) if seed is not None}
         for slot, seed in seed_by_slot.items():
-            self._queues_by_seeded_slot[slot] = ScenarioQueues(self.task, seed, 1)
+            self._queues_by_seeded_slot[slot] = self._queues(seed, 1)
 
     def start(self, slots: np.ndarray, options: Mapping[str, object] | None = None) -> None:
         """Begin the next scenario in each of these slots, or the one that the options of a `reset` choose."""
@@ -176,6 +183,14 @@ class EpisodeStream:
             return self.given_max_steps or self.profile.step_cap
         require_count("max_episode_steps", max_episode_steps)
         return int(min(max_episode_steps, self.given_max_steps or max_episode_steps))
+
+    def _queues(self, seed: int, count: int) -> ScenarioQueues:
+        """Make the queues of a seed. A scenario file is read again only if the seed decides some of its starts."""
+        if not self._scenario_file:
+            return ScenarioQueues(self.task, seed, count)
+        if self._source is None or (self._source.draws_starts and self._source.seed != seed):
+            self._source = load_scenarios(Path(self._scenario_file), self.task, seed)
+        return ScenarioQueues(self.task, seed, count, self._source.listed)
 
     def _next_for(self, slot: int) -> Scenario:
         if slot in self._queues_by_seeded_slot:

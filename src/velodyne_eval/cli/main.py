@@ -26,6 +26,7 @@ COMMANDS = {
     "doctor": "Say what is installed, what is running and how to mend the rest",
     "report": "Make a run's page, tables and figures",
     "replay": "Animate one episode",
+    "failures": "Export a run's failed scenarios, to run, confirm and train on",
     "compare": "Compare runs, episode by episode",
     "rank": "Find the best checkpoint in a folder",
     "watch": "Evaluate each new checkpoint while training runs",

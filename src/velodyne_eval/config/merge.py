@@ -28,6 +28,7 @@ _CONFIG_FILES = {
     "world": ("[!.]*.world",),
 }
 _MAP_FILES = ("map.yaml", "map.yml")  # Beside a .world file, a map is for navigation, and is not the world.
+_STORED_WORLD = "world.json"  # It is the world only if there is no other.
 
 
 def merge_settings(
@@ -120,10 +121,15 @@ def _config_files(folder: Path) -> dict[str, object]:
         matches = sorted(path for pattern in patterns for path in folder.glob(pattern))
         if name == "world" and not matches:
             matches = [folder / map_file for map_file in _MAP_FILES if (folder / map_file).exists()]
+        if name == "world" and not matches:
+            matches = list(folder.glob(_STORED_WORLD))
         if len(matches) > 1:
             raise InputError(f"{folder} holds {' and '.join(path.name for path in matches)}. Keep one {name} there.")
         if matches:
             files[name] = str(matches[0])
     if not files and any(folder.iterdir()):
-        raise InputError(f"The config folder {folder} holds no profile.yaml, scenarios.yaml, map.yaml or .world file.")
+        raise InputError(
+            f"The config folder {folder} holds no profile.yaml, scenarios.yaml, map.yaml or .world file, "
+            f"and no {_STORED_WORLD}."
+        )
     return files

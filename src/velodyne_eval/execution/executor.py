@@ -18,6 +18,7 @@ from velodyne_eval.execution.gates import check_baseline
 from velodyne_eval.execution.gazebo_pool import GazeboPool
 from velodyne_eval.execution.hints import HintFinder
 from velodyne_eval.execution.junit_file import claim_junit
+from velodyne_eval.execution.near_misses import find_near_misses
 from velodyne_eval.execution.pool import Assignment, Pool
 from velodyne_eval.execution.readiness import rejected_readiness
 from velodyne_eval.execution.resuming import (
@@ -150,7 +151,9 @@ class Executor:
                 error = ending
         if str(error) == ABORTED:  # Only the process that drove the robot has heard it, but it is meant for the job.
             self._stop.request(ABORTED)
-        finish(run, error, partial(self._hints.find, spec.plan, run.record, run.folder, loaded), self._stop)
+        hints = partial(self._hints.find, spec.plan, run.record, run.folder, loaded)
+        near_misses = partial(find_near_misses, pending.assignment, run.record, run.folder, self._stop)
+        finish(run, error, hints, near_misses, self._stop)
         return RunResult(run.record, run.folder)
 
     def _play(self, run: OpenRun, assignment: Assignment, progress: Progress) -> None:

@@ -1,4 +1,4 @@
-"""Finish a run: its status, its gates and its exit code, and then its hints and its page."""
+"""Finish a run: its status, its gates and its exit code, and then its hints, its near misses and its page."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from velodyne_eval.report.junit import write_junit
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.files import REPORT
 from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import Status
+from velodyne_eval.store.record import NearMisses, Status
 from velodyne_eval.store.tally import Tally
 
 _HURRIED_EPISODES = 50_000  # A stopped run has only seconds left, and reading back more than this would use them up.
@@ -29,11 +29,17 @@ class _Ending(NamedTuple):
     exit_code: ExitCode
 
 
-def finish(run: OpenRun, error: EvalError | None, find_hints: Callable[[], dict[str, str]], stop: Stop) -> None:
+def finish(
+    run: OpenRun,
+    error: EvalError | None,
+    find_hints: Callable[[], dict[str, str]],
+    find_near_misses: Callable[[], NearMisses | None],
+    stop: Stop,
+) -> None:
     """Store how the run ended. `error` is whatever ended it early.
 
-    The hints and the page come after the status and the score are on disk, so that nothing can cost the run those.
-    If one of them fails, the notices of `run.record` say so.
+    The hints, the near misses and the page come after the status and the score are on disk, so that nothing can cost
+    the run those. If one of them fails, the notices of `run.record` say so.
     """
     if error:
         _log.debug("The run ended early.", exc_info=error)
@@ -50,6 +56,11 @@ def finish(run: OpenRun, error: EvalError | None, find_hints: Callable[[], dict[
         with _optional("Storing the hints", troubles):
             run.writer.save()
         _write_junit(run, troubles)
+    if not run.spec.settings.no_report:
+        with _optional("Replaying the collisions", troubles):
+            run.record.near_misses = find_near_misses()
+            if run.record.near_misses:
+                run.writer.save()
     run.writer.close()
     if not run.spec.settings.no_report:
         _write_page(run, troubles, hurried=bool(error or stop.reason))

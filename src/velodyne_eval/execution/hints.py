@@ -23,7 +23,7 @@ from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME
 from velodyne_eval.store.reader import read_traces
 from velodyne_eval.store.record import RunRecord
 from velodyne_eval.task.actions import ActionCheck, command_bounds, to_commands
-from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.contract import Outcome, Scenario
 from velodyne_eval.task.parts import BIN_PARTS, mirrored
 from velodyne_eval.task.profile import Activation, Profile, profile_line
 from velodyne_eval.task.randomness import uniform
@@ -140,7 +140,10 @@ def _policy(checkpoint: Checkpoint, profile: Profile) -> Policy:
 
 def _without_repeats(scenarios: ScenarioSource) -> ScenarioSource:
     """Keep each listed scenario once. One that is won twenty times over is still one piece of evidence."""
-    return replace(scenarios, listed=tuple(scenario for scenario in scenarios.listed if not scenario.repeat))
+    firsts: dict[tuple[object, ...], Scenario] = {}
+    for scenario in scenarios.listed:
+        firsts.setdefault(scenario.identity, scenario)
+    return replace(scenarios, listed=tuple(firsts.values()))
 
 
 def _is_poor(record: RunRecord) -> bool:

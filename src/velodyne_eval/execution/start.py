@@ -217,6 +217,7 @@ def _resumed_record(spec: RunSpec, stored: RunRecord) -> RunRecord:
         "settings": new.settings,
         "notices": list(dict.fromkeys([*new.notices, *stored.incidents])),
         "hints": {},
+        "near_misses": None,
         "resumed": stored.resumed + 1,
     }
     return stored.model_copy(update=renewed)

@@ -6,12 +6,12 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.analysis.measures import Band, Measures, Rate, WorstEpisode
+from velodyne_eval.analysis.measures import Band, DetourBand, Measures, Rate, WorstEpisode
 from velodyne_eval.analysis.ranking import Candidate
 from velodyne_eval.policy.loader import ACTOR_SUFFIX
 from velodyne_eval.report.document import Limits, Mark, Panel, Picture
 from velodyne_eval.report.maps import episode_panel, map_panel, scenario_marks, thinned
-from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES
+from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, detour_title
 from velodyne_eval.rollout.trace import X, Y
 from velodyne_eval.store.reader import Run
 
@@ -93,6 +93,8 @@ def _rates(measured: Measures) -> Picture:
     panels = [_outcome_panel(measured)]
     if measured.success_by_distance:
         panels.append(_distance_panel(measured.success_by_distance))
+    if measured.success_by_detour:
+        panels.append(_detour_panel(measured.success_by_detour))
     return Picture("rates", "Rates with their 95% Wilson intervals.", panels)
 
 
@@ -115,6 +117,18 @@ def _distance_panel(bands: Sequence[Band]) -> Panel:
         x_label="Straight distance to the goal (m)",
         y_label="Success",
         of_rates=True,
+    )
+
+
+def _detour_panel(bands: Sequence[DetourBand]) -> Panel:
+    return Panel(
+        title="Success by detour",
+        marks=rate_curve([_rate_point(place, band) for place, band in enumerate(bands)], "green"),
+        limits=Limits(-0.5, 0, len(bands) - 0.5, 1),
+        x_label="Shortest path beyond the straight line",
+        y_label="Success",
+        of_rates=True,
+        x_ticks=list(enumerate(map(detour_title, bands))),
     )
 
 

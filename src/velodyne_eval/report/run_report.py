@@ -31,7 +31,9 @@ from velodyne_eval.report.wording import (
     OUTCOME_TERMS,
     OUTCOME_TITLES,
     contact_text,
+    detour_title,
     gate_line,
+    near_miss_text,
     policy_name,
     rate_text,
     repeats_text,
@@ -119,6 +121,13 @@ def _headline(record: RunRecord, measured: Measures) -> list[str]:
         title = _cause_title(main_cause)
         share = f"in {main_cause.failures:,} of {counts.failed:,} failures"
         lines.append(f"Main cause of failure: {title.lower()}, {share}. {FAILURE_TERMS.get(title, '')}".strip())
+    effect = measured.detour_effect
+    if effect.differ:
+        lines.append(
+            f"Success is {effect.direct.rate:.0%} on direct routes and {effect.others.rate:.0%} on the others."
+        )
+    if measured.collisions_without_contact:
+        lines.append(near_miss_text(counts.collision, measured.collisions_without_contact, record.near_misses))
     if counts.scenarios < counts.scored:
         lines.append(repeats_text(counts.scored, counts.scenarios))
     if counts.contacts:
@@ -140,6 +149,8 @@ def _sections(run: Run, measured: Measures, pictures: Mapping[str, Picture], ask
     sections = []
     if measured.counts.scored:
         tables = [_outcome_table(measured), _distance_table(measured)]
+        if measured.success_by_detour:
+            tables.append(_detour_table(measured))
         sections.append(Section("How good it is", tables, shown("trajectories")))
     if measured.worst_episodes or measured.hits:
         tables = [
@@ -182,6 +193,12 @@ def _distance_table(measured: Measures) -> Table:
     if not rows:
         rows.append([MISSING, *_missing_cells(len(RATE_COLUMNS))])
     return Table("Success by goal distance", ("Distance", *RATE_COLUMNS), rows, "The straight line from start to goal.")
+
+
+def _detour_table(measured: Measures) -> Table:
+    rows = [[detour_title(band), *rate_cells(band)] for band in measured.success_by_detour]
+    note = "How much longer the shortest path is than the straight line. A direct route is under 1% longer."
+    return Table("Success by detour", ("Detour", *RATE_COLUMNS), rows, note)
 
 
 def _missing_cells(count: int) -> list[Cell]:

@@ -6,10 +6,10 @@ import re
 
 from velodyne_eval.analysis.comparability import policy_differences
 from velodyne_eval.analysis.comparison import Pair
-from velodyne_eval.analysis.measures import Rate
+from velodyne_eval.analysis.measures import DetourBand, Rate
 from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
 from velodyne_eval.policy.loader import assumed_network
-from velodyne_eval.store.record import Gate, RunRecord, Status
+from velodyne_eval.store.record import Gate, NearMisses, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import Sensor
 
@@ -125,6 +125,34 @@ def repeats_text(episodes: int, scenarios: int) -> str:
 def contact_text(contacts: int, goals: int) -> str:
     """Say in how many episodes, and in how many goals, the body touched something."""
     return f"the body touched something in {contacts:,} of the episodes; {goals:,} of the goals had a contact"
+
+
+def near_miss_text(collisions: int, without_contact: int, replays: NearMisses | None) -> str:
+    """Say how many collisions were only near misses or, without a replay, only how many had no contact."""
+    of_all = f"Of {collisions:,} {'collisions' if collisions > 1 else 'collision'}"
+    if replays is None:
+        return (
+            f"{of_all}, {without_contact:,} had no contact: the lidar came too close, but the body had touched nothing "
+            "yet. This run does not show how they would have gone on."
+        )
+    count = f"{replays.goal:,} {'was only a near miss' if replays.goal == 1 else 'were only near misses'}"
+    meaning = "the body touched nothing, and under the contact rule the same policy goes on to the goal."
+    if not replays.goal:
+        count = "none was only a near miss"
+        meaning = "under the contact rule the same policy touches something, or runs out of time."
+    if replays.replayed == without_contact:
+        return f"{of_all}, {count}: {meaning}"
+    sample = f"In a random sample of {replays.replayed:,} of those"
+    return f"{of_all}, {without_contact:,} had no contact. {sample}, {count}: {meaning}"
+
+
+def detour_title(band: DetourBand) -> str:
+    """Name a band by how much longer than the straight line its shortest paths are."""
+    if not band.from_share:
+        return "Direct"
+    if band.to_share is None:
+        return f"Over {band.from_share:.0%}"
+    return f"{100 * band.from_share:.0f} to {band.to_share:.0%}"
 
 
 def gate_line(gate: Gate) -> str:

@@ -125,6 +125,15 @@ class Summary(BaseModel):
         return {outcome.value: getattr(self, outcome.value) for outcome in Outcome}
 
 
+class NearMisses(BaseModel):
+    """What became of collisions without a contact, when the built-in simulator replayed them under the contact rule."""
+
+    replayed: int  # All such collisions, or a random sample of them.
+    goal: int  # The near misses: these reached the goal, and touched nothing.
+    contact: int
+    time_limit: int
+
+
 class Gate(BaseModel):
     """A threshold for CI, and whether the run met it."""
 
@@ -176,6 +185,7 @@ class RunRecord(BaseModel):
     summary: Optional[Summary]
     gates: List[Gate]
     hints: Dict[str, str] = {}
+    near_misses: Optional[NearMisses] = None  # None if no collision was replayed.
     incidents: List[str] = []  # Notices of what happened in any invocation, which a resumed run keeps.
     readiness: List[Check] = []
     files: Digests = {}  # What the folder holds for certain. Format 1 has none.

@@ -32,6 +32,7 @@ _ENTRY_KEYS = (
     "goal",
     "boxes",
     "repeat",
+    "first_repeat",
     "reference_time_s",
     "movers",
     "path",
@@ -62,6 +63,7 @@ class _Entry(BaseModel):
     boxes: Tuple[Tuple[float, float], ...] = ()
     movers: Tuple[_Mover, ...] = Field(default=(), max_length=MAX_MOVERS)
     repeat: int = Field(default=1, ge=1, le=MAX_SCENARIOS)
+    first_repeat: int = Field(default=0, ge=0, le=MAX_SCENARIOS)  # Each repeat has noise of its own.
     reference_time_s: Optional[float] = Field(default=None, gt=0)
 
     @field_validator("start", "goal", mode="before")
@@ -97,6 +99,7 @@ class ScenarioSource:
     seed: int
     listed: tuple[Scenario, ...] = ()
     draws_starts: bool = False  # Whether the file left out a start.
+    skips_repeats: bool = False  # Whether the file gave a `first_repeat`.
 
     def take(self, task: Task, indices: Sequence[int]) -> list[Scenario]:
         """Return the scenarios with these indices."""
@@ -120,6 +123,8 @@ class ScenarioSource:
         reference_times_s = [scenario.reference_time_s for scenario in self.listed]
         if any(reference_times_s):
             identities.append(reference_times_s)
+        if self.skips_repeats:
+            identities.append([scenario.repeat for scenario in self.listed])
         return hashlib.sha256(repr(identities).encode()).hexdigest()
 
 
@@ -132,7 +137,26 @@ def load_scenarios(path: Path, task: Task, seed: int = 0) -> ScenarioSource:
 
     entries = document.checked(_File, ("scenarios", *_ENTRY_KEYS)).scenarios
     scenarios = _Checker(entries, task, refuse).checked(seed)
-    return ScenarioSource(seed, scenarios, draws_starts=any(entry.start is None for entry in entries))
+    return ScenarioSource(
+        seed,
+        scenarios,
+        draws_starts=any(entry.start is None for entry in entries),
+        skips_repeats=any(entry.first_repeat for entry in entries),
+    )
+
+
+def refusals(scenarios: Sequence[Scenario], task: Task) -> dict[int, str]:
+    """Find the scenarios that a file may not hold. Return each one's place in the list, with the cause."""
+    try:
+        entries = [_Entry.model_validate(scenario.entry()) for scenario in scenarios]
+        _Checker(entries, task, lambda _, cause: InputError(cause)).checked(seed=0)
+    except (InputError, ValidationError) as error:
+        if len(scenarios) == 1:
+            return {0: str(error) if isinstance(error, InputError) else "has a value beyond a file's limits"}
+        half = len(scenarios) // 2
+        later = {half + place: cause for place, cause in refusals(scenarios[half:], task).items()}
+        return {**refusals(scenarios[:half], task), **later}
+    return {}
 
 
 def parse_scenario(entry: Mapping[str, object], task: Task, seed: int = 0) -> Scenario:
@@ -238,17 +262,25 @@ class _Checker:
     def _completed(self, starts: np.ndarray, lengths_m: np.ndarray) -> tuple[Scenario, ...]:
         times_seen: Counter[tuple[object, ...]] = Counter()
         scenarios = []
-        for listed, (x, y, yaw), length_m in zip(self._scenarios, starts.tolist(), lengths_m.tolist()):
+        rows = zip(self._entries, self._scenarios, starts.tolist(), lengths_m.tolist())
+        for entry, listed, (x, y, yaw), length_m in rows:
             start = (x, y, yaw)
             places = (start, listed.goal, listed.boxes, listed.movers)
-            scenarios.append(replace(listed, start=start, shortest_path_m=length_m, repeat=times_seen[places]))
-            times_seen[places] += 1
+            repeat = max(times_seen[places], entry.first_repeat)
+            scenarios.append(replace(listed, start=start, shortest_path_m=length_m, repeat=repeat))
+            times_seen[places] = repeat + 1
         return tuple(scenarios)
 
 
-def scenario_text(scenarios: Sequence[Scenario], heading: str) -> str:
-    """Return a scenario file with one entry a line. It is YAML if it has a heading, and otherwise JSON."""
-    entries = [json.dumps(scenario.entry()) for scenario in scenarios]
+def scenario_text(scenarios: Sequence[Scenario], heading: str, same_noise: bool = False) -> str:
+    """Return a scenario file with one entry a line. It is YAML if it has a heading, and otherwise JSON.
+
+    With `same_noise`, a repeat keeps its number, and so its noise, although the earlier ones may be left out.
+    """
+    entries = []
+    for scenario in scenarios:
+        number = {"first_repeat": scenario.repeat} if same_noise and scenario.repeat else {}
+        entries.append(json.dumps({**scenario.entry(), **number}))
     if not heading:
         return '{"scenarios": [\n  ' + ",\n  ".join(entries) + "\n]}\n"
     lines = ["  - " + entry.replace('"', "") + "\n" for entry in entries]

@@ -16,7 +16,15 @@ from shapely import Geometry
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.profile import REFERENCE, TOP_RING_RAD, Profile, ProfileSource, Sensor, load_profile
+from velodyne_eval.task.profile import (
+    REFERENCE,
+    TOP_RING_RAD,
+    CollisionRule,
+    Profile,
+    ProfileSource,
+    Sensor,
+    load_profile,
+)
 from velodyne_eval.world import cells
 from velodyne_eval.world.facets import with_merged_faces
 from velodyne_eval.world.floor_plan import (
@@ -108,6 +116,12 @@ class Task:
         task.profile = profile
         if _SIGHT_KEYS.intersection(profile.differences(self.profile)):
             vars(task).pop("unseen_models", None)
+        return task
+
+    def judged_by(self, rule: CollisionRule) -> Task:
+        """Return the task under another collision rule, with this one's geometry and so with its scenarios."""
+        task = copy.copy(self)
+        task.profile = self.profile.changed(collision_rule=rule)
         return task
 
     def require_modelled(self, accept_unmodelled: bool) -> None:
