@@ -78,7 +78,7 @@ class ConfirmationDesign:
 
     def costs(self, steps_per_s: float = _USUAL_STEPS_PER_S) -> list[Cost]:
         """Return the cost of each usual precision that the run has enough scenarios for. There may be none."""
-        variance = max(float(_scores(self.runs).var()), _LEAST_VARIANCE)
+        variance = max(float(_scores(self.runs).var()) or self._variance_of_replays(), _LEAST_VARIANCE)
         costs = []
         for precision in _PRECISIONS:
             episodes = strata.sample_for(self.strata, precision, self.paired)
@@ -86,6 +86,13 @@ class ConfirmationDesign:
                 plain_episodes = round(variance * (Z / precision) ** 2)
                 costs.append(Cost(precision, episodes, plain_episodes, self._minutes(episodes, steps_per_s)))
         return costs
+
+    def _variance_of_replays(self) -> float:
+        """Exported failures all end alike in their own run, but their replays show that Gazebo's need not."""
+        means = self.chances.mean(axis=1)
+        if self.paired:
+            return float((self.chances * (1 - self.chances)).sum(axis=0).mean() + np.diff(self.chances, axis=0).var())
+        return float(means[0] * (1 - means[0]))
 
     def _minutes(self, episodes: int, steps_per_s: float) -> float:
         """Split episodes are the long ones, so the steps are counted by stratum."""

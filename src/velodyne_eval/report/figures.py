@@ -128,7 +128,7 @@ def _detour_panel(bands: Sequence[DetourBand]) -> Panel:
         x_label="Shortest path beyond the straight line",
         y_label="Success",
         of_rates=True,
-        x_ticks=list(enumerate(map(detour_title, bands))),
+        x_ticks=[(place, detour_title(band).replace(" to ", "-")) for place, band in enumerate(bands)],
     )
 
 

@@ -147,16 +147,19 @@ def load_scenarios(path: Path, task: Task, seed: int = 0) -> ScenarioSource:
 
 def refusals(scenarios: Sequence[Scenario], task: Task) -> dict[int, str]:
     """Find the scenarios that a file may not hold. Return each one's place in the list, with the cause."""
-    try:
-        entries = [_Entry.model_validate(scenario.entry()) for scenario in scenarios]
-        _Checker(entries, task, lambda _, cause: InputError(cause)).checked(seed=0)
-    except (InputError, ValidationError) as error:
-        if len(scenarios) == 1:
-            return {0: str(error) if isinstance(error, InputError) else "has a value beyond a file's limits"}
-        half = len(scenarios) // 2
-        later = {half + place: cause for place, cause in refusals(scenarios[half:], task).items()}
-        return {**refusals(scenarios[:half], task), **later}
-    return {}
+    causes = {}
+    entries = {}
+    for place, scenario in enumerate(scenarios):
+        try:
+            entries[place] = _Entry.model_validate(scenario.entry())
+        except ValidationError:
+            causes[place] = "has a value beyond a file's limits"
+    if entries:
+        checker = _NotingChecker(list(entries.values()), task)
+        checker.checked(seed=0)
+        places = list(entries)
+        causes.update({places[row]: cause for row, cause in checker.causes.items()})
+    return causes
 
 
 def parse_scenario(entry: Mapping[str, object], task: Task, seed: int = 0) -> Scenario:
@@ -270,6 +273,18 @@ class _Checker:
             scenarios.append(replace(listed, start=start, shortest_path_m=length_m, repeat=repeat))
             times_seen[places] = repeat + 1
         return tuple(scenarios)
+
+
+class _NotingChecker(_Checker):
+    """Notes the first fault of every entry, and refuses none."""
+
+    def __init__(self, entries: list[_Entry], task: Task) -> None:
+        super().__init__(entries, task, lambda _, cause: InputError(cause))
+        self.causes: dict[int, str] = {}  # By the episode's row.
+
+    def _forbid(self, is_wrong: np.ndarray | list[bool], cause: str) -> None:
+        for row in np.flatnonzero(is_wrong).tolist():
+            self.causes.setdefault(row, cause)
 
 
 def scenario_text(scenarios: Sequence[Scenario], heading: str, same_noise: bool = False) -> str:

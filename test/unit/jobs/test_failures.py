@@ -10,6 +10,7 @@ from made_runs import StandIn, forwards, make_run, straight_runs, write_scenario
 from PIL import Image
 from support import DATA, read_run
 
+from velodyne_eval.analysis.confirmation import design_confirmation
 from velodyne_eval.api.env import NavigationEnv
 from velodyne_eval.api.vector_env import NavigationVectorEnv
 from velodyne_eval.errors import InputError
@@ -92,6 +93,12 @@ def test_a_few_failures_of_a_gazebo_run_can_be_confirmed(cli, monkeypatch, faile
     assert (result.code, confirmed["estimate"], len(confirmed["chosen"])) == (0, 0, failed)
 
 
+def test_the_cost_of_confirming_failures_allows_for_their_luck(cli):
+    make_run(Path("run"), forwards, scenarios=straight_runs(Path("s.json"), 0, 120), max_steps=1)
+    design = design_confirmation([Run("run")], np.full((1, 120), 0.5), None, None, 0)
+    assert (design.costs()[0].precision, design.costs()[0].plain_episodes) == (0.1, 96)
+
+
 def test_labels_choose_and_what_cannot_be_exported_is_said(cli, monkeypatch):
     make_run(Path("won"), forwards, scenarios=straight_runs(Path("s.json"), 2, 0))
     task = {"scenarios": straight_runs(Path("s.json"), 1, 3), "max_steps": 15}
@@ -112,7 +119,7 @@ def test_labels_choose_and_what_cannot_be_exported_is_said(cli, monkeypatch):
 
 def test_the_scenarios_that_no_file_may_hold_are_found(task):
     sound = Scenario((0, 0, 0), (1, 0))
-    assert list(refusals([sound, Scenario((0, 0, 0), (30, 0)), sound, sound, Scenario((0, 0, 9), (1, 0))], task)) == [
+    assert sorted(refusals([sound, Scenario((0, 0, 0), (30, 0)), sound, sound, Scenario((0, 0, 9), (1, 0))], task)) == [
         1,
         4,
     ]
