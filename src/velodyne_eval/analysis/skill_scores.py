@@ -12,7 +12,7 @@ import numpy as np
 from velodyne_eval.analysis.measures import Rate, rate
 from velodyne_eval.analysis.statistics import ALPHA, holm, unpaired_p
 from velodyne_eval.store.reader import Run
-from velodyne_eval.task.skill_set import LEFT, LEVELS, RIGHT, Level
+from velodyne_eval.task.skill_set import LEFT, LEVELS, RIGHT, Level, skills_world
 from velodyne_eval.task.skills import SKILLS, Skill
 
 PASSING_RATE = 0.9
@@ -94,6 +94,12 @@ class Difference(NamedTuple):
     def is_loss(self) -> bool:
         """Whether ours is the worse."""
         return self.ours.count * self.theirs.of < self.theirs.count * self.ours.of
+
+
+def is_of_skills(run: Run) -> bool:
+    """Say whether a run is one that `skills` made on today's courses. A run of its exported failures is not."""
+    has_the_courses = run.record.world.sha256 == skills_world().digest()
+    return has_the_courses and run.record.scenarios.path is None and len(run) % len(LEVELS) == 0
 
 
 def differences(ours: Candidate, theirs: Candidate) -> list[Difference]:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
+from velodyne_eval.analysis.skill_scores import Candidate, is_of_skills
 from velodyne_eval.config.settings import POLICY_SETTINGS, Settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.jobs.folder import claim_folder
@@ -20,6 +21,7 @@ from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import profile_line
 from velodyne_eval.task.scenario_file import MAX_FILE_BYTES, MAX_SCENARIOS, refusals, scenario_text
+from velodyne_eval.task.skill_set import NAME
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.sdf.models import MAX_PARTS
 from velodyne_eval.world.sdf.writer import write_world
@@ -55,13 +57,28 @@ def failed_episodes(run: Run, labels: Sequence[str] = ()) -> list[int]:
     return list(np.flatnonzero(chosen).tolist())
 
 
+def episodes_of_skills(run: Run, episodes: Sequence[int], names: Sequence[str]) -> list[int]:
+    """Keep the episodes that are at a possible level of one of these skills, or of any if none is named.
+
+    Raises `InputError` if the run is not one of the skills, or if no episode is left.
+    """
+    if not is_of_skills(run):
+        raise InputError(f"{run.folder} is no run of the skills {NAME}. Give the output folder of `skills`.")
+    skills = [score for score in Candidate("", run).skills if not names or score.skill.name in names]
+    possible = {episode for score in skills for level in score.possible for episode in level.episodes.tolist()}
+    kept = [episode for episode in episodes if episode in possible]
+    if not kept:
+        raise InputError(
+            f"{run.folder} has no such failure at a possible level of {' or '.join(names) or 'any skill'}."
+        )
+    return kept
+
+
 def export_episodes(run: Run, episodes: Sequence[int], folder: Path) -> Exported:
     """Write a config folder in which the run's policy and seed play these episodes again. `folder` is absolute.
 
     Raises `InputError` if the folder is in use, or if no episode is left to write.
     """
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"The output folder {folder} is in use. Choose one that is new or empty.")
     if not len(episodes):
         raise InputError(f"No episode of {run.folder} was chosen, so there is nothing to export.")
     kept, scenarios = _scenario_file(run, sorted(set(map(int, episodes))), folder / "scenarios.yaml")

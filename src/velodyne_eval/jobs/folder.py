@@ -35,7 +35,7 @@ def claim_folder(folder: Path, own_file: str | None) -> Iterator[None]:
     try:
         _lock(descriptor, folder)
         if not (own_file and (folder / own_file).is_file()):
-            require_unused(folder, "Choose a new or an empty one.")
+            require_unused(folder, "Choose one that is new or empty.")
         yield
     finally:
         os.close(descriptor)

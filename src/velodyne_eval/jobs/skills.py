@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Sequence
 
 from velodyne_eval.analysis.comparability import profile_differences
-from velodyne_eval.analysis.skill_scores import Candidate
+from velodyne_eval.analysis.skill_scores import Candidate, is_of_skills
 from velodyne_eval.analysis.skills_result import judge_skills
 from velodyne_eval.analysis.unfinished import UnfinishedRun, open_run
 from velodyne_eval.config.merge import Layer
@@ -27,7 +27,7 @@ from velodyne_eval.store.files import RECORD
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Status
 from velodyne_eval.task.profile import Profile
-from velodyne_eval.task.skill_set import NAME, skills_world
+from velodyne_eval.task.skill_set import NAME
 
 STEM = "skills"
 _MOST_BESIDE = 4  # With the policy, a baseline and DWA, that is as many as a figure has colours.
@@ -95,7 +95,7 @@ def _stored_run(folder: Path, output: Path) -> Run:
     run = Run(folder / POLICY_RUN)
     if run.record.status is not Status.COMPLETE:
         raise InputError(f"The skills in {folder} are {run.record.status.value}. Finish them with the same command.")
-    if run.record.world.sha256 != skills_world().digest():
+    if not is_of_skills(run):
         raise InputError(f"{folder} has the courses of {run.record.world.name}, not of {NAME}. Make it again.")
     return run
 

@@ -213,7 +213,9 @@ def _best_arc(arcs: Array, obstacles: Array, needed_m: float, window: _Window, r
 
 @inline
 def _score(alignment: float, free_share: float, speed: float, window: _Window) -> float:
-    return _HEADING_WEIGHT * alignment + _FREE_DISTANCE_WEIGHT * free_share + _SPEED_WEIGHT * speed / window.top_speed_m_s
+    return (
+        _HEADING_WEIGHT * alignment + _FREE_DISTANCE_WEIGHT * free_share + _SPEED_WEIGHT * speed / window.top_speed_m_s
+    )
 
 
 @inline

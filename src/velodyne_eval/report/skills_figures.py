@@ -16,7 +16,7 @@ from velodyne_eval.report.skills_wording import WORDS, level_text, size_text
 from velodyne_eval.rollout.trace import X, Y
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.contract import Scenario
-from velodyne_eval.task.skill_set import LEFT, Level, course_origin
+from velodyne_eval.task.skill_set import RIGHT, Level, course_origin
 from velodyne_eval.task.skills import OpenFloor
 from velodyne_eval.world.floor_plan import rings, shadow
 
@@ -43,9 +43,9 @@ def skill_picture(score: SkillScore, result: SkillsResult) -> Picture:
 
 
 def _course_panel(run: Run, score: LevelScore) -> Panel:
-    """Draw a level's course in its own frame, with the paths of the first scenarios that are on one side."""
+    """Draw a level's course in its own frame, with the paths of the first scenarios on the side that fails more."""
     level = score.level
-    side = level.side(0)
+    side = RIGHT if score.left.of == score.right.of and score.right.count < score.left.count else level.side(0)
     origin = np.array(course_origin(level, side))
     episodes = [episode for trial, episode in enumerate(score.episodes) if level.side(trial) == side][:_PATHS]
     scenarios = [run.scenario(episode) for episode in episodes]
@@ -58,7 +58,7 @@ def _course_panel(run: Run, score: LevelScore) -> Panel:
 
     discs = shapely.buffer(shapely.points(goals), run.record.profile.goal_distance_m, quad_segs=4)
     marks = [
-        Mark("area", rings(_obstacles(level).intersection(window)), "ink"),
+        Mark("area", rings(_obstacles(level, side).intersection(window)), "ink"),
         Mark("area", rings(shapely.union_all(discs).intersection(window)), "green", opacity=0.35),
         *_mover_marks(scenarios[0], window),
     ]
@@ -71,9 +71,9 @@ def _course_panel(run: Run, score: LevelScore) -> Panel:
     return Panel(f"The course at {level_text(level)}", marks, limits)
 
 
-def _obstacles(level: Level) -> shapely.Geometry:
-    assert level.side(0) == LEFT or not level.skill.obstacles(level.setting.size), "The course is not mirrored."
-    return shadow(level.skill.obstacles(level.setting.size), 0, math.inf)
+def _obstacles(level: Level, side: int) -> shapely.Geometry:
+    on_the_left = shadow(level.skill.obstacles(level.setting.size), 0, math.inf)
+    return shapely.transform(on_the_left, lambda points: points * (1, side))
 
 
 def _mover_marks(scenario: Scenario, window: shapely.Geometry) -> list[Mark]:
@@ -124,7 +124,7 @@ def _curve_panel(score: SkillScore, candidates: Sequence[Candidate]) -> Panel:
     marks = [Mark("area", bands, "ink", opacity=0.15, label="Impossible for this robot")] if bands else []
     for number, candidate in enumerate(candidates):
         marks += _curve(candidate.skill(score.skill.name).levels, number, candidates)
-    ticks = [(place, f"{size:g}") for place, size in enumerate(score.skill.sizes)]
+    ticks = [(place, f"{size:g}".lstrip("0")) for place, size in enumerate(score.skill.sizes)]
     limits = Limits(-0.5, 0, len(ticks) - 0.5, 1)
     label = f"{words.quantity} ({words.unit}), from easy to hard"
     return Panel("Success by level", marks, limits, label, "Success", of_rates=True, x_ticks=ticks)

@@ -40,11 +40,18 @@ from velodyne_eval.report.skills_wording import (
     limit_text,
     size_text,
 )
-from velodyne_eval.report.wording import FAILURE_TITLES, differences_text, gate_line, p_text, OTHER_PROFILE, SIMULATOR_LABELS
-from velodyne_eval.store.record import Gate, Status
-from velodyne_eval.task.skill_set import LEVELS, NAME, SIDE_NAMES, skills_profile
-from velodyne_eval.task.profile import REFERENCE
+from velodyne_eval.report.wording import (
+    FAILURE_TITLES,
+    OTHER_PROFILE,
+    SIMULATOR_LABELS,
+    differences_text,
+    gate_line,
+    p_text,
+)
 from velodyne_eval.store.reader import Run
+from velodyne_eval.store.record import Gate, Status
+from velodyne_eval.task.profile import REFERENCE
+from velodyne_eval.task.skill_set import LEVELS, NAME, SIDE_NAMES, skills_profile
 from velodyne_eval.task.skills import OpenFloor
 from velodyne_eval.text import listing
 
@@ -177,7 +184,9 @@ def _finding_table(result: SkillsResult) -> Table:
         [finding_text(finding, result), evidence_text(finding), Number(finding.p, p_text(finding.p))]
         for finding in result.findings
     ]
-    note = "The most important come first. The chance that any of them is false is at most 5%, for all the tests together."
+    note = (
+        "The most important come first. The chance that any of them is false is at most 5%, for all the tests together."
+    )
     return Table("Findings", ("Finding", "Evidence", "p"), rows, note)
 
 
@@ -203,7 +212,7 @@ def _level_table(score: SkillScore, result: SkillsResult, held: Collection[int])
         success = _with_interval(level.success)
         rows.append([level_text(level.level), success, *sides, *beside, failure, _links(level, held)])
     columns = words.quantity, "Success", "Left", "Right", *(other.name for other in others), "Usual failure", "Play"
-    note = f"With its 95% interval. Left and right split it: left is {words.sided.format('left')}."
+    note = f"The 95% interval is in brackets. Left is the success {words.sided.format('left')}; right, in the mirror."
     return Table(f"{words.title}: success by level (%)", columns, rows, note)
 
 
@@ -251,7 +260,9 @@ def _player(result: SkillsResult, folder: Path, asked: Sequence[int]) -> Player 
         return None
     command = f"{run.record.command} --output={shlex.quote(str(folder))} --episode N"
     made = player([Side("", run)], asked, offered, "", command, courses)
-    return replace(made, note=f"This page holds {len(made.episodes)} episodes, of {len(offered):,} that failed.")
+    export = f"velodyne-eval failures {shlex.quote(str(folder))} --skill NAME --output DIR"
+    held = f"This page holds {len(made.episodes)} episodes, of {len(offered):,} that failed."
+    return replace(made, note=f"{held} To confirm a skill's failures on Gazebo, or to train on them: {export}")
 
 
 def _typical_first(level: LevelScore, candidate: Candidate) -> list[int]:

@@ -149,7 +149,7 @@ def limit_text(score: SkillScore) -> str:
     if not score.possible:
         return "no level is possible"
     if isinstance(score.skill, OpenFloor):
-        return f"{sum(level.is_passed for level in score.levels)} of {len(score.levels)} goals"
+        return f"{sum(level.is_passed for level in score.levels)} of {len(score.levels)} places"
     if score.limit is None:
         return "none"
     is_all = score.limit is score.possible[-1].level
@@ -172,12 +172,14 @@ def finding_text(finding: Finding, result: SkillsResult) -> str:
     if isinstance(finding.skill, OpenFloor):
         farthest = size_text(finding.skill, max(score.level.setting.size for score in finding.levels))
         verb = "Circles" if finding.kind is Kind.CIRCLES else "Misses"
-        where = f"on its {side}" if side else "on an open floor"
+        where = "on an open floor"
+        if all(score.level.has_sides for score in finding.levels):
+            where = f"on its {side}" if side else "on either side"
         return f"{verb} goals within {farthest} {where}"
     text = _limit_finding_text(finding, result.candidate.skill(finding.skill.name))
     if result.dwa is result.candidate:
         return text
-    return f"{text}; {_dwa_text(finding.skill, result)}"
+    return f"{text}; {_dwa_text(finding.levels[0].level, result)}"
 
 
 def _limit_finding_text(finding: Finding, score: SkillScore) -> str:
@@ -186,19 +188,26 @@ def _limit_finding_text(finding: Finding, score: SkillScore) -> str:
     failed = finding.levels[0].level
     if finding.kind is Kind.THIN_THINGS:
         return f"Runs into thin things, such as a post of {level_text(failed)} radius"
-    if score.limit and score.limit.number + 1 == failed.number:
+    if score.limit and _is_next(failed, score.limit):
         return words.can.format(level_text(score.limit))
     return words.cannot.format(level_text(failed))
 
 
-def _dwa_text(skill: Skill, result: SkillsResult) -> str:
+def _dwa_text(failed: Level, result: SkillsResult) -> str:
+    skill = failed.skill
     limit = result.candidate.skill(skill.name).limit
     dwa_limit = result.dwa.skill(skill.name).limit
     if dwa_limit is None:
         return "DWA fails the easiest level"
+    if dwa_limit == failed and not _is_next(failed, limit):
+        return "DWA passes that level"
     if dwa_limit == limit:
         return "DWA has the same limit"
     return f"DWA {WORDS[skill.name].dwa_can.format(level_text(dwa_limit))}"
+
+
+def _is_next(level: Level, limit: Level | None) -> bool:
+    return limit is not None and limit.number + 1 == level.number
 
 
 def evidence_text(finding: Finding) -> str:

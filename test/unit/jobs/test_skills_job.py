@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT
+from support import ROOT, read_run
 
 from velodyne_eval.cli.main import main
 from velodyne_eval.errors import ExitCode
@@ -131,3 +131,13 @@ def test_a_policy_that_breaks_leaves_no_result(skills):
     assert result.code == ExitCode.INCOMPLETE and result.data["status"] == "incomplete"
     assert read(Path("out"))["skills"] == []
     assert ElementTree.parse("gate.xml").find(".//error") is not None
+
+
+def test_a_skills_failures_are_exported_without_impossible_levels_and_fail_again(cli, sound):
+    door = read(sound)["skills"][1]
+    failed = sum(round(10 * (1 - level["success_rate"])) for level in door["levels"] if not level["impossible"])
+    assert json.loads(cli("failures", sound, "--skill=door", "--output=hard", "--json").out)["scenarios"] == failed > 0
+    assert cli("run", "--policy=reactive", "--config-dir=hard", "--output=again", "--no-report").code == 0
+    assert [episode["outcome"] != "goal" for episode in read_run("again")[1]] == [True] * failed
+    assert "is no run of the skills" in cli("failures", "again", "--skill=door", "--output=more").err
+    assert "no such failure" in cli("failures", sound, "--skill=open_floor", "--output=more").err
