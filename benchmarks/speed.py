@@ -49,8 +49,16 @@ class Architecture(NamedTuple):
     activation: str
 
 
-SECTIONS = ("torch", "networks", "worlds", "answer", "skills", "study", "irsim", "ros", "workers", "size")
+SECTIONS = ("torch", "networks", "worlds", "answer", "dwa", "skills", "study", "irsim", "ros", "workers", "size")
 TORCH_BATCH = 1024
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 NETWORKS = (
     Architecture((800, 600), "tanh"),
     Architecture((400, 300), "relu"),
@@ -182,6 +190,13 @@ class Benchmark:
         ratios = spread(ours.process_s / import_s for ours, import_s in pairs)
         print_table(["actor", "s", "times the import"], [[label(self._actor), seconds, ratios]])
 
+    def dwa(self) -> None:
+        """DWA beside the actor, on one core"""
+        time_dwa = partial(time_fast_path, "dwa", self._options.episodes // 5)
+        time_dwa()  # Compiles it.
+        rates = self._rate_and_ratio(time_dwa, partial(time_fast_path, self._actor, self._options.episodes // 5))
+        print_table(["beside", "steps/s", "ratio"], [[label(self._actor), *rates]])
+
     def skills(self) -> None:
         """All ten skills with their page, on all cores, beside `import torch`"""
         time_skills_s(self._actor)  # Compiles DWA.
@@ -270,6 +285,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--workers", nargs="+", type=positive, default=worker_counts, help="Counts for workers: %(default)s")
     add("--seconds", type=positive, default=3, help="How long to time torch and IR-SIM: %(default)s")
     add("--repeats", type=positive, default=5, help="Each figure is the median, with the range, of: %(default)s")
+    add("--avx2", action="store_true", help="Hold our kernels and torch to AVX2, on a processor that has more")
     options = parser.parse_args(argv)
     options.actors = [actor.absolute() for actor in options.actors or DEMO_DIR.glob("*_actor.pth")]
     return options
@@ -287,7 +303,9 @@ def describe_machine() -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
-    print(f"{describe_machine()}.")
+    if options.avx2:
+        os.environ.update(AVX2_ONLY)  # Everything that is timed runs in a process of its own, which inherits this.
+    print(f"{describe_machine()}{', held to AVX2' if options.avx2 else ''}.")
     print(f"Built-in simulator, {options.episodes:,} episodes unless stated, median of {options.repeats}.")
     try:
         for actor in options.actors:

@@ -83,10 +83,12 @@ def _call_rival(function: str, *arguments: object) -> object:
     return getattr(speed_rivals, function)(*arguments)
 
 
-def time_fast_path(actor: Path, episodes: int, *flags: str, one_core: bool = True, report: bool = False) -> Timing:
-    """Time `velodyne-eval run` on the built-in simulator."""
+def time_fast_path(
+    actor: Path | str, episodes: int, *flags: str, one_core: bool = True, report: bool = False
+) -> Timing:
+    """Time `velodyne-eval run` on the built-in simulator, with an actor's file or the name of a built-in policy."""
     command = [sys.executable, "-m", "velodyne_eval", "run", "--simulator=builtin", *flags]
-    command += [f"--load-path={actor}", f"--episodes={episodes}"]
+    command += [f"--load-path={actor}" if isinstance(actor, Path) else f"--policy={actor}", f"--episodes={episodes}"]
     if not report:
         command.append("--no-report")
     return _time(command, "--output=", one_core)

@@ -7,6 +7,7 @@ cheaply and then only where it matters. For a block of states:
 2. Each state's active inputs, those that ReLU left above zero, are listed and rounded to 16-bit words.
 3. The screen, a copy of the middle layer with one byte per weight, gives an upper bound for each unit from those
    inputs alone. A unit whose bound is not positive is exactly zero. For every other unit, the state joins its queue.
+   All the states pass one tile of the screen before the next, because the whole screen overflows a small cache.
 4. Each unit is summed in full precision for the states in its queue, and added to their two outputs.
 
 Every sum runs in a fixed order, whatever else is in the batch. So an action depends on its state alone, which a
@@ -29,7 +30,7 @@ from velodyne_eval.policy.network import Layer
 _TILE = 5 * WIDTH  # Inputs of the middle layer that are summed at once: as many as fit a common processor's registers.
 _SCREEN_TILE = 8 * WIDTH  # Units that are screened at once. Their sums are 16-bit words, and fill four vectors.
 _SCREEN_ROW = 2 * WIDTH  # The float32 places that hold one input's bytes for the units of a tile.
-_BLOCK = 21 * PANEL_ROWS  # States that take turns at the same weights while those are in the cache.
+_BLOCK = 12 * PANEL_ROWS  # States that take turns at the same weights while those are in the cache.
 
 # These limits keep every weight, input and sum of the screen within a signed 16-bit word.
 _LARGEST_WEIGHT_WORD = 126 * 256
@@ -106,39 +107,42 @@ def _forward(states: Array, layers: _Layers, stride: int) -> Array:
     inputs = np.zeros(_BLOCK * state_size, np.float32)
     memory = np.empty(_BLOCK * stride + WIDTH, np.float32)
     hidden = memory[first_aligned_index(memory) :]
-    offsets = np.empty(first_units + WIDTH, np.int32)
+    offsets = np.empty(_BLOCK * (first_units + WIDTH), np.int32)  # The states' lists follow each other.
     offset_bits = offsets.view(np.float32)
-    factors = np.empty(first_units + WIDTH, np.float32)
-    candidates = np.empty(middle_units, np.float32)
+    factors = np.empty(len(offsets), np.float32)
+    list_starts = np.zeros(_BLOCK + 1, np.int64)
+    input_scales = np.empty(_BLOCK)
+    candidates = np.empty(_SCREEN_TILE + WIDTH, np.float32)
     queues = np.empty((middle_units, _BLOCK), np.uint8)
     queue_lengths = np.zeros(middle_units, np.uint8)
     sums = np.empty((_BLOCK, 2))
     for start in range(0, len(states), _BLOCK):
         rows = min(_BLOCK, len(states) - start)
-        for i, value in enumerate(states[start : start + rows].ravel()):
-            inputs[i] = value
+        for row in range(rows):
+            for i in range(state_size):
+                inputs[row * state_size + i] = states[start + row, i]
         apply_layer(
             inputs, state_size, hidden, stride, rows, state_size, first_units, layers.first_panels, np.int64(RELU)
         )
         for row in range(rows):
-            active_count, input_scale = _list_active_inputs(hidden, row * stride, first_units, offset_bits, factors)
+            first = list_starts[row]
+            count, input_scale = _list_active_inputs(
+                hidden, row * stride, first_units, offset_bits[first:], factors[first:]
+            )
+            list_starts[row + 1] = first + count
+            input_scales[row] = input_scale
             zero_or_nan = input_scale * 0.0  # NaN if the first layer has overflowed.
             sums[row, 0] = zero_or_nan
             sums[row, 1] = zero_or_nan
-            candidate_count = _list_candidates(
-                layers.screen,
-                layers.screen_scale,
-                layers.middle_bias,
-                offsets,
-                factors,
-                active_count,
-                input_scale,
-                candidates,
-            )
-            for i in range(candidate_count):
-                unit = int(candidates[i])
-                queues[unit, queue_lengths[unit]] = row
-                queue_lengths[unit] += 1
+        for tile in range(len(layers.screen)):
+            for row in range(rows):
+                first = list_starts[row]
+                stop = list_starts[row + 1]
+                count = _list_candidates(layers, tile, offsets, factors, first, stop, input_scales[row], candidates)
+                for i in range(count):
+                    unit = np.uint64(np.int32(candidates[i]))
+                    queues[unit, queue_lengths[unit]] = row
+                    queue_lengths[unit] += 1
         _sum_queued_units(hidden, stride, layers, queues, queue_lengths, sums)
         for row in range(rows):
             for output in range(2):
@@ -183,42 +187,47 @@ def _list_active_inputs(hidden: Array, start: int, width: int, offsets: Array, f
     return count, scale
 
 
-@inner_kernel
+@inline
 def _list_candidates(
-    screen: Array,
-    unit_scales: Array,
-    biases: Array,
+    layers: _Layers,
+    tile: int,
     offsets: Array,
     factors: Array,
-    active_count: int,
+    first: int,
+    stop: int,
     input_scale: float,
     candidates: Array,
 ) -> int:
-    """List the units that the screen cannot show to be zero, and return their count."""
+    """List the units of a tile that the screen cannot show to be zero, and return their count.
+
+    The state's active inputs are listed from `first` to just before `stop`.
+    """
+    screen = layers.screen
+    tile_start = tile * screen.shape[1] * _SCREEN_ROW
+    # An input's row is two vectors. Each serves 32 units with its whole words, and 32 more with their low bytes.
+    left_whole = lanes.full(0.0)
+    left_low = lanes.full(0.0)
+    right_whole = lanes.full(0.0)
+    right_low = lanes.full(0.0)
+    for place in range(first, stop):
+        i = np.uint64(place)  # An unsigned index needs no test for counting from the end.
+        left = lanes.load(screen, tile_start + offsets[i])
+        right = lanes.load(screen, tile_start + offsets[i] + WIDTH)
+        left_whole = words.add_products(left_whole, left, factors[i])
+        right_whole = words.add_products(right_whole, right, factors[i])
+        left_low = words.add_products(left_low, words.raise_low_bytes(left), factors[i])
+        right_low = words.add_products(right_low, words.raise_low_bytes(right), factors[i])
+
     # Each product is rounded down by less than 1, and its rounded factor moves it by at most a quarter.
-    slack = np.float32(1.25 * active_count + 2)
+    slack = np.float32(1.25 * (stop - first) + 2)
     scale = np.float32(_PRODUCT_DIVISOR * input_scale)
-    count = 0
-    for tile in range(len(screen)):
-        tile_start = tile * screen.shape[1] * _SCREEN_ROW
-        # An input's row is two vectors. Each serves 32 units with its whole words, and 32 more with their low bytes.
-        left_whole = lanes.full(0.0)
-        left_low = lanes.full(0.0)
-        right_whole = lanes.full(0.0)
-        right_low = lanes.full(0.0)
-        for i in range(active_count):
-            left = lanes.load(screen, tile_start + offsets[i])
-            right = lanes.load(screen, tile_start + offsets[i] + WIDTH)
-            left_whole = words.add_products(left_whole, left, factors[i])
-            right_whole = words.add_products(right_whole, right, factors[i])
-            left_low = words.add_products(left_low, words.raise_low_bytes(left), factors[i])
-            right_low = words.add_products(right_low, words.raise_low_bytes(right), factors[i])
-        unit = tile * _SCREEN_TILE
-        count = _add_candidates(left_whole, unit, slack, scale, unit_scales, biases, candidates, count)
-        count = _add_candidates(left_low, unit + 2 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
-        count = _add_candidates(right_whole, unit + 4 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
-        count = _add_candidates(right_low, unit + 6 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
-    return count
+    unit_scales = layers.screen_scale
+    biases = layers.middle_bias
+    unit = tile * _SCREEN_TILE
+    count = _add_candidates(left_whole, unit, slack, scale, unit_scales, biases, candidates, np.int64(0))
+    count = _add_candidates(left_low, unit + 2 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
+    count = _add_candidates(right_whole, unit + 4 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
+    return _add_candidates(right_low, unit + 6 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
 
 
 @inline
