@@ -45,6 +45,7 @@ class KeepClear(NamedTuple):
     # The disc's centre is the lidar, unless a turn on the spot would swing that towards things.
     disc_ahead_m: float
     disc_m: float  # Its radius, with the margin.
+    least_disc_m: float  # Within this, it may come no nearer even to leave.
     sides: Array  # For each side of the body: its outward normal's x and y, and its distance from the base.
     body_reach_m: float  # The radius that it needs to turn, with the margin; zero if there are no sides.
     half_width_m: float  # Of the narrowest way that it can take, with the margin.
@@ -57,7 +58,10 @@ def what_to_keep_clear(profile: Profile) -> KeepClear:
     """Work out what must be kept clear of this robot, under the collision rule in force."""
     core = body_core(profile)
     disc_m = profile.least_range_m + _BODY_MARGIN_M
-    if profile.rule_in_force != "contact" and profile.senses_collisions:
+    senses = profile.rule_in_force != "contact" and profile.senses_collisions
+    # Escape upon escape lets a slow robot creep into a collision. With the plugin's drive, released episodes have that.
+    bounds_escape = senses and profile.drive == "limited"
+    if senses:
         disc_m = max(profile.collision_distance_m, profile.robot_radius_m) + _LIDAR_MARGIN_M
     disc_ahead_m = max(profile.lidar_forward_m, 0.0)
     disc_m += abs(profile.lidar_place_m - disc_ahead_m)
@@ -67,6 +71,7 @@ def what_to_keep_clear(profile: Profile) -> KeepClear:
         lidar=profile.lidar_place_m,
         disc_ahead_m=disc_ahead_m,
         disc_m=disc_m,
+        least_disc_m=disc_m - _LIDAR_MARGIN_M / 2 if bounds_escape else 0.0,
         sides=np.empty((0, 3)) if disc_covers_body else _convex_sides(core),
         body_reach_m=0.0 if disc_covers_body else core.lever_m + core.radius_m + _TURNING_MARGIN_M,
         half_width_m=max(disc_m, profile.robot_radius_m + _TURNING_MARGIN_M),
@@ -103,7 +108,8 @@ def list_obstacles(bins_m: Array, edge_directions: Array, keep: KeepClear, obsta
             gap_m = _gap_m(keep.sides, x, y)
             obstacles[_X, count] = x
             obstacles[_Y, count] = y
-            obstacles[_DISC_KEEPS, count] = min(keep.disc_m, from_disc_m - _ESCAPE_M) ** 2
+            escaping_m = max(from_disc_m - _ESCAPE_M, min(from_disc_m, keep.least_disc_m))
+            obstacles[_DISC_KEEPS, count] = min(keep.disc_m, escaping_m) ** 2
             obstacles[_BASE_KEEPS, count] = min(keep.body_reach_m, math.sqrt(x * x + y * y)) ** 2
             may_close_m = _ESCAPE_M if gap_m > _LEAST_GAP_M + _ESCAPE_M else 0.0
             obstacles[_BODY_KEEPS, count] = min(_BODY_MARGIN_M, gap_m - may_close_m)

@@ -117,6 +117,16 @@ def test_dwa_passes_a_corridor_that_only_its_body_fits_if_the_rule_allows_that(r
     assert outcomes_of_dwa(Task(profile, World("door", sides, {})), scenarios) == [outcome]
 
 
+def test_dwa_does_not_creep_into_a_wall_with_a_slow_robot():
+    body = {"footprint": [[0.04, 0.09], [-0.1, 0.09], [-0.1, -0.09], [0.04, -0.09]], "collision_distance_m": 0.13}
+    laser = {"scan_type": "LaserScan", "lidar_forward_m": 0, "lidar_blind_m": 0.12, "lidar_noise_m": 0.01}
+    drive = {"drive": "limited", "linear_range_m_s": (0, 0.22), "angular_range_rad_s": (-2, 2)}
+    profile = Profile(**body, **laser, **drive, bins=40, field_of_view_rad=6.283, lidar_beams=40, max_steps=300)
+    world = World("wall", (Box("wall", (1, 0, 0.5), (0.15, 4, 1)),), {})
+    scenarios = tuple(Scenario((0, y / 50, 0), (3, 0), shortest_path_m=5) for y in range(20))
+    assert "collision" not in outcomes_of_dwa(Task(profile, world), ScenarioSource(0, scenarios))
+
+
 @pytest.mark.parametrize(
     "keys",
     [
