@@ -66,3 +66,8 @@ class NeverTurnsAway(Sound):
         is_off = np.abs(bearings_rad) > 0.5
         actions[is_off, 1] = REFERENCE.steering_sign * np.sign(bearings_rad[is_off])
         return actions
+
+
+class Parked(Sound):
+    def act(self, states):
+        return np.tile([-1.0, 0.0], (len(states), 1))

@@ -2,8 +2,8 @@
 
 Every test that could give a finding is in one family, which Holm's method adjusts. So the chance of any false finding
 is at most `ALPHA`, however many levels were looked at. The open floor comes first, because every other skill needs it.
-Findings that name a cause come before mere limits. Otherwise the order is by *cost*: how many of the episodes that a
-finding explains DWA passed.
+Findings that name a cause come before mere limits. Otherwise the order is by *cost*: how many failures a finding
+explains, in scenarios that DWA passed. Of the failures on one side, it explains only those beyond the other side's.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from typing import Iterator, Sequence
 import numpy as np
 
 from velodyne_eval.analysis import habits
-from velodyne_eval.analysis.measures import Rate, rate
-from velodyne_eval.analysis.skill_scores import PASSING_RATE, Candidate, LevelScore, SkillScore, pooled
+from velodyne_eval.analysis.measures import Rate
+from velodyne_eval.analysis.skill_scores import PASSING_RATE, Driver, LevelScore, SkillScore, plain_rate, pooled
 from velodyne_eval.analysis.statistics import ALPHA, at_most_p, holm, unpaired_p
 from velodyne_eval.rollout.failures import Failure
 from velodyne_eval.task.skill_set import LEFT, RIGHT
@@ -24,6 +24,7 @@ from velodyne_eval.task.skills import OpenFloor, Post, Skill
 
 _HABIT_SHARE = 0.7  # A habit must surely show in more than this share of the episodes that could show it.
 _LEAST_SIDE_GAP = 0.15  # A smaller difference between left and right may be sure, but is not worth a finding.
+_THIN_M = 0.15  # The radius of the thickest post that is called thin.
 _DETOUR_SKILLS = "wall", "pocket"
 _MOVER_SKILLS = "crossing", "oncoming"
 
@@ -51,25 +52,25 @@ class Finding:
     rate: Rate  # The success that it is about or, for a habit, how often that showed.
     other_rate: Rate | None = None  # The success on the better side.
     side: int = 0  # The side that it is about, if there is one.
-    levels: Sequence[LevelScore] = ()  # Those that it surely fails, the easiest first.
+    levels: Sequence[LevelScore] = ()  # Those that it is about, the easiest first; none for a whole skill or a habit.
 
 
-def find_weaknesses(candidate: Candidate, dwa: Candidate) -> list[Finding]:
+def find_weaknesses(driver: Driver, dwa: Driver) -> list[Finding]:
     """List a policy's weaknesses. `dwa` has played the same scenarios, and serves to put them in order."""
-    levels = [score for skill in candidate.skills for score in skill.possible]
-    lost = np.zeros(len(candidate.run), bool)
+    levels = [score for skill in driver.skills for score in skill.possible]
+    lost = np.zeros(len(driver.run), bool)
     for score in levels:
-        lost[score.episodes] = dwa.run.reached[score.episodes] & ~candidate.run.reached[score.episodes]
-    tested = [*_side_differences(candidate, lost), *_habits(candidate, lost)]
+        lost[score.episodes] = dwa.run.reached[score.episodes] & ~driver.run.reached[score.episodes]
+    tested = [*_side_differences(driver, lost), *_habits(driver, lost)]
 
     level_ps = [at_most_p(score.success.count, score.success.of, PASSING_RATE) for score in levels]
     adjusted = holm([*level_ps, *(finding.p for finding in tested)])
     failed = [(score, p) for score, p in zip(levels, adjusted) if p <= ALPHA]
     findings = [replace(finding, p=p) for finding, p in zip(tested, adjusted[len(levels) :]) if p <= ALPHA]
-    findings = [finding for finding in findings if _is_worth_saying(finding)]
-    for skill, dwa_skill in zip(candidate.skills, dwa.skills):
+    findings = _worth_saying(findings)
+    for skill in driver.skills:
         its_own = [(score, p) for score, p in failed if score.level.skill is skill.skill]
-        findings += _failed_levels(skill, dwa_skill, its_own)
+        findings += _failed_levels(skill, its_own, lost)
     return sorted(findings, key=_importance, reverse=True)
 
 
@@ -79,15 +80,19 @@ def _importance(finding: Finding) -> tuple[bool, bool, bool, int]:
     return is_basic, finding.kind is Kind.CIRCLES, is_cause, finding.cost
 
 
-def _is_worth_saying(finding: Finding) -> bool:
-    if finding.other_rate is None:
-        return True
-    return (finding.other_rate.rate or 0) - (finding.rate.rate or 0) >= _LEAST_SIDE_GAP
+def _worth_saying(findings: Sequence[Finding]) -> list[Finding]:
+    """Of the differences between sides, keep the large ones, and only the surest for each skill and side."""
+    surest: dict[tuple[Kind, Skill | None, int], Finding] = {}
+    for finding in sorted(findings, key=lambda finding: finding.p):
+        gap = (finding.other_rate.rate or 0) - (finding.rate.rate or 0) if finding.other_rate else 1.0
+        if gap >= _LEAST_SIDE_GAP:
+            surest.setdefault((finding.kind, finding.skill, finding.side), finding)
+    return list(surest.values())
 
 
-def _failed_levels(skill: SkillScore, dwa: SkillScore, failed: list[tuple[LevelScore, float]]) -> Iterator[Finding]:
+def _failed_levels(skill: SkillScore, failed: list[tuple[LevelScore, float]], lost: np.ndarray) -> Iterator[Finding]:
     """Yield what a skill's surely failed levels say. Each comes with its adjusted p."""
-    cost = sum(theirs.success.count - ours.success.count for ours, theirs in zip(skill.levels, dwa.levels))
+    cost = int(lost[_episodes(skill.possible)].sum())
     if isinstance(skill.skill, OpenFloor):
         circled = [(score, p) for score, p in failed if score.failure == Failure.CIRCLING]
         others = [(score, p) for score, p in failed if score.failure != Failure.CIRCLING]
@@ -100,23 +105,32 @@ def _failed_levels(skill: SkillScore, dwa: SkillScore, failed: list[tuple[LevelS
                 yield Finding(kind, skill.skill, min(p for _, p in group), cost, success, side=side, levels=scores)
     elif failed:
         easiest, p = failed[0]
-        hits_thin_posts = isinstance(skill.skill, Post) and skill.limit and easiest.failure == Failure.HIT_WALL
+        is_thin = isinstance(skill.skill, Post) and easiest.level.difficulty.size <= _THIN_M
+        hits_thin_posts = is_thin and skill.limit and easiest.failure == Failure.HIT_WALL
         kind = Kind.THIN_THINGS if hits_thin_posts else Kind.LIMIT
         yield Finding(kind, skill.skill, p, cost, easiest.success, levels=[score for score, _ in failed])
 
 
-def _side_differences(candidate: Candidate, lost: np.ndarray) -> Iterator[Finding]:
-    for skill in candidate.skills:
-        left = pooled([score.left for score in skill.possible])
-        right = pooled([score.right for score in skill.possible])
+def _side_differences(driver: Driver, lost: np.ndarray) -> Iterator[Finding]:
+    """Yield a test of each skill as a whole, and then one of each of its levels that has both sides."""
+
+    def tested(skill: Skill, scores: Sequence[LevelScore], levels: Sequence[LevelScore]) -> Finding:
+        left = pooled([score.left for score in scores])
+        right = pooled([score.right for score in scores])
         p = unpaired_p(left.count, left.of, right.count, right.of)
         side, worse, better = (LEFT, left, right) if left.count < right.count else (RIGHT, right, left)
-        cost = min((better.count - worse.count) // 2, int(lost[_episodes(skill.possible)].sum()))
-        yield Finding(Kind.SIDES, skill.skill, p, cost, worse, better, side)
+        cost = min((better.count - worse.count) // 2, int(lost[_episodes(scores)].sum()))
+        return Finding(Kind.SIDES, skill, p, cost, worse, better, side, levels)
+
+    for skill in driver.skills:
+        yield tested(skill.skill, skill.possible, ())
+        for score in skill.possible:
+            if score.left.of and score.right.of:
+                yield tested(skill.skill, [score], [score])
 
 
-def _habits(candidate: Candidate, lost: np.ndarray) -> Iterator[Finding]:
-    run = candidate.run
+def _habits(driver: Driver, lost: np.ndarray) -> Iterator[Finding]:
+    run = driver.run
 
     def failures_in(skills: Sequence[SkillScore]) -> np.ndarray:
         episodes = _episodes([score for skill in skills for score in skill.possible])
@@ -124,23 +138,26 @@ def _habits(candidate: Candidate, lost: np.ndarray) -> Iterator[Finding]:
 
     def habit(kind: Kind, episodes: np.ndarray, shows: np.ndarray, cost: int, side: int = 0) -> Finding:
         p = at_most_p(int((~shows).sum()), len(episodes), 1 - _HABIT_SHARE)
-        return Finding(kind, None, p, cost, rate(int(shows.sum()), np.arange(len(episodes))), side=side)
+        return Finding(kind, None, p, cost, plain_rate(int(shows.sum()), len(episodes)), side=side)
 
-    failures = failures_in(candidate.skills)
+    failures = failures_in(driver.skills)
     hits = failures[run.failures[failures] == Failure.HIT_WALL.value]
     hit_sides = habits.sides_hit(run, hits)
     for side in (LEFT, RIGHT):
         surplus = int(lost[hits[hit_sides == side]].sum() - lost[hits[hit_sides != side]].sum())
         yield habit(Kind.BLIND_SIDE, hits, hit_sides == side, surplus, side)
 
-    blocked = failures_in([candidate.skill(name) for name in _DETOUR_SKILLS])
-    at_obstacles = failures_in([skill for skill in candidate.skills if skill.skill.obstacles(skill.skill.sizes[0])])
+    blocked = failures_in([driver.skill(name) for name in _DETOUR_SKILLS])
+    at_obstacles = failures_in([skill for skill in driver.skills if skill.skill.obstacles(skill.skill.sizes[0])])
     cost = int(habits.kept_facing_the_goal(run, at_obstacles[lost[at_obstacles]]).sum())
     yield habit(Kind.NO_DETOUR, blocked, habits.kept_facing_the_goal(run, blocked), cost)
 
-    with_movers = _episodes([score for name in _MOVER_SKILLS for score in candidate.skill(name).possible])
-    heedless = ~run.reached[with_movers] & habits.drove_straight_on(run, with_movers)
-    yield habit(Kind.IGNORES_MOVERS, with_movers, heedless, int(lost[with_movers[heedless]].sum()))
+    with_movers = _episodes([score for name in _MOVER_SKILLS for score in driver.skill(name).possible])
+    went_straight = habits.drove_straight_on(run, with_movers)
+    has_met = ~(went_straight & run.reached[with_movers])  # A robot that is slower than it could be may meet nobody.
+    collided = np.isin(run.failures[with_movers], [Failure.HIT_MOVER.value, Failure.STRUCK_BY_MOVER.value])
+    heedless = went_straight & collided
+    yield habit(Kind.IGNORES_MOVERS, with_movers[has_met], heedless[has_met], int(lost[with_movers[heedless]].sum()))
 
 
 def _episodes(scores: Sequence[LevelScore]) -> np.ndarray:

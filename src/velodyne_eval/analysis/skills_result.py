@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Mapping, NamedTuple, Sequence
 
 from velodyne_eval.analysis.findings import Finding, find_weaknesses
-from velodyne_eval.analysis.skill_scores import Candidate, Difference, LevelScore, differences
+from velodyne_eval.analysis.skill_scores import Driver, LevelScore, SkillDifference, differences
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.task.skill_set import Level
 
@@ -29,18 +29,18 @@ class JudgedRequirement(NamedTuple):
 class SkillsResult:
     """All that the skills found of one policy."""
 
-    candidate: Candidate
-    dwa: Candidate  # On the same robot, in the same scenarios.
-    others: Sequence[Candidate]  # Stored results that stand beside it. The baseline, if there is one, is the last.
+    driver: Driver
+    dwa: Driver  # On the same robot, in the same scenarios.
+    others: Sequence[Driver]  # Stored results that stand beside it. The baseline, if there is one, is the last.
     findings: Sequence[Finding]
-    differences: Mapping[str, Sequence[Difference]]  # From each of the others, by its name.
+    differences: Mapping[str, Sequence[SkillDifference]]  # From each of the others, by its name.
     requirements: Sequence[JudgedRequirement]
-    losses: Sequence[Difference] | None  # Against the baseline; None if there is none.
+    losses: Sequence[SkillDifference] | None  # Against the baseline; None if there is none.
 
     @property
-    def shown(self) -> list[Candidate]:
+    def shown(self) -> list[Driver]:
         """The policies that stand side by side, beginning with the one that was examined."""
-        return [self.candidate, *self.others, *([] if self.dwa is self.candidate else [self.dwa])]
+        return [self.driver, *self.others, *([] if self.dwa is self.driver else [self.dwa])]
 
     @property
     def exit_code(self) -> ExitCode:
@@ -49,24 +49,24 @@ class SkillsResult:
 
 
 def judge_skills(
-    candidate: Candidate,
-    dwa: Candidate,
-    beside: Sequence[Candidate],
-    baseline: Candidate | None,
+    driver: Driver,
+    dwa: Driver,
+    beside: Sequence[Driver],
+    baseline: Driver | None,
     requirements: Sequence[Requirement],
 ) -> SkillsResult:
     """Decide what a policy's complete run of the skills shows."""
     others = [*beside, baseline] if baseline else list(beside)
-    found = {other.name: differences(candidate, other) for other in others}
+    found = {other.name: differences(driver, other) for other in others}
     judged = []
     for requirement in requirements:
-        scores = [candidate.levels[level.number] for level in requirement.levels]
+        scores = [driver.levels[level.number] for level in requirement.levels]
         judged.append(JudgedRequirement(requirement, [score for score in scores if not score.is_passed]))
     return SkillsResult(
-        candidate=candidate,
+        driver=driver,
         dwa=dwa,
         others=others,
-        findings=find_weaknesses(candidate, dwa),
+        findings=find_weaknesses(driver, dwa),
         differences=found,
         requirements=judged,
         losses=[difference for difference in found[baseline.name] if difference.is_loss] if baseline else None,

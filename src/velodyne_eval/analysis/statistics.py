@@ -96,7 +96,10 @@ def paired_p(gains: np.ndarray) -> float:
 
 
 def unpaired_p(count: int, of: int, other_count: int, other_of: int) -> float:
-    """Return the two-sided p of Fisher's exact test that two rates are equal, as twice that of the nearer tail."""
+    """Return the two-sided p of Fisher's exact test that two rates are equal, as twice that of the nearer tail.
+
+    scipy.stats has this test, but takes longer to import than a command takes to do all its statistics.
+    """
     from scipy.special import gammaln
 
     successes = count + other_count

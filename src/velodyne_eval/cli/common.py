@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Iterable, Literal, get_args, get_origin
 
 from velodyne_eval.config.settings import Settings, flag
 from velodyne_eval.text import printable
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from velodyne_eval.report.document import Document
 
 
@@ -90,3 +90,10 @@ def _not_empty(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the value is empty")
     return text
+
+
+def absolute_path(text: str) -> Path:
+    """Read a flag's path, which may begin with a tilde."""
+    if not text:
+        raise argparse.ArgumentTypeError("the value is empty")
+    return Path(os.path.abspath(os.path.expanduser(text)))

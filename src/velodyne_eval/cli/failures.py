@@ -1,10 +1,10 @@
 """`velodyne-eval failures`."""
 
 import argparse
-import os
 from pathlib import Path
 
-from velodyne_eval.cli.common import print_json
+from velodyne_eval.analysis.skill_scores import is_of_skills
+from velodyne_eval.cli.common import absolute_path, print_json
 from velodyne_eval.config.skills_specs import POLICY_RUN
 from velodyne_eval.errors import ExitCode, InputError
 from velodyne_eval.jobs.failures import LABELS, episodes_of_skills, export_episodes, failed_episodes
@@ -34,12 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if not arguments.output:
         raise InputError("--output is empty, expected a folder.")
-    is_of_skills = (arguments.run / POLICY_RUN).is_dir()
-    run = Run(arguments.run / POLICY_RUN if is_of_skills else arguments.run)
+    within_skills = arguments.run / POLICY_RUN
+    run = Run(within_skills if within_skills.is_dir() else arguments.run)
     episodes = failed_episodes(run, arguments.failure)
-    if is_of_skills or arguments.skill:
+    if is_of_skills(run) or arguments.skill:
         episodes = episodes_of_skills(run, episodes, arguments.skill)
-    folder = Path(os.path.abspath(os.path.expanduser(arguments.output)))
+    folder = absolute_path(arguments.output)
     exported = export_episodes(run, episodes, folder)
     if arguments.json:
         print_json(export_json(exported))

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import os
 from dataclasses import replace
-from pathlib import Path
 
-from velodyne_eval.cli.common import add_episode_flag, add_setting_flags, given_settings, show
+from velodyne_eval.cli.common import absolute_path, add_episode_flag, add_setting_flags, given_settings, show
 from velodyne_eval.config.settings import POLICY_SETTINGS
 from velodyne_eval.config.skills_specs import USUAL_PER_LEVEL
 from velodyne_eval.execution.junit_file import refusal_in_junit
@@ -20,16 +18,25 @@ _OF_THE_JOB = "output", "baseline", "junit"  # These flags have the names of set
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The same command goes on after an interruption, and plays again if the policy has changed."
-    parser.add_argument("--output", type=_path, metavar="DIR", required=True, help="For the page, tables and runs")
+    parser.add_argument(
+        "--output", type=absolute_path, metavar="DIR", required=True, help="For the page, tables and runs"
+    )
     add_setting_flags(parser, (*POLICY_SETTINGS, *_OF_THE_RUN))
     parser.add_argument("--episodes", metavar="N", help=f"For each level (default: {USUAL_PER_LEVEL})")
     parser.add_argument("--workers", metavar="N", help="Processes (default: one per core)")
-    meaning = "Show this earlier output of skills beside it; repeat it for more"
-    parser.add_argument("--beside", type=_path, action="append", default=[], metavar="DIR", help=meaning)
-    meaning = "Gate: a skill's limit to reach, such as door=0.9; repeat it for more"
-    parser.add_argument("--require", action="append", default=[], metavar="SKILL=VALUE", help=meaning)
-    parser.add_argument("--baseline", type=_path, metavar="DIR", help="Gate: an earlier output not to fall behind")
-    parser.add_argument("--junit", type=_path, metavar="FILE", help="Write the gates to this JUnit XML file")
+    meaning = "Show these earlier outputs of skills beside it"
+    parser.add_argument(
+        "--beside", type=absolute_path, nargs="+", action="extend", default=[], metavar="DIR", help=meaning
+    )
+    meaning = "Gate: limits to reach, such as door=0.9"
+    parser.add_argument("--require", nargs="+", action="extend", default=[], metavar="SKILL=VALUE", help=meaning)
+    parser.add_argument(
+        "--baseline",
+        type=absolute_path,
+        metavar="DIR",
+        help="Gate: an earlier output not to fall behind; it is shown too",
+    )
+    parser.add_argument("--junit", type=absolute_path, metavar="FILE", help="Write the gates to this JUnit XML file")
     parser.add_argument("--figures", action="store_true", help="Also write the figures as PNG and PDF")
     add_episode_flag(parser)
 
@@ -51,9 +58,3 @@ def execute(arguments: argparse.Namespace) -> int:
     overview = replace(result.document, sections=result.document.sections[:1])  # The rest needs its pictures.
     show(overview, arguments, result.folder)
     return result.exit_code
-
-
-def _path(text: str) -> Path:
-    if not text:
-        raise argparse.ArgumentTypeError("the value is empty")
-    return Path(os.path.abspath(os.path.expanduser(text)))

@@ -17,6 +17,7 @@ from velodyne_eval.config.settings import (
     names_code,
 )
 from velodyne_eval.errors import InputError
+from velodyne_eval.store.files import WORLD
 from velodyne_eval.user_files import explain, is_nothing
 
 Layer = Mapping[str, object]  # Settings by name, as they were typed or stored. None and "" mean not given.
@@ -28,7 +29,6 @@ _CONFIG_FILES = {
     "world": ("[!.]*.world",),
 }
 _MAP_FILES = ("map.yaml", "map.yml")  # Beside a .world file, a map is for navigation, and is not the world.
-_STORED_WORLD = "world.json"  # It is the world only if there is no other.
 
 
 def merge_settings(
@@ -122,7 +122,7 @@ def _config_files(folder: Path) -> dict[str, object]:
         if name == "world" and not matches:
             matches = [folder / map_file for map_file in _MAP_FILES if (folder / map_file).exists()]
         if name == "world" and not matches:
-            matches = list(folder.glob(_STORED_WORLD))
+            matches = list(folder.glob(WORLD))  # A stored world counts only if there is no other.
         if len(matches) > 1:
             raise InputError(f"{folder} holds {' and '.join(path.name for path in matches)}. Keep one {name} there.")
         if matches:
@@ -130,6 +130,6 @@ def _config_files(folder: Path) -> dict[str, object]:
     if not files and any(folder.iterdir()):
         raise InputError(
             f"The config folder {folder} holds no profile.yaml, scenarios.yaml, map.yaml or .world file, "
-            f"and no {_STORED_WORLD}."
+            f"and no {WORLD}."
         )
     return files

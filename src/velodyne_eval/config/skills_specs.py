@@ -87,7 +87,10 @@ def read_requirement(text: str, profile: Profile) -> Requirement:
     if hardest is None:
         raise InputError(f"--require {text}: no level is that hard. From the easiest, they are {sizes}.")
     if skill.is_impossible(hardest, profile):
-        raise InputError(f"--require {text}: no policy could pass {hardest:g}, with this robot and collision rule.")
+        raise InputError(
+            f"--require {text}: that asks for the level {hardest:g}, which no policy could pass with this robot and "
+            f"collision rule. From the easiest, the levels are {sizes}."
+        )
     needed = skill.sizes[: skill.sizes.index(hardest) + 1]
-    levels = [level for level in LEVELS if level.skill is skill and level.setting.size in needed]
+    levels = [level for level in LEVELS if level.skill is skill and level.difficulty.size in needed]
     return Requirement(f"{name}={wanted:g}", levels)

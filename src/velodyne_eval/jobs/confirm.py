@@ -6,7 +6,7 @@ import logging
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Iterator, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
@@ -23,10 +23,10 @@ from velodyne_eval.config.settings import EXTERNAL, POLICY_SETTINGS, Settings, n
 from velodyne_eval.config.spec import Reuse, RunSpec
 from velodyne_eval.errors import EvalError, ExitCode, InputError
 from velodyne_eval.execution.admission import AdmittedPolicy
-from velodyne_eval.execution.executor import Executor, PendingRun, RunResult
+from velodyne_eval.execution.executor import Executor, PendingRun
 from velodyne_eval.execution.notices import UNKNOWN_FILES
 from velodyne_eval.execution.resuming import changes_of_policy, has_unknown_files, refuse_changes
-from velodyne_eval.jobs.folder import JobResult, claim_folder
+from velodyne_eval.jobs.folder import JobResult, claim_folder, play_until_one_fails
 from velodyne_eval.report.confirmation_report import confirmation_report, cost_text, forecast_report
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
 from velodyne_eval.rollout.job import Job
@@ -168,7 +168,7 @@ def _play_design(
         file.write(scenario_text(chosen.listed, "").encode())
     _log.info(cost_text(design))
     results = executor.execute_all([run for run in runs if isinstance(run, PendingRun)])
-    result = summarise_confirmation(design, live_folders, _play(results))
+    result = summarise_confirmation(design, live_folders, play_until_one_fails(results))
     document = confirmation_report(result, folder)
     export(document, folder, STEM)
     return JobResult(result.exit_code, document, folder)
@@ -179,14 +179,3 @@ def _live_spec(whole: RunSpec, chosen: ScenarioSource, output: Path) -> RunSpec:
     of_the_sample = {"scenarios": output.with_name(_SCENARIO_FILE), "episodes": count, "output": output}
     plan = replace(whole.plan, scenarios=chosen, episodes=count)
     return replace(whole, settings=merge_settings(whole.settings, of_the_sample), plan=plan)
-
-
-def _play(results: Iterator[RunResult]) -> EvalError | None:
-    """Go through the live runs up to the first that is not complete. Return an error that no run's folder holds."""
-    try:
-        for result in results:
-            if result.record.status is not Status.COMPLETE:
-                break
-    except EvalError as error:
-        return error
-    return None

@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.analysis.skill_scores import Candidate, is_of_skills
+from velodyne_eval.analysis.skill_scores import Driver, is_of_skills
 from velodyne_eval.config.settings import POLICY_SETTINGS, Settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.jobs.folder import claim_folder
@@ -64,7 +64,7 @@ def episodes_of_skills(run: Run, episodes: Sequence[int], names: Sequence[str]) 
     """
     if not is_of_skills(run):
         raise InputError(f"{run.folder} is no run of the skills {NAME}. Give the output folder of `skills`.")
-    skills = [score for score in Candidate("", run).skills if not names or score.skill.name in names]
+    skills = [score for score in Driver("", run).skills if not names or score.skill.name in names]
     possible = {episode for score in skills for level in score.possible for episode in level.episodes.tolist()}
     kept = [episode for episode in episodes if episode in possible]
     if not kept:

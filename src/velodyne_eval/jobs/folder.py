@@ -1,4 +1,4 @@
-"""The output folder of a job that makes several runs, and what such a job returns."""
+"""The output folder of a job that makes several runs, how it goes through them, and what it returns."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from velodyne_eval.errors import ExitCode, InputError
+from velodyne_eval.errors import EvalError, ExitCode, InputError
+from velodyne_eval.execution.executor import RunResult
 from velodyne_eval.report.document import Document
+from velodyne_eval.store.record import Status
 from velodyne_eval.store.writer import require_unused
 
 
@@ -51,3 +53,14 @@ def _lock(descriptor: int, folder: Path) -> None:
         ) from error
     except OSError:
         pass  # Some cluster file systems have no locks.
+
+
+def play_until_one_fails(results: Iterator[RunResult]) -> EvalError | None:
+    """Go through a job's runs up to the first that is not complete. Return an error that no run's folder holds."""
+    try:
+        for result in results:
+            if result.record.status is not Status.COMPLETE:
+                break
+    except EvalError as error:
+        return error
+    return None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Sequence
 
 from velodyne_eval.analysis.comparability import profile_differences
-from velodyne_eval.analysis.skill_scores import Candidate, is_of_skills
+from velodyne_eval.analysis.skill_scores import Driver, is_of_skills
 from velodyne_eval.analysis.skills_result import judge_skills
 from velodyne_eval.analysis.unfinished import UnfinishedRun, open_run
 from velodyne_eval.config.merge import Layer
@@ -17,8 +17,8 @@ from velodyne_eval.config.skills_specs import POLICY_RUN, SkillsSpecs, read_requ
 from velodyne_eval.errors import EvalError, ExitCode, InputError
 from velodyne_eval.execution.executor import Executor, PendingRun
 from velodyne_eval.execution.junit_file import claim_junit
-from velodyne_eval.jobs.folder import JobResult, claim_folder
-from velodyne_eval.report.exports import FORMATS, TEXT_FORMATS, export
+from velodyne_eval.jobs.folder import JobResult, claim_folder, play_until_one_fails
+from velodyne_eval.report.exports import FIGURES, FORMATS, TEXT_FORMATS, export
 from velodyne_eval.report.junit import write_gates, write_unfinished
 from velodyne_eval.report.skills_report import skills_gates, skills_report, unfinished_skills
 from velodyne_eval.report.wording import policy_name
@@ -55,18 +55,24 @@ def skills(request: SkillsRequest, stop: Stop) -> JobResult:
         claim_junit(request.junit, folder)
     specs = stop.await_work("Laying out the courses", partial(skills_specs, request.flags, folder))
     requirements = [read_requirement(text, specs.policy.profile) for text in request.requirements]
+    for episode in request.episodes_to_show:
+        if not 0 <= episode < specs.policy.plan.episodes:
+            raise InputError(f"There is no episode {episode}. They run from 0 to {specs.policy.plan.episodes - 1}.")
     stored = _stored_runs(request, specs.policy.profile)
 
     with closing(Executor(stop)) as executor, claim_folder(folder, f"{STEM}.json"):
         pending = _pending_runs(specs, executor)
+        for figure in (folder / FIGURES).glob("skill_*"):  # They are of the last result, which is being replaced.
+            figure.unlink()
         export(unfinished_skills(None, None), folder, STEM, TEXT_FORMATS)
-        error = _play(executor, pending)
+        error = play_until_one_fails(executor.execute_all(pending))
         runs = [open_run(spec.output) for spec in specs if spec and spec.output]
         for run in runs:
             if isinstance(run, UnfinishedRun):
                 return _end_unfinished(request, run, error)
 
-        own, dwa, others = _candidates([run for run in runs if isinstance(run, Run)], stored)
+        played = [run for run in runs if isinstance(run, Run)]
+        own, dwa, others = _drivers(specs.policy.settings.label or _name(played[0]), played, stored)
         baseline = others.pop() if request.baseline else None
         result = judge_skills(own, dwa, others, baseline, requirements)
         document = skills_report(result, folder, request.episodes_to_show)
@@ -80,7 +86,8 @@ def _stored_runs(request: SkillsRequest, profile: Profile) -> list[tuple[Path, R
     """Read the results that are to stand beside the policy's, and lastly the baseline."""
     if len(request.beside) > _MOST_BESIDE:
         raise InputError(f"At most {_MOST_BESIDE} stored results can stand beside a policy.")
-    folders = [*request.beside, *([request.baseline] if request.baseline else [])]
+    beside = [folder for folder in dict.fromkeys(request.beside) if folder != request.baseline]
+    folders = [*beside, *([request.baseline] if request.baseline else [])]
     stored = [(folder, _stored_run(folder, request.folder)) for folder in folders]
     if request.baseline:
         _require_same_task(profile, *stored[-1])
@@ -120,17 +127,6 @@ def _pending_runs(specs: SkillsSpecs, executor: Executor) -> list[PendingRun]:
     return pending
 
 
-def _play(executor: Executor, pending: Sequence[PendingRun]) -> EvalError | None:
-    """Play the runs up to the first that is not complete, and return whatever ended them all."""
-    try:
-        for result in executor.execute_all(pending):
-            if result.record.status is not Status.COMPLETE:
-                break
-    except EvalError as error:
-        return error
-    return None
-
-
 def _end_unfinished(request: SkillsRequest, run: UnfinishedRun, error: EvalError | None) -> JobResult:
     document = unfinished_skills(run, error)
     export(document, request.folder, STEM, TEXT_FORMATS)
@@ -139,17 +135,17 @@ def _end_unfinished(request: SkillsRequest, run: UnfinishedRun, error: EvalError
     return JobResult(ExitCode.INCOMPLETE, document, request.folder)
 
 
-def _candidates(played: list[Run], stored: list[tuple[Path, Run]]) -> tuple[Candidate, Candidate, list[Candidate]]:
+def _drivers(own_name: str, played: list[Run], stored: list[tuple[Path, Run]]) -> tuple[Driver, Driver, list[Driver]]:
     """Return the policy, DWA and the stored results, each under a name of its own."""
-    own = Candidate(_name(played[0]), played[0])
-    dwa = Candidate("DWA", played[1]) if len(played) > 1 else own
-    others: list[Candidate] = []
+    own = Driver(own_name, played[0])
+    dwa = Driver("DWA", played[1]) if len(played) > 1 else own
+    others: list[Driver] = []
     for folder, run in stored:
-        taken = {candidate.name for candidate in (own, dwa, *others)}
+        taken = {driver.name for driver in (own, dwa, *others)}
         name = _name(run)
         while name in taken:
             name += f" in {folder.name}"
-        others.append(Candidate(name, run))
+        others.append(Driver(name, run))
     return own, dwa, others
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Collection, Sequence
 
 from velodyne_eval.analysis.findings import Finding
-from velodyne_eval.analysis.measures import Rate
-from velodyne_eval.analysis.skill_scores import Candidate, Difference, LevelScore, SkillScore
+from velodyne_eval.analysis.skill_scores import Driver, LevelScore, SkillDifference, SkillScore, unseen_loss
 from velodyne_eval.analysis.skills_result import SkillsResult
 from velodyne_eval.analysis.unfinished import UnfinishedRun
 from velodyne_eval.errors import EvalError, ExitCode
@@ -50,6 +49,7 @@ from velodyne_eval.report.wording import (
 )
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Gate, Status
+from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import REFERENCE
 from velodyne_eval.task.skill_set import LEVELS, NAME, SIDE_NAMES, skills_profile
 from velodyne_eval.task.skills import OpenFloor
@@ -73,26 +73,24 @@ def unfinished_skills(run: UnfinishedRun | None, error: EvalError | None) -> Doc
 
 def skills_report(result: SkillsResult, folder: Path, asked: Sequence[int] = ()) -> Document:
     """Describe a result whose output folder is `folder`. The player also holds the episodes that are `asked` for."""
-    candidate = result.candidate
-    stamp = _stamp(candidate.run)
+    driver = result.driver
+    stamp = _stamp(driver.run)
     gates = skills_gates(result)
     failures = _player(result, folder, asked)
     held = failures.episodes if failures else ()
     overview = [_limit_table(result), _finding_table(result), _difference_table(result)]
     sections = [Section("Overview", [table for table in overview if table.rows])]
-    for score in candidate.skills:
-        table = (
-            _open_floor_table(score, held) if isinstance(score.skill, OpenFloor) else _level_table(score, result, held)
-        )
-        sections.append(Section(WORDS[score.skill.name].title, [table], [skill_picture(score, result)]))
+    for score in driver.skills:
+        tables = _skill_tables(score, result, held)
+        sections.append(Section(WORDS[score.skill.name].title, tables, [skill_picture(score, result)]))
     if failures:
         sections.append(Section("Play a failure", player=failures))
-    sections.append(Section("How it was made", [_provenance_table(candidate.run)]))
+    sections.append(Section("How it was made", [_provenance_table(driver.run)]))
     notices = _notices(result)
     return Document(
-        title=f"Skills of {candidate.name}",
+        title=f"Skills of {driver.name}",
         stamp=stamp,
-        headline=[*_headline(result), *(f"Gate {gate_line(gate)}" for gate in gates)],
+        headline=[*_gate_lines(gates), *_headline(result)],
         tone="bad" if result.exit_code else "good" if gates else "plain",
         notices=notices,
         sections=sections,
@@ -111,9 +109,12 @@ def skills_gates(result: SkillsResult) -> list[Gate]:
         gates.append(Gate(name=requirement.text, passed=not missed, judged=True, detail=detail))
     if result.losses is not None:
         name = result.others[-1].name
-        detail = f"no loss is shown against {name}, in any skill or level."
+        episodes = result.driver.levels[0].success.of
+        unseen = f"A fall at one level from {episodes} of {episodes} to {unseen_loss(result.driver)} would not show."
+        detail = f"no loss is shown against {name}, in any skill or level. {unseen}"
         if result.losses:
-            detail = f"it is worse than {name} at {listing(map(difference_text, result.losses), _MOST_NAMED)}."
+            losses = listing(map(difference_text, _broadest(result.losses)), _MOST_NAMED)
+            detail = f"it is worse than {name} in: {losses}."
         gates.append(Gate(name="baseline", passed=not result.losses, judged=True, detail=detail))
     return gates
 
@@ -135,6 +136,10 @@ def _provenance_table(run: Run) -> Table:
     return Table("The run", (), list(rows.items()))
 
 
+def _gate_lines(gates: Sequence[Gate]) -> list[str]:
+    return [f"Gate {gate_line(gate)}" for gate in sorted(gates, key=lambda gate: gate.passed)]
+
+
 def _headline(result: SkillsResult) -> list[str]:
     findings = result.findings
     lines = [f"{finding_text(finding, result)}." for finding in findings[:_MOST_HEADLINES]]
@@ -142,12 +147,15 @@ def _headline(result: SkillsResult) -> list[str]:
         lines.append("No weakness was shown at any level that this robot could pass.")
     if len(findings) > _MOST_HEADLINES:
         lines.append(f"The table of findings has {len(findings) - _MOST_HEADLINES} more.")
+    mastered = [WORDS[score.skill.name].title.lower() for score in result.driver.skills if score.is_mastered]
+    if findings and mastered:
+        lines.append(f"It passes every possible level of: {', '.join(mastered)}.")
     for name, differences in result.differences.items():
         lines.append(f"Against {name}: {_standing_text(differences)}.")
     return lines
 
 
-def _standing_text(differences: Sequence[Difference]) -> str:
+def _standing_text(differences: Sequence[SkillDifference]) -> str:
     parts = []
     for word, is_loss in (("better", False), ("worse", True)):
         titles = [WORDS[each.skill.name].title.lower() for each in differences if each.is_loss == is_loss]
@@ -157,26 +165,26 @@ def _standing_text(differences: Sequence[Difference]) -> str:
 
 
 def _notices(result: SkillsResult) -> list[str]:
-    record = result.candidate.run.record
+    record = result.driver.run.record
     notices = list(record.notices)
     for other in result.others:
         differences = differences_text(record, other.run.record)
         if differences:
-            notices.append(f"{result.candidate.name} and {other.name} differ in {differences}.")
+            notices.append(f"{result.driver.name} and {other.name} differ in {differences}.")
     return notices
 
 
 def _limit_table(result: SkillsResult) -> Table:
     rows: list[list[Cell]] = []
-    for section, score in enumerate(result.candidate.skills, start=_FIRST_SKILL_SECTION):
+    for section, score in enumerate(result.driver.skills, start=_FIRST_SKILL_SECTION):
         words = WORDS[score.skill.name]
-        limits = [limit_text(candidate.skill(score.skill.name)) for candidate in result.shown]
+        limits = [limit_text(driver.skill(score.skill.name)) for driver in result.shown]
         rows.append([Link(f"{words.title}: {words.quantity.lower()}", f"#part{section}"), *limits])
     note = (
         "A limit is the hardest level at which nine in ten succeed, as at every easier one. (all) means that no "
         "harder level is possible for this robot, or that there is none."
     )
-    return Table("Limits", ("Skill", *(candidate.name for candidate in result.shown)), rows, note)
+    return Table("Limits", ("Skill", *(driver.name for driver in result.shown)), rows, note)
 
 
 def _finding_table(result: SkillsResult) -> Table:
@@ -185,58 +193,72 @@ def _finding_table(result: SkillsResult) -> Table:
         for finding in result.findings
     ]
     note = (
-        "The most important come first. The chance that any of them is false is at most 5%, for all the tests together."
+        "The most important come first. The chance that noise alone gave any of these findings is at most 5%. "
+        "The usual failures and DWA's figures are as observed, with no test."
     )
+    run = result.driver.run
+    collided = run.outcomes == Outcome.COLLISION.value
+    untouched = int((run.contacts[collided] == 0).sum())
+    if untouched:
+        note += f" In {untouched:,} of the {collided.sum():,} collisions it only came too close, and touched nothing."
     return Table("Findings", ("Finding", "Evidence", "p"), rows, note)
+
+
+def _broadest(differences: Sequence[SkillDifference]) -> list[SkillDifference]:
+    """Leave out a level if its whole skill differs in the same direction."""
+    whole_skills = [(each.skill, each.is_loss) for each in differences if each.level is None]
+    return [each for each in differences if each.level is None or (each.skill, each.is_loss) not in whole_skills]
 
 
 def _difference_table(result: SkillsResult) -> Table:
     rows: list[list[Cell]] = []
     for name, differences in result.differences.items():
-        whole_skills = [(each.skill, each.is_loss) for each in differences if each.level is None]
-        for each in differences:
-            if each.level is None or (each.skill, each.is_loss) not in whole_skills:
-                standing = f"{'Worse' if each.is_loss else 'Better'} than {name}"
-                rows.append([difference_text(each).capitalize(), standing, Number(each.p, p_text(each.p))])
-    return Table("Differences", ("Where", result.candidate.name, "p"), rows, "The JSON also lists every level.")
+        for each in _broadest(differences):
+            standing = f"{'Worse' if each.is_loss else 'Better'} than {name}"
+            rows.append([difference_text(each).capitalize(), standing, Number(each.p, p_text(each.p))])
+    return Table("Differences", ("Where", result.driver.name, "p"), rows, "The JSON also lists every level.")
 
 
-def _level_table(score: SkillScore, result: SkillsResult, held: Collection[int]) -> Table:
+def _skill_tables(score: SkillScore, result: SkillsResult, held: Collection[int]) -> list[Table]:
+    """The open floor has too many levels to list, so it gets a grid, and a row only for those with a failure."""
+    title = WORDS[score.skill.name].title
+    if not isinstance(score.skill, OpenFloor):
+        return [_level_table(f"{title}: success by level (%)", score, score.levels, result, held)]
+    failed = [level for level in score.levels if level.failure]
+    details = [_level_table(f"{title}: the places with a failure (%)", score, failed, result, held)] if failed else []
+    return [_open_floor_table(score), *details]
+
+
+def _level_table(
+    title: str, score: SkillScore, levels: Sequence[LevelScore], result: SkillsResult, held: Collection[int]
+) -> Table:
     words = WORDS[score.skill.name]
     others = result.shown[1:]
+    has_sides = not isinstance(score.skill, OpenFloor)
     rows: list[list[Cell]] = []
-    for level in score.levels:
-        beside = [_percent(other.levels[level.level.number].success) for other in others]
+    for level in levels:
+        success = [level.success.rate, *(level.success.interval or (None, None))]
+        sides = [level.left.rate, level.right.rate] if has_sides else []
+        beside = [other.levels[level.level.number].success.rate for other in others]
         failure = "Impossible for this robot" if level.is_impossible else FAILURE_TITLES.get(level.failure or "", "")
-        sides = _percent(level.left), _percent(level.right)
-        success = _with_interval(level.success)
-        rows.append([level_text(level.level), success, *sides, *beside, failure, _links(level, held)])
-    columns = words.quantity, "Success", "Left", "Right", *(other.name for other in others), "Usual failure", "Play"
-    note = f"The 95% interval is in brackets. Left is the success {words.sided.format('left')}; right, in the mirror."
-    return Table(f"{words.title}: success by level (%)", columns, rows, note)
+        rows.append([level_text(level.level), *map(_percent, success + sides + beside), failure, _links(level, held)])
+    rates = "Success", "95% low", "95% high", *(("Left", "Right") if has_sides else ())
+    columns = words.quantity, *rates, *(other.name for other in others), "Usual failure", "Play"
+    note = f"Left is the success {words.sided.format('left')}, and right that in the mirror image." if has_sides else ""
+    return Table(title, columns, rows, note)
 
 
-def _open_floor_table(score: SkillScore, held: Collection[int]) -> Table:
-    """A row for each direction and a column for each distance. A cell leads to one of its failures."""
+def _open_floor_table(score: SkillScore) -> Table:
     rows: dict[str, list[Cell]] = {}
     for level in score.levels:
-        direction = direction_text(level.level.setting.bearing_rad or 0).capitalize()
-        success = _percent(level.success)
-        shown = [episode for episode in level.episodes.tolist() if episode in held]
-        if shown:
-            success = success._replace(address=episode_link(shown[0]).address)
-        rows.setdefault(direction, [direction]).append(success)
+        direction = direction_text(level.level.difficulty.bearing_rad or 0).capitalize()
+        rows.setdefault(direction, [direction]).append(_percent(level.success.rate))
     columns = "Where the goal is", *(size_text(score.skill, size) for size in score.skill.sizes)
     return Table("Open floor: success by direction and distance (%)", columns, list(rows.values()))
 
 
-def _percent(rate: Rate) -> Number:
-    return number(None) if rate.rate is None else Number(rate.rate, f"{100 * rate.rate:.0f}")
-
-
-def _with_interval(rate: Rate) -> Number:
-    low, high = rate.interval or (0, 1)
-    return Number(rate.rate, f"{_percent(rate).text} ({100 * low:.0f} to {100 * high:.0f})")
+def _percent(share: float | None) -> Number:
+    return number(None) if share is None else Number(share, f"{100 * share:.0f}")
 
 
 def _links(level: LevelScore, held: Collection[int]) -> Links:
@@ -246,11 +268,11 @@ def _links(level: LevelScore, held: Collection[int]) -> Links:
 
 def _player(result: SkillsResult, folder: Path, asked: Sequence[int]) -> Player | None:
     """Offer the failures with each skill in turn and, within a skill, each level in turn."""
-    run = result.candidate.run
+    run = result.driver.run
     courses = {}
     by_skill = []
-    for score in result.candidate.skills:
-        by_level = [_typical_first(level, result.candidate) for level in score.possible]
+    for score in result.driver.skills:
+        by_level = [_typical_first(level, result.driver) for level in score.possible]
         by_skill.append(_interleaved(by_level))
         for level in score.levels:
             course = Course(WORDS[score.skill.name].title, level_text(level.level))
@@ -258,16 +280,15 @@ def _player(result: SkillsResult, folder: Path, asked: Sequence[int]) -> Player 
     offered = _interleaved(by_skill)
     if not (offered or asked):
         return None
-    command = f"{run.record.command} --output={shlex.quote(str(folder))} --episode N"
-    made = player([Side("", run)], asked, offered, "", command, courses)
+    made = player([Side("", run)], asked, offered, "", "the same command, with --episode N", courses)
     export = f"velodyne-eval failures {shlex.quote(str(folder))} --skill NAME --output DIR"
     held = f"This page holds {len(made.episodes)} episodes, of {len(offered):,} that failed."
     return replace(made, note=f"{held} To confirm a skill's failures on Gazebo, or to train on them: {export}")
 
 
-def _typical_first(level: LevelScore, candidate: Candidate) -> list[int]:
+def _typical_first(level: LevelScore, driver: Driver) -> list[int]:
     """List a level's failures, beginning with those that have its usual label."""
-    run = candidate.run
+    run = driver.run
     failed = level.episodes[~run.reached[level.episodes]].tolist()
     return sorted(failed, key=lambda episode: run.failures[episode] != level.failure)
 
@@ -283,28 +304,28 @@ def _result_json(result: SkillsResult, gates: Sequence[Gate]) -> dict[str, objec
         "reason": "",
         "exit_code": int(result.exit_code),
         "version": NAME,
-        "simulator": result.candidate.run.record.simulator,
-        **_candidate_json(result.candidate),
+        "simulator": result.driver.run.record.simulator,
+        **_driver_json(result.driver),
         "findings": [_finding_json(finding, result) for finding in result.findings],
-        "dwa": _candidate_json(result.dwa),
+        "dwa": _driver_json(result.dwa),
         "others": [
-            {**_candidate_json(other), "differences": list(map(_difference_json, result.differences[other.name]))}
+            {**_driver_json(other), "differences": list(map(_difference_json, result.differences[other.name]))}
             for other in result.others
         ],
         "gates": [gate.model_dump() for gate in gates],
     }
 
 
-def _candidate_json(candidate: Candidate) -> dict[str, object]:
+def _driver_json(driver: Driver) -> dict[str, object]:
     skills = [
         {
             "name": score.skill.name,
             "limit": score.limit.value if score.limit else None,
             "levels": [_level_json(level) for level in score.levels],
         }
-        for score in candidate.skills
+        for score in driver.skills
     ]
-    return {"policy": candidate.name, "run": str(candidate.run.folder), "skills": skills}
+    return {"policy": driver.name, "run": str(driver.run.folder), "skills": skills}
 
 
 def _level_json(level: LevelScore) -> dict[str, object]:
@@ -332,7 +353,7 @@ def _finding_json(finding: Finding, result: SkillsResult) -> dict[str, object]:
     }
 
 
-def _difference_json(difference: Difference) -> dict[str, object]:
+def _difference_json(difference: SkillDifference) -> dict[str, object]:
     return {
         "skill": difference.skill.name,
         "value": difference.level.value if difference.level else None,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from velodyne_eval.analysis.findings import Finding, Kind
 from velodyne_eval.analysis.habits import FACING_RAD
 from velodyne_eval.analysis.measures import Rate
-from velodyne_eval.analysis.skill_scores import Difference, SkillScore
+from velodyne_eval.analysis.skill_scores import SkillDifference, SkillScore
 from velodyne_eval.analysis.skills_result import SkillsResult
 from velodyne_eval.report.wording import FAILURE_TITLES
 from velodyne_eval.task.skill_set import SIDE_NAMES, Level
@@ -32,97 +32,104 @@ class SkillWords(NamedTuple):
 
 WORDS = {
     "open_floor": SkillWords(
-        "Open floor", "Reach a goal on an empty floor.", "Distance", "m", "", "", "", "with the goal on its {}"
+        title="Open floor",
+        task="Reach a goal on an empty floor.",
+        quantity="Distance",
+        unit="m",
+        can="",
+        dwa_can="",
+        cannot="",
+        sided="with the goal on its {}",
     ),
     "door": SkillWords(
-        "Door",
-        "Pass a door, from up to 1 m off its axis.",
-        "Width",
-        "m",
-        "Needs doors of {}",
-        "needs {}",
-        "Cannot be trusted with a door of {}",
-        "with a door to its {}",
+        title="Door",
+        task="Pass a door, from up to 1 m off its axis.",
+        quantity="Width",
+        unit="m",
+        can="Needs doors of {}",
+        dwa_can="needs {}",
+        cannot="Cannot be trusted with a door of {}",
+        sided="with a door to its {}",
     ),
     "corridor": SkillWords(
-        "Corridor",
-        "Follow a corridor round a bend.",
-        "Width",
-        "m",
-        "Needs corridors of {}",
-        "needs {}",
-        "Cannot be trusted in a corridor of {}",
-        "in a bend to the {}",
+        title="Corridor",
+        task="Follow a corridor round a bend.",
+        quantity="Width",
+        unit="m",
+        can="Needs corridors of {}",
+        dwa_can="needs {}",
+        cannot="Cannot be trusted in a corridor of {}",
+        sided="in a bend to the {}",
     ),
     "post": SkillWords(
-        "Post",
-        "Get round a post on the straight line.",
-        "Radius",
-        "m",
-        "Gets round posts down to {} in radius",
-        "gets round those of {}",
-        "Cannot be trusted to get round a post of {} radius",
-        "with a post a little to its {}",
+        title="Post",
+        task="Get round a post on the straight line.",
+        quantity="Radius",
+        unit="m",
+        can="Gets round posts only down to {} in radius",
+        dwa_can="gets round those of {}",
+        cannot="Cannot be trusted to get round a post of {} radius",
+        sided="with a post a little to its {}",
     ),
     "wall": SkillWords(
-        "Wall",
-        "Get round a wall across the straight line.",
-        "Length",
-        "m",
-        "Gets round walls of up to {}",
-        "manages {}",
-        "Cannot be trusted to get round a wall of {}",
-        "with more of a wall on its {}",
+        title="Wall",
+        task="Get round a wall across the straight line.",
+        quantity="Length",
+        unit="m",
+        can="Gets round walls only up to {}",
+        dwa_can="manages {}",
+        cannot="Cannot be trusted to get round a wall of {}",
+        sided="with more of a wall on its {}",
     ),
     "pocket": SkillWords(
-        "Pocket",
-        "Get past a dead end that opens towards the start.",
-        "Depth",
-        "m",
-        "Gets past dead ends of up to {} in depth",
-        "manages {}",
-        "Cannot be trusted with a dead end {} deep",
-        "with more of a dead end on its {}",
+        title="Pocket",
+        task="Get past a dead end that opens towards the start.",
+        quantity="Depth",
+        unit="m",
+        can="Gets past dead ends only up to {} deep",
+        dwa_can="manages {}",
+        cannot="Cannot be trusted with a dead end {} deep",
+        sided="with more of a dead end on its {}",
     ),
     "goal_by_wall": SkillWords(
-        "Goal by a wall",
-        "Reach a goal beside a wall.",
-        "Gap",
-        "m",
-        "Needs a goal to be {} from a wall",
-        "needs {}",
-        "Cannot be trusted to reach a goal {} from a wall",
-        "with a goal by a wall on its {}",
+        title="Goal by a wall",
+        task="Reach a goal beside a wall.",
+        quantity="Gap",
+        unit="m",
+        can="Needs a goal to be {} from a wall",
+        dwa_can="needs {}",
+        cannot="Cannot be trusted to reach a goal {} from a wall",
+        sided="with a goal by a wall on its {}",
     ),
     "start_at_wall": SkillWords(
-        "Start at a wall",
-        "Turn away from a wall that it faces, to a goal behind it.",
-        "Gap",
-        "m",
-        "Needs {} to turn away from a wall",
-        "needs {}",
-        "Cannot be trusted to turn away from a wall {} ahead",
-        "when it must turn {} from a wall",
+        title="Start at a wall",
+        task="Turn away from a wall that it faces, to a goal behind it.",
+        quantity="Gap",
+        unit="m",
+        can="Needs {} to turn away from a wall",
+        dwa_can="needs {}",
+        cannot="Cannot be trusted to turn away from a wall {} ahead",
+        sided="when it must turn {} from a wall",
     ),
     "crossing": SkillWords(
-        "Crossing",
-        "Get past someone who crosses its way.",
-        "Speed",
-        "m/s",
-        "Gets past someone crossing at up to {}",
-        "manages {}",
-        "Cannot be trusted with someone crossing at {}",
-        "with someone crossing from its {}",
+        title="Crossing",
+        task="Get past someone crossing, who would meet it if it drove straight at top speed.",
+        quantity="Speed",
+        unit="m/s",
+        can="Gets past someone crossing only up to {}",
+        dwa_can="manages {}",
+        cannot="Cannot be trusted with someone crossing at {}",
+        sided="with someone crossing from its {}",
     ),
     "oncoming": SkillWords(
-        "Oncoming",
-        "Get past someone who comes towards it.",
-        "Speed",
-        "m/s",
-        "Gets past someone oncoming at up to {}",
-        "manages {}",
-        "Cannot be trusted with someone oncoming at {}",
-        "with someone oncoming a little to its {}",
+        title="Oncoming",
+        task="Get past someone who comes towards it.",
+        quantity="Speed",
+        unit="m/s",
+        can="Gets past someone oncoming only up to {}",
+        dwa_can="manages {}",
+        cannot="Cannot be trusted with someone oncoming at {}",
+        sided="with someone oncoming a little to its {}",
     ),
 }
 
@@ -139,7 +146,7 @@ def direction_text(bearing_rad: float) -> str:
 
 def level_text(level: Level) -> str:
     """Name a level within its skill."""
-    size, bearing_rad = level.setting
+    size, bearing_rad = level.difficulty
     text = size_text(level.skill, size)
     return text if bearing_rad is None else f"{text} {direction_text(bearing_rad)}"
 
@@ -151,16 +158,15 @@ def limit_text(score: SkillScore) -> str:
     if isinstance(score.skill, OpenFloor):
         return f"{sum(level.is_passed for level in score.levels)} of {len(score.levels)} places"
     if score.limit is None:
-        return "none"
-    is_all = score.limit is score.possible[-1].level
-    return level_text(score.limit) + (" (all)" if is_all else "")
+        return "fails the easiest"
+    return level_text(score.limit) + (" (all)" if score.is_mastered else "")
 
 
 def finding_text(finding: Finding, result: SkillsResult) -> str:
     """Say a finding in one short sentence."""
     side = SIDE_NAMES.get(finding.side, "")
     if finding.kind is Kind.BLIND_SIDE:
-        return f"Hits things on its {side}, as if it did not see them"
+        return f"Hits things on its {side}"
     if finding.kind is Kind.NO_DETOUR:
         return "Does not turn away from the goal to get round things"
     if finding.kind is Kind.IGNORES_MOVERS:
@@ -168,18 +174,26 @@ def finding_text(finding: Finding, result: SkillsResult) -> str:
     assert finding.skill, "Only a habit has no skill."
     words = WORDS[finding.skill.name]
     if finding.kind is Kind.SIDES:
-        return f"Is worse {words.sided.format(side)}"
+        level = f", at {level_text(finding.levels[0].level)}" if finding.levels else ""
+        return f"Is worse {words.sided.format(side)}{level}"
     if isinstance(finding.skill, OpenFloor):
-        farthest = size_text(finding.skill, max(score.level.setting.size for score in finding.levels))
         verb = "Circles" if finding.kind is Kind.CIRCLES else "Misses"
         where = "on an open floor"
         if all(score.level.has_sides for score in finding.levels):
             where = f"on its {side}" if side else "on either side"
-        return f"{verb} goals within {farthest} {where}"
-    text = _limit_finding_text(finding, result.candidate.skill(finding.skill.name))
-    if result.dwa is result.candidate:
+        return f"{verb} goals {_distances_text(finding)} {where}"
+    text = _limit_finding_text(finding, result.driver.skill(finding.skill.name))
+    if result.dwa is result.driver:
         return text
     return f"{text}; {_dwa_text(finding.levels[0].level, result)}"
+
+
+def _distances_text(finding: Finding) -> str:
+    """Say "within" only if a goal is failed at every distance up to the farthest."""
+    failed = sorted({score.level.difficulty.size for score in finding.levels})
+    if len(failed) > 1 and failed == sorted(OpenFloor.sizes)[: len(failed)]:
+        return f"within {failed[-1]:g} m"
+    return "at " + " and ".join(f"{size:g} m" for size in failed)
 
 
 def _limit_finding_text(finding: Finding, score: SkillScore) -> str:
@@ -194,16 +208,13 @@ def _limit_finding_text(finding: Finding, score: SkillScore) -> str:
 
 
 def _dwa_text(failed: Level, result: SkillsResult) -> str:
+    """Give DWA's limit if that is the better one, and else how it did at the level that the policy fails."""
     skill = failed.skill
-    limit = result.candidate.skill(skill.name).limit
     dwa_limit = result.dwa.skill(skill.name).limit
-    if dwa_limit is None:
-        return "DWA fails the easiest level"
-    if dwa_limit == failed and not _is_next(failed, limit):
-        return "DWA passes that level"
-    if dwa_limit == limit:
-        return "DWA has the same limit"
-    return f"DWA {WORDS[skill.name].dwa_can.format(level_text(dwa_limit))}"
+    says_the_limit = _is_next(failed, result.driver.skill(skill.name).limit)
+    if dwa_limit and (dwa_limit.number > failed.number or (dwa_limit == failed and says_the_limit)):
+        return f"DWA {WORDS[skill.name].dwa_can.format(level_text(dwa_limit))}"
+    return f"at {level_text(failed)} DWA passed {_count_text(result.dwa.levels[failed.number].success)}"
 
 
 def _is_next(level: Level, limit: Level | None) -> bool:
@@ -219,9 +230,11 @@ def evidence_text(finding: Finding) -> str:
         facing_deg = math.degrees(FACING_RAD)
         return f"In {count} failures at walls and pockets, it never faced more than {facing_deg:.0f}° from the goal."
     if finding.kind is Kind.IGNORES_MOVERS:
-        return f"In {count} meetings it drove into the mover, without slowing or swerving."
+        return f"In {count} meetings with a mover it collided, without slowing or swerving."
     if finding.other_rate:
-        return f"It passed {count} on that side, and {_count_text(finding.other_rate)} on the other."
+        other = _count_text(finding.other_rate)
+        where = f"At {level_text(finding.levels[0].level)}" if finding.levels else "Over all levels"
+        return f"{where} it passed {count} on that side, and {other} on the other."
     easiest = finding.levels[0]
     usual = FAILURE_TITLES[easiest.failure or ""].lower()
     if isinstance(finding.skill, OpenFloor):
@@ -230,10 +243,10 @@ def evidence_text(finding: Finding) -> str:
     return f"At {level_text(easiest.level)} it passed {count}. Usual failure: {usual}."
 
 
-def difference_text(difference: Difference) -> str:
+def difference_text(difference: SkillDifference) -> str:
     """Say where two policies differ, and by how much."""
     title = WORDS[difference.skill.name].title.lower()
-    place = f"{title}, {level_text(difference.level)}" if difference.level else title
+    place = f"{title} at {level_text(difference.level)}" if difference.level else title
     return f"{place} ({_count_text(difference.ours)} against {_count_text(difference.theirs)})"
 
 

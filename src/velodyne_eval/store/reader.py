@@ -56,7 +56,8 @@ def read_record(folder: Path) -> RunRecord:
     except InputError:
         raise
     except OSError as error:
-        raise InputError(f"{folder} is not a run folder: cannot read {RECORD} ({error.strerror}).") from error
+        within = f" Its runs are in {folder / 'runs'}." if (folder / "runs").is_dir() else ""
+        raise InputError(f"{folder} is not a run folder: cannot read {RECORD} ({error.strerror}).{within}") from error
     except ValidationError as error:
         raise damaged(path, explain(error, Profile.model_fields)[1].rstrip(".")) from error
     except KeyError as error:

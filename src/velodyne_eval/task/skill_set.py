@@ -19,7 +19,7 @@ from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.key_groups import MAX_STEPS
 from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.randomness import uniform
-from velodyne_eval.task.skills import MOST_TURNING_RADIUS_M, SKILLS, Jitter, Setting, Skill, allowed_time_s
+from velodyne_eval.task.skills import MOST_TURNING_RADIUS_M, SKILLS, Difficulty, Jitter, Skill, allowed_time_s
 from velodyne_eval.task.task import Task
 from velodyne_eval.world.geometry import Box, Cylinder, World
 
@@ -33,16 +33,16 @@ _DECIMALS = 4  # So that a scenario, written to a file and read again, is the sa
 
 
 class Level(NamedTuple):
-    """One skill at one setting."""
+    """One skill at one difficulty."""
 
     number: int  # Among the levels of all skills.
     skill: Skill
-    setting: Setting
+    difficulty: Difficulty
 
     @property
     def value(self) -> float | tuple[float, float]:
         """The level as results name it."""
-        size, bearing_rad = self.setting
+        size, bearing_rad = self.difficulty
         return size if bearing_rad is None else (size, bearing_rad)
 
     def episodes(self, per_level: int) -> range:
@@ -52,18 +52,20 @@ class Level(NamedTuple):
     @property
     def has_sides(self) -> bool:
         """Whether its scenarios are each to the left or to the right. A goal straight ahead or behind is neither."""
-        return self.setting.bearing_rad is None or abs(math.sin(self.setting.bearing_rad)) > 0.1
+        return self.difficulty.bearing_rad is None or abs(math.sin(self.difficulty.bearing_rad)) > 0.1
 
     def side(self, trial: int) -> int:
         """Return on which side one of its scenarios has its subject. They alternate, unless a bearing decides."""
-        if self.setting.bearing_rad is not None and self.has_sides:
-            return LEFT if self.setting.bearing_rad > 0 else RIGHT
+        if self.difficulty.bearing_rad is not None and self.has_sides:
+            return LEFT if self.difficulty.bearing_rad > 0 else RIGHT
         return RIGHT if trial % 2 else LEFT
 
 
 LEVELS = tuple(
-    Level(number, skill, setting)
-    for number, (skill, setting) in enumerate((skill, setting) for skill in SKILLS for setting in skill.settings)
+    Level(number, skill, difficulty)
+    for number, (skill, difficulty) in enumerate(
+        (skill, difficulty) for skill in SKILLS for difficulty in skill.difficulties
+    )
 )
 
 
@@ -100,7 +102,7 @@ def skills_world() -> World:
     for number, side in course_origins():
         level = LEVELS[number]
         origin_x, origin_y = course_origin(level, side)
-        name = f"{level.skill.name}_{level.setting.size:g}_{SIDE_NAMES[side]}"
+        name = f"{level.skill.name}_{level.difficulty.size:g}_{SIDE_NAMES[side]}"
         models[name] = origin_x, origin_y, 0.0, 0.0
         for shape in _obstacles(level):
             x, y, z = shape.centre
@@ -115,14 +117,14 @@ def skills_scenarios(task: Task, profile: Profile, seed: int, per_level: int) ->
         jitters = 2 * uniform(seed, level.number, np.arange(per_level)[:, None], np.arange(len(Jitter._fields))) - 1
         for trial, jitter in enumerate(jitters.tolist()):
             side = level.side(trial)
-            scenario = level.skill.scenario(level.setting, Jitter(*jitter), profile)
+            scenario = level.skill.scenario(level.difficulty, Jitter(*jitter), profile)
             scenarios.append(_placed(scenario, course_origin(level, side), side))
     lengths_m = _shortest_paths_m(task, profile, scenarios, per_level)
     return tuple(replace(scenario, shortest_path_m=length_m) for scenario, length_m in zip(scenarios, lengths_m))
 
 
 def _obstacles(level: Level) -> list[Box | Cylinder]:
-    return level.skill.obstacles(level.setting.size)
+    return level.skill.obstacles(level.difficulty.size)
 
 
 def _placed(scenario: Scenario, origin: tuple[float, float], side: int) -> Scenario:
@@ -138,7 +140,7 @@ def _placed(scenario: Scenario, origin: tuple[float, float], side: int) -> Scena
 
 def _shortest_paths_m(task: Task, profile: Profile, scenarios: list[Scenario], per_level: int) -> list[float | None]:
     """Return each scenario's shortest path. An impossible level has none, and to search for it would be slow."""
-    possible = [not level.skill.is_impossible(level.setting.size, profile) for level in LEVELS]
+    possible = [not level.skill.is_impossible(level.difficulty.size, profile) for level in LEVELS]
     rows = np.flatnonzero(np.repeat(possible, per_level))
     starts = np.array([scenarios[row].start for row in rows])
     goals = np.array([scenarios[row].goal for row in rows])

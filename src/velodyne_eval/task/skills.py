@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from velodyne_eval.task.actions import command_bounds
+from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.body import body_core
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.movers import Mover
@@ -31,9 +32,10 @@ _YAW_JITTER_RAD = 0.2
 _MOVER_RADIUS_M = 0.25
 _MEETING_M = 3.0  # How far ahead of the start a mover meets a robot that drives straight.
 _MOST_MOVER_PATH_M = 100.0
+_VIEW_SAMPLES = 361
 
 
-class Setting(NamedTuple):
+class Difficulty(NamedTuple):
     """How hard one level is: a size or a speed and, on the open floor, the goal's bearing."""
 
     size: float
@@ -55,16 +57,16 @@ class Skill(ABC):
     sizes: tuple[float, ...]  # From the easiest to the hardest.
 
     @property
-    def settings(self) -> list[Setting]:
-        """The settings of its levels, from the easiest to the hardest."""
-        return [Setting(size) for size in self.sizes]
+    def difficulties(self) -> list[Difficulty]:
+        """Its levels, from the easiest to the hardest."""
+        return [Difficulty(size) for size in self.sizes]
 
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         """Return what stands on the course. The names of their models are filled in later."""
         return []
 
     @abstractmethod
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         """Return one scenario of a level."""
 
     def is_impossible(self, size: float, profile: Profile) -> bool:
@@ -79,13 +81,13 @@ class OpenFloor(Skill):
     sizes = 4.0, 2.5, 1.5, 1.0, 0.6
 
     @property
-    def settings(self) -> list[Setting]:
+    def difficulties(self) -> list[Difficulty]:
         eighths = 0, 1, -1, 2, -2, 3, -3, 4
-        return [Setting(size, round(eighth * math.pi / 4, 4)) for size in self.sizes for eighth in eighths]
+        return [Difficulty(size, round(eighth * math.pi / 4, 4)) for size in self.sizes for eighth in eighths]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
-        distance_m = setting.size * (1 + 0.05 * jitter.along)
-        bearing_rad = abs(setting.bearing_rad or 0.0) + 0.1 * jitter.across
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
+        distance_m = difficulty.size * (1 + 0.05 * jitter.along)
+        bearing_rad = abs(difficulty.bearing_rad or 0.0) + 0.1 * jitter.across
         start = 0.0, 0.0, 0.02 * jitter.yaw
         return Scenario(start, (distance_m * math.cos(bearing_rad), distance_m * math.sin(bearing_rad)))
 
@@ -94,12 +96,12 @@ class Door(Skill):
     """A door of this width. The start and the goal are 2 m from its wall, and up to 1 m off its axis."""
 
     name = "door"
-    sizes = 2.0, 1.5, 1.2, 1.0, 0.9, 0.8, 0.6, 0.45, 0.25
+    sizes = 2.0, 1.5, 1.2, 1.0, 0.9, 0.8, 0.6, 0.45, 0.35, 0.25
 
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         return [_across(2.0, side * size / 2, side * _ENDLESS_M) for side in (1, -1)]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         return Scenario((0.0, -_share(jitter.across), _YAW_JITTER_RAD * jitter.yaw), (4.0, jitter.along))
 
     def is_impossible(self, size: float, profile: Profile) -> bool:
@@ -110,7 +112,7 @@ class Corridor(Skill):
     """A corridor of this width, which turns left by a right angle. Its two legs are 3 m long."""
 
     name = "corridor"
-    sizes = 2.0, 1.5, 1.2, 1.0, 0.8, 0.6, 0.45, 0.25
+    sizes = 2.0, 1.5, 1.2, 1.0, 0.8, 0.6, 0.45, 0.35, 0.25
 
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         half_m = (size + _THICKNESS_M) / 2
@@ -123,8 +125,8 @@ class Corridor(Skill):
             _along(3 - half_m - overlap_m, 3 + half_m + overlap_m, 4.5),
         ]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
-        spare_m = min(setting.size / 2 - side_room_m(profile), 1.0)
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
+        spare_m = min(difficulty.size / 2 - side_room_m(profile), 1.0)
         if spare_m <= 0:  # A robot that does not fit starts before the mouth.
             return Scenario((-3.0, 0.2 * jitter.across, _YAW_JITTER_RAD * jitter.yaw), (3.0, 3.0))
         yaw = _YAW_JITTER_RAD * jitter.yaw * spare_m / max(profile.turning_radius_m, 1.0)
@@ -143,7 +145,7 @@ class Post(Skill):
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         return [Cylinder("", (2.0, 0.0, _HEIGHT_M / 2), size, _HEIGHT_M)]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         return _straight_past(0.1, 4.0, jitter)
 
 
@@ -156,7 +158,7 @@ class Wall(Skill):
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         return [_across(2.0, -size / 2, size / 2)]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         return _straight_past(0.2, 4.0, jitter)
 
     def is_impossible(self, size: float, profile: Profile) -> bool:
@@ -174,26 +176,29 @@ class Pocket(Skill):
         back = _across(2 + size + _THICKNESS_M / 2, -1 - _THICKNESS_M, 1 + _THICKNESS_M)
         return [back, *(_along(2.0, 2 + size, side * half_m) for side in (1, -1))]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
-        return _straight_past(0.3, 4 + setting.size, jitter)
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
+        return _straight_past(0.3, 4 + difficulty.size, jitter)
 
 
 class GoalByWall(Skill):
     """A goal 3 m ahead, with this gap to a wall that runs along the way."""
 
     name = "goal_by_wall"
-    sizes = 2.0, 1.5, 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.02
+    sizes = 2.0, 1.5, 1.0, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.02
 
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         return [_along(-_ENDLESS_M, _ENDLESS_M, 1.5 + _THICKNESS_M / 2)]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         start = 0.0, -0.3 * _share(jitter.across), _YAW_JITTER_RAD * jitter.yaw
-        return Scenario(start, (3 + 0.3 * jitter.along, 1.5 - setting.size))
+        return Scenario(start, (3 + 0.3 * jitter.along, 1.5 - difficulty.size))
 
     def is_impossible(self, size: float, profile: Profile) -> bool:
+        """It is if the base cannot come near enough to the wall to enter the goal's circle."""
         nearest_m = max(min(profile.front_m, profile.rear_m, profile.robot_radius_m), _sensed_side_m(profile))
-        return size + profile.goal_distance_m <= nearest_m - _stride_m(profile) * (profile.rule_in_force != "contact")
+        if profile.rule_in_force != "contact":  # A goal wins over a collision that is sensed in the same step.
+            nearest_m -= _stride_m(profile)
+        return size + profile.goal_distance_m <= nearest_m
 
 
 class StartAtWall(Skill):
@@ -205,10 +210,10 @@ class StartAtWall(Skill):
     def obstacles(self, size: float) -> list[Box | Cylinder]:
         return [_across(_THICKNESS_M / 2, -_ENDLESS_M, _ENDLESS_M)]
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         yaw = _YAW_JITTER_RAD * jitter.yaw
         core = body_core(profile)
-        x = -setting.size - float((core.points * np.exp(1j * yaw)).real.max()) - core.radius_m
+        x = -difficulty.size - float((core.points * np.exp(1j * yaw)).real.max()) - core.radius_m
         return Scenario((x, 0.0, yaw), (x - 2 + 0.3 * jitter.along, 1.5 + 0.3 * jitter.across))
 
     def is_impossible(self, size: float, profile: Profile) -> bool:
@@ -218,8 +223,9 @@ class StartAtWall(Skill):
         if _senses(profile) and gap_m + profile.front_m - profile.lidar_forward_m < profile.collision_distance_m:
             return True
         core = body_core(profile)
-        turn = np.exp(1j * np.linspace(0, math.pi / 2))
-        swept_m = min((np.outer(way, core.points)).real.max() for way in (turn, turn.conj())) + core.radius_m
+        left_turn = np.exp(1j * np.linspace(0, math.pi / 2))
+        reaches_m = [np.outer(turn, core.points).real.max() for turn in (left_turn, left_turn.conj())]
+        swept_m = min(reaches_m) + core.radius_m  # How far ahead it reaches in a quarter turn, the better way round.
         return bool(slowest_m_s >= 0 and gap_m + profile.front_m < swept_m)
 
 
@@ -229,9 +235,9 @@ class Crossing(Skill):
     name = "crossing"
     sizes = 0.1, 0.25, 0.5, 0.75, 1.0, 1.5
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         return _meeting(
-            setting.size, -1j, complex(_MEETING_M + 0.2 * jitter.along, 0.1 * jitter.across), jitter, profile
+            difficulty.size, -1j, complex(_MEETING_M + 0.2 * jitter.along, 0.1 * jitter.across), jitter, profile
         )
 
 
@@ -241,9 +247,9 @@ class Oncoming(Skill):
     name = "oncoming"
     sizes = 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0
 
-    def scenario(self, setting: Setting, jitter: Jitter, profile: Profile) -> Scenario:
+    def scenario(self, difficulty: Difficulty, jitter: Jitter, profile: Profile) -> Scenario:
         place = complex(_MEETING_M + 0.2 * jitter.along, 0.15 * _share(jitter.across))
-        return _meeting(setting.size, -1, place, jitter, profile)
+        return _meeting(difficulty.size, -1, place, jitter, profile)
 
 
 SKILLS: tuple[Skill, ...] = (
@@ -273,7 +279,10 @@ def allowed_time_s(profile: Profile) -> float:
 
 
 def side_room_m(profile: Profile) -> float:
-    """Return the least room that the robot needs on each side, to pass without touching or sensing a collision."""
+    """Return the least room that the robot needs on each side, to pass without touching or sensing a collision.
+
+    Unlike the profile's `passing_radius_m`, it is never more than is certain, whatever the rule and the lidar's view.
+    """
     return max(profile.robot_radius_m, _sensed_side_m(profile))
 
 
@@ -285,12 +294,16 @@ def _sensed_side_m(profile: Profile) -> float:
     """Return how near to its side something can be before a robot that passes it must sense a collision."""
     if not _senses(profile):
         return 0.0
-    return profile.collision_distance_m * math.sin(min(profile.field_of_view_rad, math.pi) / 2)
+    sideways = np.sin(profile.begin_rad + np.linspace(0, profile.field_of_view_rad, _VIEW_SAMPLES))
+    seen_share = max(min(sideways.max(), -sideways.min()), 0.0)  # Of the distance, on the side that it sees less of.
+    skipped_m = max(_stride_m(profile) - _THICKNESS_M, 0.0)  # A long stride can carry it past a wall's end unseen.
+    unskipped_m = math.sqrt(max(profile.collision_distance_m**2 - skipped_m**2, 0.0))
+    return float(min(profile.collision_distance_m * seen_share, unskipped_m))
 
 
 def _stride_m(profile: Profile) -> float:
-    """Return how far one step goes. A goal wins over a collision that is sensed in the same step."""
-    return top_speed_m_s(profile) * profile.step_s
+    """Return how far the robot can go between two scans that it is judged by."""
+    return top_speed_m_s(profile) * max(profile.step_s, lidar_period_s(profile))
 
 
 def _share(jitter: float) -> float:

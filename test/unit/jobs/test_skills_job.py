@@ -51,7 +51,7 @@ def test_the_result_has_ten_skills_whose_limits_follow_from_their_levels(sound):
     assert [level["success_rate"] >= 0.9 for level in door["levels"][:4]] == [True, True, True, False]
     assert door["limit"] == 1.2
     assert door["levels"][0]["success_interval"] == pytest.approx([0.7225, 1], abs=1e-4)
-    assert [level["value"] for level in door["levels"] if level["impossible"]] == [0.6, 0.45, 0.25]
+    assert [level["value"] for level in door["levels"] if level["impossible"]] == [0.6, 0.45, 0.35, 0.25]
     assert "Needs doors of 1.2 m; DWA needs 1 m" in [finding["text"] for finding in data["findings"]]
     assert {finding["kind"] for finding in data["findings"]} == {"limit"}
     assert "built-in simulator (not Gazebo)" in data["source"] and "NOT the reference" not in data["source"]
@@ -76,9 +76,17 @@ def test_a_planted_defect_is_the_first_finding_and_a_loss(skills, sound, policy,
     assert result.code == 1 and "is worse than reactive" in result.data["gates"][0]["detail"]
 
 
+def test_a_robot_that_never_moves_has_no_habits(skills):
+    findings = skills(f"--policy={PLANTED}:Parked").data["findings"]
+    assert {finding["kind"] for finding in findings} == {"limit"}
+    assert findings[0]["text"] == "Misses goals within 4 m on an open floor"
+
+
 def test_another_seed_shows_no_difference(skills, sound):
     Path("out").mkdir()
-    result = skills("--policy=reactive", "--seed=1", f"--baseline={sound}")
+    result = skills("--policy=reactive", "--seed=1", f"--baseline={sound}", f"--beside={sound}")
+    assert len(result.data["others"]) == 1
+    assert "from 10 of 10 to 2 would not show" in result.data["gates"][0]["detail"]
     assert result.data["skills"] != read(sound)["skills"]
     assert result.code == 0 and result.data["others"][0]["differences"] == []
 
@@ -105,7 +113,8 @@ def test_each_required_limit_is_a_junit_case(skills):
         ("--require=dor=1", "'dor' is no skill"),
         ("--require=door", "expected door=VALUE"),
         ("--require=door=nan", "no level is that hard"),
-        ("--require=door=0.6", "no policy could pass 0.6"),
+        ("--require=door=0.6", "level 0.6, which no policy could pass"),
+        ("--episode=99999", "There is no episode 99999"),
         ("--episodes=11", "give an even one"),
         ("--policy=external", "cannot take an external controller"),
         ("--baseline=.", "is not the output folder"),

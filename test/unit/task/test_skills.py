@@ -36,17 +36,19 @@ def impossible(name, profile):
 
 def test_the_version_stands_for_these_courses():
     """Stored results rest on them. To change them, make skills-v2."""
-    assert len(LEVELS) == 107
-    assert skills_world().digest()[:16] == "a73b0591a1241df2"
-    sums = [sum(skill.scenario(skill.settings[1], Jitter(0.5, -0.25, 1), REFERENCE).goal) for skill in SKILLS]
+    assert len(LEVELS) == 110
+    assert skills_world().digest()[:16] == "9675a19f98de4b17"
+    sums = [sum(skill.scenario(skill.difficulties[1], Jitter(0.5, -0.25, 1), REFERENCE).goal) for skill in SKILLS]
     assert sums == pytest.approx([5.7965, 4.5, 6.0, 3.9625, 3.925, 4.3875, 3.15, -1.6013, 6.0, 6.0], abs=1e-4)
 
 
 def test_a_door_is_impossible_by_the_collision_rule_or_else_by_the_body():
-    assert impossible("door", REFERENCE) == [0.6, 0.45, 0.25]  # It senses a collision at 0.35 m on each side.
-    assert impossible("door", REFERENCE.changed(collision_rule="contact")) == [0.25]
+    assert impossible("door", REFERENCE) == [0.6, 0.45, 0.35, 0.25]  # It senses a collision at 0.35 m on each side.
+    assert impossible("door", REFERENCE.changed(collision_rule="contact")) == [0.35, 0.25]
+    assert impossible("door", REFERENCE.changed(first_bin_rad=0)) == [0.35, 0.25]  # It sees nothing on its right.
+    assert impossible("door", REFERENCE.changed(step_s=0.5)) == [0.35, 0.25]  # One stride takes it through.
     assert impossible("door", SMALL) == []
-    assert impossible("corridor", LARGE) == [0.8, 0.6, 0.45, 0.25]
+    assert impossible("corridor", LARGE) == [0.8, 0.6, 0.45, 0.35, 0.25]
 
 
 @pytest.mark.parametrize("size", BY_NAME["door"].sizes)
@@ -60,8 +62,8 @@ def test_a_mover_meets_a_robot_that_drives_straight(name):
     profile = skills_profile(REFERENCE)
     times_s = np.arange(0, 6, 0.01)
     robot_x = np.maximum(times_s - 1 / (2 * profile.wheel_acceleration_m_s2), 0)
-    for setting in BY_NAME[name].settings:
-        scenario = BY_NAME[name].scenario(setting, Jitter(1, -1, 0), profile)
+    for difficulty in BY_NAME[name].difficulties:
+        scenario = BY_NAME[name].scenario(difficulty, Jitter(1, -1, 0), profile)
         x, y, radius_m = discs_of(scenario.movers, times_s)[:, 0].T
         assert np.hypot(x - robot_x, y).min() < radius_m[0] / 2
 
@@ -76,7 +78,7 @@ def test_every_scenario_differs_starts_clear_and_has_a_way_if_it_is_possible(rob
     starts = shapely.points([scenario.start[:2] for scenario in scenarios])
     assert shapely.distance(starts, task.fixed_outline).min() > profile.robot_radius_m
     for level in LEVELS:
-        if level.skill.name != "goal_by_wall" and not level.skill.is_impossible(level.setting.size, profile):
+        if level.skill.name != "goal_by_wall" and not level.skill.is_impossible(level.difficulty.size, profile):
             assert all(scenarios[episode].shortest_path_m for episode in level.episodes(4)), level
 
 
