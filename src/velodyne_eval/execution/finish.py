@@ -109,7 +109,10 @@ def _write_page(run: OpenRun, troubles: list[str], hurried: bool) -> None:
         from velodyne_eval.report.exports import export
         from velodyne_eval.report.run_report import run_report
 
-        export(run_report(Run(run.folder), hurried=hurried), run.folder, Path(REPORT).stem, ["html"])
+        stored = Run(run.folder)
+        if stored.record.profile == run.spec.profile:  # A resumed run keeps its own.
+            stored.task = run.spec.plan.task  # This spares working the world out again from the folder's copy.
+        export(run_report(stored, hurried=hurried), run.folder, Path(REPORT).stem, ["html"])
 
 
 @contextmanager

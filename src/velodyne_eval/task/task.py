@@ -33,12 +33,15 @@ from velodyne_eval.world.floor_plan import (
     Shadow,
     apparent_outline,
     arena,
+    bounds_with_arena,
     drop_to_floor_m,
     edges,
     floor_within,
     joined,
+    reaches_between,
     shadow,
     shadows,
+    stands_between,
 )
 from velodyne_eval.world.geometry import Grid, Shape, World, about_model, raised
 from velodyne_eval.world.index import Index, index_segments
@@ -89,6 +92,10 @@ class Task:
         moving = {*self.box_models, profile.robot_model}
         self.fixed_shapes = tuple(with_merged_faces(shape) for shape in world.shapes if shape.model not in moving)
         self.box_shapes = tuple(_box_shapes(world, name) for name in self.box_models)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        shapely.prepare(state.get("sampling_area"))  # A pickle leaves out the index that this makes.
 
     @staticmethod
     def load(world: Path | str | None = None, profile: ProfileSource = None) -> Task:
@@ -171,10 +178,12 @@ class Task:
 
     @cached_property
     def overhang_outline(self) -> Geometry:
-        """The outline of what is fixed above the robot, for maps."""
+        """The outline of what is fixed above the robot, for maps. It may leave out what `fixed_outline` covers."""
         if self.world.grid:
             return shapely.Polygon()
-        return shadow(self.fixed_shapes, self.profile.top_m, self.profile.top_m + _OVERHANG_M)
+        top_m = self.profile.top_m
+        shapes = [shape for shape in self.fixed_shapes if not stands_between(shape, FLOOR_M, top_m)]
+        return shadow(shapes, top_m, top_m + _OVERHANG_M)
 
     @cached_property
     def box_outlines(self) -> tuple[Geometry, ...]:
@@ -230,20 +239,29 @@ class Task:
         if self.world.grid:
             return []
         low_m, high_m = _heights_in_sight(self.profile)
-        unseen = self.fixed_outline.difference(apparent_outline(self.fixed_shapes, low_m, high_m))
-        within_reach = self.arena.floor.buffer(2 * self.profile.passing_radius_m)
-        models = self.fixed_models_at(unseen.intersection(within_reach))
+        models = self._unseen_fixed_models(low_m, high_m)
         for name, shapes, outline in zip(self.box_models, self.box_shapes, self.box_outlines):
             if outline.area and not shadow(shapes, low_m, high_m).area:
                 models.append(name)
         return models
+
+    def _unseen_fixed_models(self, low_m: float, high_m: float) -> list[str]:
+        """List the fixed models by the arena that stop the body where they show nothing between two heights."""
+        obstacles = [shape for shape in self.fixed_shapes if reaches_between(shape, FLOOR_M, self.profile.top_m)]
+        if all(stands_between(shape, low_m, high_m) for shape in obstacles):
+            return []
+        unseen = self.fixed_outline.difference(apparent_outline(self.fixed_shapes, low_m, high_m))
+        if unseen.is_empty:  # The arena is slow to find, and listed scenarios have no other use for it.
+            return []
+        within_reach = self.arena.floor.buffer(2 * self.profile.passing_radius_m)
+        return self.fixed_models_at(unseen.intersection(within_reach))
 
     @cached_property
     def map_bounds(self) -> tuple[float, ...]:
         """The least x and y, then the greatest, that a map should show."""
         if self.world.grid:
             return tuple(self.fixed_outline.bounds)
-        return tuple(shapely.total_bounds([self.fixed_outline, self.arena.floor]).tolist())
+        return bounds_with_arena(self.fixed_outline, self.profile.passing_radius_m)
 
     @cached_property
     def path_finder(self) -> PathFinder:

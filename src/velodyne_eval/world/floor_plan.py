@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Iterable, Iterator, NamedTuple
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 import numpy as np
 import shapely
@@ -14,6 +14,7 @@ from velodyne_eval.world.geometry import Box, Cylinder, Grid, Shape, World, heig
 
 FLOOR_M = 0.02  # The robot drives over anything lower.
 OPEN_HALF_WIDTH_M = 4.5  # A world without walls is sampled at least this far from its origin.
+_LEAST_SQUARE = shapely.box(-OPEN_HALF_WIDTH_M, -OPEN_HALF_WIDTH_M, OPEN_HALF_WIDTH_M, OPEN_HALF_WIDTH_M)
 _WIDEST_DOOR_M = 2.0  # A wider gap is an open side, not a door.
 LEAST_ROOM_M2 = 4.0  # A smaller floor is a pen, or the inside of some furniture.
 _LEDGE_M = 0.1  # A skirting or a foot that sticks out less is passed at the distance kept from what stands on it.
@@ -30,11 +31,21 @@ class Shadow(NamedTuple):
     outline: Geometry
 
 
+def reaches_between(shape: Shape, bottom_m: float, top_m: float) -> bool:
+    """Say whether a shape's heights overlap those between `bottom_m` and `top_m`."""
+    low_m, high_m = heights(shape)
+    return high_m > bottom_m and low_m < top_m
+
+
+def stands_between(shape: Shape, bottom_m: float, top_m: float) -> bool:
+    """Say whether a shape is an upright box or cylinder, with its whole outline somewhere between two heights."""
+    return isinstance(shape, (Box, Cylinder)) and reaches_between(shape, bottom_m, top_m)
+
+
 def shadows(shapes: Iterable[Shape], bottom_m: float, top_m: float) -> Iterator[Shadow]:
     """Yield, part by part, the outlines of whatever lies between two heights."""
     for shape in shapes:
-        low_m, high_m = heights(shape)
-        if high_m <= bottom_m or low_m >= top_m:
+        if not reaches_between(shape, bottom_m, top_m):
             continue
         if isinstance(shape, Box):
             x, y, _ = shape.centre
@@ -166,10 +177,29 @@ class Arena(NamedTuple):
 
 def arena(fixed: Geometry, passing_radius_m: float) -> Arena:
     """Choose the arena: a walled-in floor, else one that is walled but for doors, else all around the obstacles."""
-    least_square = shapely.box(-OPEN_HALF_WIDTH_M, -OPEN_HALF_WIDTH_M, OPEN_HALF_WIDTH_M, OPEN_HALF_WIDTH_M)
-    bounds = shapely.union(fixed, least_square).envelope
+    return _arena(fixed, passing_radius_m, shapely.buffer)
+
+
+def bounds_with_arena(fixed: Geometry, passing_radius_m: float) -> tuple[float, ...]:
+    """Return the least x and y of the obstacles and their arena, then the greatest. It is far quicker than `arena`."""
+    if fixed.envelope.covers(_LEAST_SQUARE):  # No arena reaches beyond both of these.
+        return tuple(fixed.bounds)
+    return tuple(shapely.total_bounds([fixed, _arena(fixed, passing_radius_m, _grown_by_parts).floor]).tolist())
+
+
+def _grown_by_parts(outline: Geometry, radius_m: float, quad_segs: int) -> Geometry:
+    """Grow an outline as `shapely.buffer` does, but in clutter up to fifty times as fast.
+
+    The corners are not quite the same, so nothing that decides an episode may come from this.
+    """
+    grown = shapely.buffer(shapely.get_parts(outline), radius_m, quad_segs=quad_segs)
+    return shapely.union_all([shapely.Polygon(), *grown])
+
+
+def _arena(fixed: Geometry, passing_radius_m: float, grow: Callable[..., Geometry]) -> Arena:
+    bounds = shapely.GeometryCollection([fixed, _LEAST_SQUARE]).envelope
     outer = _with_room_to_go_round(bounds, passing_radius_m)
-    floors = _floors(outer, fixed.buffer(passing_radius_m))
+    floors = _floors(outer, grow(fixed, passing_radius_m, quad_segs=16))
     spread_m2 = fixed.convex_hull.area
 
     if floors.walled:
@@ -183,7 +213,7 @@ def arena(fixed: Geometry, passing_radius_m: float) -> Arena:
         if largest.area > max(LEAST_ROOM_M2, spread_m2 / 4):
             return Arena(largest, enclosed=True)
 
-    outdoors = _floors(outer, fixed.buffer(_WIDEST_DOOR_M / 2, quad_segs=4)).outside
+    outdoors = _floors(outer, grow(fixed, _WIDEST_DOOR_M / 2, quad_segs=4)).outside
     indoors = floors.outside.difference(outdoors.buffer(_WIDEST_DOOR_M / 2 + passing_radius_m, quad_segs=4))
     if indoors.area > max(LEAST_ROOM_M2, spread_m2 / 2):
         return Arena(indoors, enclosed=True)

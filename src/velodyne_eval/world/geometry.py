@@ -7,8 +7,8 @@ import hashlib
 import json
 import math
 import zlib
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
 from typing import Callable, Mapping, Sequence, TypedDict, Union
 
 import numpy as np
@@ -81,9 +81,7 @@ class World:
 
     def to_json(self) -> str:
         """Return the text of a run's `world.json`."""
-        # Without these two where they are empty, the text is that of earlier releases.
-        fields = {key: value for key, value in vars(self).items() if value or key not in ("notices", "loose_models")}
-        return json.dumps({**fields, "shapes": [_stored(shape, _cells_text) for shape in self.shapes]})
+        return _json(self)
 
     @staticmethod
     def from_json(text: str) -> World:
@@ -103,7 +101,19 @@ class World:
 
     def digest(self) -> str:
         """Return a SHA-256 that is equal for equal geometry, whatever the file was called."""
-        return _digest(self)
+        return self._digest
+
+    @cached_property  # A large mesh takes seconds.
+    def _digest(self) -> str:
+        """Stored runs hold this, so its keys and their order must never change."""
+        content = {
+            "name": "",
+            "shapes": [_stored(shape, _cells_digest) for shape in self.shapes],
+            "models": self.models,
+            "unmodelled": [],
+            "sampling_rectangles": self.sampling_rectangles,
+        }
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
     def local_shapes(self, model: str) -> tuple[Shape, ...]:
         """Return a model's shapes as they would be with the model at x = y = yaw = 0."""
@@ -112,17 +122,12 @@ class World:
         return tuple(moved(shape, 0, 0, -yaw) for shape in centred)
 
 
-@lru_cache(maxsize=1024)  # A large mesh takes seconds.
-def _digest(world: World) -> str:
-    """Stored runs hold this, so its keys and their order must never change."""
-    content = {
-        "name": "",
-        "shapes": [_stored(shape, _cells_digest) for shape in world.shapes],
-        "models": world.models,
-        "unmodelled": [],
-        "sampling_rectangles": world.sampling_rectangles,
-    }
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+@lru_cache(maxsize=1)  # A job's runs in one world follow each other, and a large mesh takes seconds.
+def _json(world: World) -> str:
+    values = {field.name: getattr(world, field.name) for field in fields(world)}
+    # Without these two where they are empty, the text is that of earlier releases.
+    kept = {key: value for key, value in values.items() if value or key not in ("notices", "loose_models")}
+    return json.dumps({**kept, "shapes": [_stored(shape, _cells_text) for shape in world.shapes]})
 
 
 class _StoredShape(TypedDict, total=False):

@@ -44,6 +44,18 @@ class PathFinder:
             haste=_HASTE if any_path else 1.0,
         )
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the unused rows of `in_sight` out of a pickle. They are most of its size, but take no memory here."""
+        used_rows = self._map.in_sight[self._map.in_sight_counts > 0]
+        return {**vars(self), "_map": self._map._replace(in_sight=used_rows)}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        used_rows = self._map.in_sight
+        in_sight = np.zeros((len(self._map.in_sight_counts), used_rows.shape[1]), used_rows.dtype)
+        in_sight[self._map.in_sight_counts > 0] = used_rows
+        self._map = self._map._replace(in_sight=in_sight)
+
     def lengths(self, starts: np.ndarray, goals: np.ndarray, box_poses: np.ndarray, within_m: float) -> np.ndarray:
         """Return how far each start is from a point `within_m` short of its goal; infinite where there is no way."""
         ends = np.hstack([starts[:, :2], goals])

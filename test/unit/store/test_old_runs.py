@@ -158,7 +158,8 @@ def test_a_worlds_digest_is_release_1s_and_outlasts_new_fields():
     world = load_world(None)
     shapes = tuple(LaterBox(**vars(shape)) if isinstance(shape, geometry.Box) else shape for shape in world.shapes)
     stored = read_run("format_1/killed")[0]["world"]["sha256"]
-    assert world.digest() == LaterWorld(**{**vars(world), "shapes": shapes}).digest() == stored
+    later = LaterWorld(**{**vars(world), "shapes": shapes})
+    assert world.digest() == later.digest() == stored
 
 
 @pytest.mark.parametrize(

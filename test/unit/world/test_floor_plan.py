@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import shapely
@@ -61,8 +63,32 @@ def test_a_mesh_is_cut_at_the_robot_s_top(tmp_path):
     ],
 )
 def test_free_floor(tmp_path, parts, free, not_free):
-    area = task_in(tmp_path, *parts).sampling_area
+    task = task_in(tmp_path, *parts)
+    area = task.sampling_area
     assert [shapely.contains_xy(area, *xy) for xy in free + not_free] == [True] * len(free) + [False] * len(not_free)
+    assert task.map_bounds == pytest.approx(shapely.total_bounds([task.fixed_outline, task.arena.floor]))
+
+
+def test_listed_scenarios_and_their_map_need_no_arena_unless_something_is_unseen(tmp_path):
+    task = task_in(tmp_path, solid("post", None, pose(2)), solid("block", polylines(0.5)))
+    task.prepare(sampling=False)
+    assert (task.unseen_models, task.map_bounds) == ([], (-4.5, -4.5, 4.5, 4.5)) and "arena" not in vars(task)
+    kerb = solid("kerb", box(1, 2, 0.1), pose(-2))
+    assert task_in(tmp_path, solid("post", None, pose(2)), kerb).unseen_models == ["kerb"]
+
+
+def test_a_pickled_task_remembers_which_corners_see_each_other(tmp_path):
+    posts = [solid(f"post {n}", box(0.1, 0.1, 1), pose(n % 8 + n / 100, n // 8)) for n in range(80)]
+    task = task_in(tmp_path, *posts, walls("w", (-9, 4.5), (16, 4.5)))
+    route = np.array([[3.0, -1, 0]]), np.array([[3.0, 10]]), np.empty((1, 0, 3))
+    length_m = task.shortest_paths(*route)
+    task.prepare(sampling=True)
+    copy = pickle.loads(pickle.dumps(task))
+    paths = task.path_finder._map
+    assert (paths.in_sight_counts > 0).any() and copy.shortest_paths(*route) == length_m
+    known = paths.in_sight_counts > 0
+    assert (copy.path_finder._map.in_sight[known] == paths.in_sight[known]).all()
+    assert shapely.is_prepared(copy.sampling_area)
 
 
 def test_a_world_without_room_says_so(tmp_path):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 from lxml import etree
@@ -21,14 +21,14 @@ _LONGEST_QUOTE = 60
 
 # A name, an equals sign, and a value that Gazebo takes with or without quotes.
 _ATTRIBUTE = r"""([\w:.-]+)(\s*=\s*)("[^"]*"|'[^']*'|[^\s"'<>/]+(?![^\s/>]))"""
-# A tag that needs no mending.
-_SOUND_TAG = r"""</?\w+(?:\s+(?!xmlns)\w+=(?:"[^"<]*"|'[^'<]*'))*\s*/?>"""
+# What follows the `<` of a tag that needs no mending.
+_SOUND_TAG = r"""/?\w+(?:\s+(?!xmlns)\w+=(?:"[^"<]*"|'[^'<]*'))*\s*/?>"""
 # CDATA, which is left alone; a comment; a declaration or an instruction; or a tag that is not sound.
 _MARKUP = re.compile(
-    r"<!\[CDATA\[.*?(?:\]\]>|\Z)"
-    r"|(?P<comment><!--.*?(?:-->|\Z))"
-    r"|(?P<aside><[!?][^>]*>?)"
-    rf"|(?=<)(?!{_SOUND_TAG})(?P<tag></?[\w:.-]+)(?![\w:.-])(?P<attributes>(?:\s*{_ATTRIBUTE})*)",
+    r"<(?:!\[CDATA\[.*?(?:\]\]>|\Z)"
+    r"|(?P<comment>!--.*?(?:-->|\Z))"
+    r"|(?P<aside>[!?][^>]*>?)"
+    rf"|(?!{_SOUND_TAG})(?P<tag>/?[\w:.-]+)(?![\w:.-])(?P<attributes>(?:\s*{_ATTRIBUTE})*))",
     re.DOTALL,
 )
 # An ampersand that begins no escape, or a control character.
@@ -40,8 +40,7 @@ class Unreadable(InputError):
     """A fault that spoils only the part of the world in which it lies."""
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """An element. Where it has several children of one name, the first counts, as in Gazebo."""
 
     element: etree._Element
@@ -71,7 +70,10 @@ class Node:
 
     def find(self, route: str) -> Node | None:
         """Return the first element at a route such as `box/size`. The route `.` is this element."""
-        element = self.element.find(route)
+        if route == ".":
+            return self
+        # lxml takes several times as long to follow a route as to find a child.
+        element = next(self.element.iterchildren(route), None) if route.isidentifier() else self.element.find(route)
         return None if element is None else Node(element, self.path)
 
     def attribute_of(self, route: str, attribute: str) -> str:
@@ -86,7 +88,8 @@ class Node:
 
     def text(self, route: str = ".") -> str:
         """Return the text at a route, which is empty if the element is absent."""
-        return str(self.element.findtext(route, "")).strip()
+        node = self.find(route)
+        return "" if node is None else str(node.element.text or "").strip()
 
     def flag(self, route: str, default: bool = False) -> bool:
         """Read the text at a route as true or false."""
@@ -101,9 +104,9 @@ class Node:
     def numbers(self, route: str, default: Sequence[float]) -> np.ndarray:
         """Read as many numbers at a route as `default` has. Gazebo passes over any more."""
         node = self.find(route)
-        if node is None or not node.text():
+        words = [] if node is None else node.text().split()[: len(default)]
+        if node is None or not words:
             return np.array(default, dtype=np.float64)
-        words = node.text().split()[: len(default)]
         if len(words) < len(default) or not all(map(_is_number, words)):
             raise node.fault(
                 f"<{node.tag}> is {quoted(node.text())}, expected {len(default)} of the form -1.5 or 2e-3, "
@@ -147,7 +150,10 @@ def read_xml(path: Path) -> Node:
 
 
 def _parse(text: str, path: Path) -> etree._Element:
-    parser = etree.XMLPullParser(("end",), resolve_entities=False, no_network=True, huge_tree=True)
+    options = {"resolve_entities": False, "no_network": True, "huge_tree": True}
+    with suppress(etree.XMLSyntaxError):
+        return etree.fromstring(text.encode(), etree.XMLParser(**options))
+    parser = etree.XMLPullParser(("end",), **options)  # It is slower, but shows how far it came.
     try:
         parser.feed(text.encode())
         return parser.close()
@@ -164,7 +170,7 @@ def _strict(match: re.Match[str], path: Path) -> str:
     """Rewrite markup on the same lines, without what Gazebo forgives and XML forbids. Namespaces mean nothing."""
     if match["tag"]:
         attributes = re.sub(_ATTRIBUTE, _strict_attribute, match["attributes"])
-        return match["tag"].replace(":", "_") + attributes
+        return "<" + match["tag"].replace(":", "_") + attributes
     if not (match["comment"] or match["aside"]):
         return match[0]
     if match["aside"] and "<!ENTITY" in match[0]:

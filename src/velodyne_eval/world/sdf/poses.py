@@ -10,6 +10,7 @@ import numpy as np
 from velodyne_eval.world.sdf.markup import Node
 
 MAX_FRAME_CHAIN = 256
+_IDENTITY = np.eye(4)  # To copy it takes a tenth of the time that it takes to make.
 
 
 def turn(axis: np.ndarray, angle_rad: float) -> np.ndarray:
@@ -21,7 +22,7 @@ def turn(axis: np.ndarray, angle_rad: float) -> np.ndarray:
 
 def shift(offset: np.ndarray) -> np.ndarray:
     """Return the pose that shifts by x, y and z, and does not turn."""
-    pose = np.eye(4)
+    pose = _IDENTITY.copy()
     pose[:3, 3] = offset
     return pose
 
@@ -40,7 +41,7 @@ def pose_of(owner: Node | None) -> np.ndarray:
     """Read the <pose> within `owner`, as written. Gazebo takes one with fewer than three angles to have none."""
     written = None if owner is None else owner.find("pose")
     if written is None:
-        return np.eye(4)
+        return _IDENTITY.copy()
     if written.get("degrees").lower() in ("true", "1") or written.get("rotation_format").startswith("quat"):
         raise written.fault("Gazebo 11 reads every <pose> as x y z roll pitch yaw, in radians. Write it so")
     count = min(max(len(written.text().split()), 3), 6)
@@ -84,7 +85,7 @@ class Frames:
 
     def resolve(self, owner: Node, link_name: str = "") -> np.ndarray:
         """Return the pose within `owner`, in the frame of the whole. For a collision, give the name of its link."""
-        pose = np.eye(4)
+        pose = _IDENTITY.copy()
         frame = _Frame(owner, link_name)
         chain: set[Node] = set()
         while frame.owner not in chain:

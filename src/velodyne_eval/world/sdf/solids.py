@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import shapely
@@ -28,8 +29,12 @@ def cylinder(radius_m: float, length_m: float) -> np.ndarray:
     """Return the triangles of a cylinder along the z axis."""
     quarter_sides = math.ceil(math.pi / 4 * math.sqrt(radius_m / 2 / _CURVE_ERROR_M))
     quarter_sides = min(max(quarter_sides, _LEAST_QUARTER_SIDES), _MOST_QUARTER_SIDES)
-    disc = shapely.Point(0, 0).buffer(1, quad_segs=quarter_sides)
-    return np.asarray(prism(disc, -0.5, 0.5) * (radius_m, radius_m, length_m))
+    return np.asarray(_unit_cylinder(quarter_sides) * (radius_m, radius_m, length_m))
+
+
+@lru_cache(maxsize=None)
+def _unit_cylinder(quarter_sides: int) -> np.ndarray:
+    return prism(shapely.Point(0, 0).buffer(1, quad_segs=quarter_sides), -0.5, 0.5)
 
 
 def sphere(radius_m: float) -> np.ndarray:
