@@ -5,29 +5,24 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Callable, Iterator, Optional
+from typing import Callable, Generator, Iterator, Optional
 
-from pydantic import ValidationError
-
-from velodyne_eval.analysis.comparability import remedy_for, task_differences
 from velodyne_eval.config.merge import Layer, absolute_setting, merge_settings
-from velodyne_eval.config.plan import Plan, plan_episodes, prepare_task, profile_for
+from velodyne_eval.config.plan import Plan
 from velodyne_eval.config.settings import EXTERNAL, Settings
 from velodyne_eval.config.spec import Reuse, RunSpec, needs_ros, vec_normalize_for
 from velodyne_eval.config.study_file import MAX_STUDY_EPISODES
 from velodyne_eval.config.study_inputs import MethodInputs, StudyInputs, TrainingSeed, WorldInputs
+from velodyne_eval.config.study_plans import Visit, plan_visits
 from velodyne_eval.errors import InputError
 from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.rollout.workers import worker_count
 from velodyne_eval.task.profile import Profile, profile_line
-from velodyne_eval.task.task import Task
-from velodyne_eval.user_files import explain
-from velodyne_eval.world.suite import load_world
 
-DEFAULT_EPISODES = 200
 _RUNS = "runs"
 _PROFILES = "profiles"
 
@@ -53,11 +48,12 @@ def expand_study(inputs: StudyInputs, folder: Path, flags: Layer, admit: Admit, 
     """
     runs: list[StudyRun] = []
     episodes = 0
-    for run in _Expansion(inputs, folder, flags, admit, stop).runs():
-        episodes += run.spec.plan.episodes
-        if episodes > MAX_STUDY_EPISODES:
-            raise InputError(f"{inputs.path} asks for over {MAX_STUDY_EPISODES:,} episodes, the limit.")
-        runs.append(run)
+    with closing(_Expansion(inputs, folder, flags, admit, stop).runs()) as specified:
+        for run in specified:
+            episodes += run.spec.plan.episodes
+            if episodes > MAX_STUDY_EPISODES:
+                raise InputError(f"{inputs.path} asks for over {MAX_STUDY_EPISODES:,} episodes, the limit.")
+            runs.append(run)
     return runs
 
 
@@ -78,12 +74,15 @@ class _Expansion:
         self._pages: set[tuple[str, str, str]] = set()  # The cells that have a run with a page.
         self._originals: dict[str, dict[str, TrainingSeed]] = {}  # By method, and by the digest of their weights.
 
-    def runs(self) -> Iterator[StudyRun]:
-        for column in self._inputs.worlds:
-            for world, scenario_file in zip(column.worlds, column.scenario_files):
-                settings = self._world_settings(column, world, scenario_file)
-                plans = self._stop.await_work(f"Checking {world}", partial(self._plans, column, settings))
-                self._stop.check()
+    def runs(self) -> Generator[StudyRun, None, None]:
+        visits = [
+            Visit(column, self._world_settings(column, world, scenario_file))
+            for column in self._inputs.worlds
+            for world, scenario_file in zip(column.worlds, column.scenario_files)
+        ]
+        workers = max(worker_count(visit.settings.workers) for visit in visits)
+        with closing(plan_visits(self._inputs, visits, workers, self._stop)) as planned:
+            for (column, settings), plans in planned:
                 for (condition, number), plan in plans.items():
                     yield from self._runs_of(self._inputs.methods[number], column.name, condition, settings, plan)
 
@@ -102,42 +101,6 @@ class _Expansion:
         if not (entry.scenario_launch or self._flags.get("scenario_launch")):
             workers = 1 if self._flags.get("simulator") == "gazebo" else workers or 0
         return merge_settings(of_the_study, self._flags, of_the_world, {"workers": workers}, usual_simulator="builtin")
-
-    def _plans(self, column: WorldInputs, settings: Settings) -> dict[tuple[str, int], Plan]:
-        """Plan one world's episodes, by condition and by the number of the method."""
-        plans: dict[tuple[str, int], Plan] = {}
-        latest: Plan | None = None
-        for condition in self._inputs.conditions:
-            for number, method in enumerate(self._inputs.methods):
-                profile = self._profile(column, method, condition)
-                latest = _plan_reusing_floor(latest, profile, settings)
-                plans[condition, number] = latest
-                self._require_comparable(method, latest, plans[condition, 0], settings)
-        return plans
-
-    def _profile(self, column: WorldInputs, method: MethodInputs, condition: str) -> Profile:
-        keys = {**self._inputs.keys, **column.keys, **method.keys, **self._inputs.conditions[condition]}
-        try:
-            return profile_for(method.policy, Profile.model_validate(keys))
-        except ValidationError as error:
-            _, cause = explain(error, Profile.model_fields)
-            raise self._inputs.method_error(method.name, f"{method.name} under {condition}: {cause}") from error
-
-    def _require_comparable(self, method: MethodInputs, plan: Plan, first_plan: Plan, settings: Settings) -> None:
-        """Hold a method to the first one by the rule that `compare` has."""
-        same_floor = plan.task.profile.ground == first_plan.task.profile.ground
-        drawn = 0 if same_floor else plan.episodes  # The same floor and seed give the same scenarios.
-        differences = task_differences(
-            plan.setup(settings.scenarios, drawn), first_plan.setup(settings.scenarios, drawn)
-        )
-        if differences:
-            keys = ", ".join(plan.task.profile.differences(first_plan.task.profile))
-            raise self._inputs.method_error(
-                method.name,
-                f"{method.name} and {self._inputs.methods[0].name} would not meet the same scenarios and rules: they "
-                f"differ in {'; '.join(difference.name for difference in differences)}. Their profiles differ in "
-                f"{keys}. Give the keys that set the task in the study's own `profile`.{remedy_for(differences)}",
-            )
 
     def _runs_of(
         self, method: MethodInputs, world: str, condition: str, settings: Settings, plan: Plan
@@ -210,18 +173,6 @@ class _Expansion:
         )
         key = _short_hash(repr((policy, episodes, spec.settings.seed, spec.settings.simulator == "builtin")))
         return re.sub(r"[^A-Za-z0-9]+", "-", f"{method.name[:30]} {Path(world.name).stem[:30]} {key}").strip("-")
-
-
-def _plan_reusing_floor(earlier: Plan | None, profile: Profile, settings: Settings) -> Plan:
-    """Plan a profile's episodes. An earlier plan in the same world saves working its floor out again."""
-    if earlier is None:
-        task = Task(profile, load_world(settings.world))
-    else:
-        task = earlier.task.with_profile(profile)
-        before = earlier.task.profile
-        if profile.ground == before.ground and profile.step_cap == before.step_cap:
-            return replace(earlier, task=task)
-    return plan_episodes(prepare_task(task, settings), settings, DEFAULT_EPISODES)
 
 
 def _short_hash(text: str) -> str:

@@ -30,10 +30,10 @@ class Workers(Protocol):
     def size(self) -> int:
         """Return how many chunks can be played at once."""
 
-    def submit(self, chunk: Chunk) -> None:
+    def submit(self, chunk: Chunk, /) -> None:
         """Have a chunk played when a worker is free."""
 
-    def collect(self, chunk: Chunk, wait_wall_s: float) -> PlayedChunk | None:
+    def collect(self, chunk: Chunk, wait_wall_s: float, /) -> PlayedChunk | None:
         """Return a submitted chunk, or None if it is not done in time. Raises `BrokenExecutor` if it was lost."""
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ class Dealer:
             self._workers = Cluster(self._workload, self._scheduler)
         elif self._count > 1:
             _load_kernels(self._workload.jobs[0], stop)
-            self._workers = Processes(self._workload, self._count)
+            self._workers = Processes(self._workload.play, self._count)
         try:
             self._chunks.extend(self._workload.chunks(self._workers.size() if self._workers else 1))
         except BrokenExecutor as error:

@@ -1,4 +1,6 @@
 import json
+import multiprocessing
+import os
 import shutil
 import signal
 import subprocess
@@ -8,10 +10,13 @@ from pathlib import Path
 
 import pytest
 from made_runs import save_demo
+from sdf_text import box, pose, solid
 from support import CASES, ROOT, read_run
 
+from velodyne_eval.config import study_plans
 from velodyne_eval.jobs import study
 from velodyne_eval.report import exports
+from velodyne_eval.world.suite import load_world
 
 STUDY = """
 episodes: 30
@@ -96,6 +101,53 @@ def test_a_pattern_with_its_own_scenarios_is_one_entry(cli, files):
     (cell,) = cells(cli(*WORDS, "--json")).values()
     assert (cell["world"], len(cell["runs"]), cell["success_rate"]) == ("Courses", 3, 1)
     assert cell["success_interval"][0] == pytest.approx(0.4385, abs=1e-3)  # Three scenarios, not twelve.
+
+
+def write_courses(*entries):
+    """Write a study whose entries each have a course and a goal's y. Courses differ in where their post stands."""
+    worlds = []
+    for number, (course, goal_y) in enumerate(entries):
+        post = solid("post", box(0.3, 0.3, 1), pose(0.05 * course, 1))
+        Path(f"{course}.world").write_text(f"<sdf><world>{post}</world></sdf>")
+        Path(f"{number}.yaml").write_text(f"scenarios: [{{start: [0, 0, 1.57], goal: [0, {goal_y}]}}]")
+        worlds.append({"name": f"entry {number}", "world": f"{course}.world", "scenarios": f"{number}.yaml"})
+    methods = {"Rule": {"policy": "reactive"}}
+    Path("study.yaml").write_text(json.dumps({"max_steps": 20, "worlds": worlds, "methods": methods}))
+
+
+@pytest.mark.slow
+def test_each_world_is_read_once_and_workers_plan_what_one_process_does(cli, files, monkeypatch):
+    def load_and_note(source):
+        with open("loads", "a") as loads:
+            print(Path(source).stem, os.getpid(), file=loads)
+        return load_world(source)
+
+    monkeypatch.setattr(study_plans, "load_world", load_and_note)
+    write_courses((0, 2), (1, 2), (2, 2), (1, 3), (0, 4))
+    together = cells(cli(*WORDS, "--json", "--workers=2"))
+    loads = sorted(line.split() for line in Path("loads").read_text().splitlines())
+    assert [(name, int(pid) == os.getpid()) for name, pid in loads] == [("0", True), ("1", False), ("2", False)]
+    alone = cells(cli("study", "study.yaml", "--output=alone", "--json", "--workers=1"))
+    episodes = [read_run(cell["runs"][0])[1] for cell in together.values()]
+    assert episodes == [read_run(cell["runs"][0])[1] for cell in alone.values()]
+    assert [episode["goal"][1] for (episode,) in episodes] == [2, 2, 2, 3, 4]
+
+
+def test_the_first_bad_route_that_a_worker_finds_refuses_the_study(cli, files):
+    write_courses((0, 2), (1, 2), (2, 1), (1.5, 1))
+    result = cli(*WORDS, "--workers=3")
+    assert (result.code, Path("out").exists(), multiprocessing.active_children()) == (2, False, [])
+    assert "2.yaml, line 1: scenario 0 (counting from 0) has its goal inside an obstacle" in result.err
+
+
+def test_a_world_whose_worker_dies_is_prepared_again(cli, files, monkeypatch):
+    parent = os.getpid()
+    monkeypatch.setattr(
+        study_plans, "load_world", lambda path: load_world(path) if os.getpid() == parent else os._exit(1)
+    )
+    write_courses((0, 2), (1, 2), (2, 2))
+    result = cli(*WORDS, "--json", "--workers=2")
+    assert (result.code, len(cells(result))) == (0, 3)
 
 
 @pytest.mark.parametrize(
