@@ -76,7 +76,7 @@ def skills_report(result: SkillsResult, folder: Path, asked: Sequence[int] = ())
     driver = result.driver
     stamp = _stamp(driver.run)
     gates = skills_gates(result)
-    failures = _player(result, folder, asked)
+    failures = _player(result, asked)
     held = failures.episodes if failures else ()
     overview = [_limit_table(result), _finding_table(result), _difference_table(result)]
     sections = [Section("Overview", [table for table in overview if table.rows])]
@@ -85,7 +85,7 @@ def skills_report(result: SkillsResult, folder: Path, asked: Sequence[int] = ())
         sections.append(Section(WORDS[score.skill.name].title, tables, [skill_picture(score, result)]))
     if failures:
         sections.append(Section("Play a failure", player=failures))
-    sections.append(Section("How it was made", [_provenance_table(driver.run)]))
+    sections.append(Section("How it was made", [_provenance_table(driver.run, folder)]))
     notices = _notices(result)
     return Document(
         title=f"Skills of {driver.name}",
@@ -127,12 +127,13 @@ def _stamp(run: Run) -> str:
     return f"{'; '.join(parts)}; complete, {len(run):,} episodes"
 
 
-def _provenance_table(run: Run) -> Table:
+def _provenance_table(run: Run, folder: Path) -> Table:
     record = run.record
     rows = dict(provenance_rows(record))
     rows["Bounds"] = f"{len(run) // len(LEVELS)} episodes at each level, of at most {record.profile.time_limit_s:g} s"
     rows["Scenarios"] = f"{NAME}, seed {record.seed}"
     rows["Command"] = record.command
+    rows["To export its failures"] = f"velodyne-eval failures {shlex.quote(str(folder))} --skill NAME --output DIR"
     return Table("The run", (), list(rows.items()))
 
 
@@ -266,7 +267,7 @@ def _links(level: LevelScore, held: Collection[int]) -> Links:
     return Links(", ".join(link.text for link in links), links)
 
 
-def _player(result: SkillsResult, folder: Path, asked: Sequence[int]) -> Player | None:
+def _player(result: SkillsResult, asked: Sequence[int]) -> Player | None:
     """Offer the failures with each skill in turn and, within a skill, each level in turn."""
     run = result.driver.run
     courses = {}
@@ -281,9 +282,7 @@ def _player(result: SkillsResult, folder: Path, asked: Sequence[int]) -> Player 
     if not (offered or asked):
         return None
     made = player([Side("", run)], asked, offered, "", "the same command, with --episode N", courses)
-    export = f"velodyne-eval failures {shlex.quote(str(folder))} --skill NAME --output DIR"
-    held = f"This page holds {len(made.episodes)} episodes, of {len(offered):,} that failed."
-    return replace(made, note=f"{held} To confirm a skill's failures on Gazebo, or to train on them: {export}")
+    return replace(made, note=f"This page holds {len(made.episodes)} episodes, of {len(offered):,} that failed.")
 
 
 def _typical_first(level: LevelScore, driver: Driver) -> list[int]:
