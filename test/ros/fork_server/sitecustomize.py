@@ -42,6 +42,7 @@ def pass_on_signals(pid):
 
 
 def be_proxy(words):
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until there is a program to pass it to, it ends the proxy quietly.
     import json
     import socket
     from multiprocessing.reduction import sendfds

@@ -287,7 +287,7 @@ function matches(track) {
 function filter() {
   const matching = data.episodes.filter((episode) => episode.tracks.some(matches));
   const endings = (tracks) => tracks.map((track) => track.failure || track.outcome).join(" / ");
-  const title = (episode) => [String(episode.number), episode.course, endings(episode.tracks)].filter(Boolean).join(": ");
+  const title = ({ number, course, tracks }) => [String(number), course, endings(tracks)].filter(Boolean).join(": ");
   byId("episode").replaceChildren(...matching.map((episode) => new Option(title(episode), episode.number)));
   byId("view").hidden = !matching.length;
   if (!data.courses.length) drawOverview(matching);
