@@ -23,7 +23,7 @@ from numba.extending import register_jitable
 Array = np.ndarray
 Result = TypeVar("Result")
 
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 _FLOAT_BYTES = 4
 
 
@@ -72,13 +72,13 @@ def _source_digest() -> str:
 @inline
 def first_aligned_index(memory: Array) -> int:
     """Return the first index of a float32 array that starts a cache line. It is less than 16."""
-    bytes_into_line = np.int64(memory.ctypes.data) % _CACHE_LINE_BYTES
-    return int((_CACHE_LINE_BYTES - bytes_into_line) % _CACHE_LINE_BYTES // _FLOAT_BYTES)
+    bytes_into_line = np.int64(memory.ctypes.data) % CACHE_LINE_BYTES
+    return int((CACHE_LINE_BYTES - bytes_into_line) % CACHE_LINE_BYTES // _FLOAT_BYTES)
 
 
 def aligned(array: Array) -> Array:
     """Return a float32 copy that starts on a cache line."""
-    memory = np.empty(array.size + _CACHE_LINE_BYTES // _FLOAT_BYTES, np.float32)
+    memory = np.empty(array.size + CACHE_LINE_BYTES // _FLOAT_BYTES, np.float32)
     start = first_aligned_index(memory)
     copy = memory[start : start + array.size].reshape(array.shape)
     copy[:] = array

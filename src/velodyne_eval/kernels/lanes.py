@@ -12,7 +12,7 @@ from __future__ import annotations
 import operator
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 
 from velodyne_eval.kernels.codegen import (
@@ -37,6 +37,8 @@ from velodyne_eval.kernels.codegen import (
 _HALF = WIDTH // 2
 _BYTE = ir.IntType(8)
 _MASK_BITS = ir.IntType(WIDTH)
+# Newer LLVM turns a store that keeps some old values into a masked one. AVX2's are many times slower on AMD's Zen.
+_AVOIDS_MASKED_STORES = not HAS_AVX_512 and binding.llvm_version_info >= (21,)
 
 
 def _at_most(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -146,7 +148,19 @@ def load(builder: ir.IRBuilder, array: Argument, index: Argument) -> ir.Value:
 @operation(type(None))
 def store(builder: ir.IRBuilder, array: Argument, index: Argument, values: Argument) -> None:
     """Write sixteen values at a flat index of a contiguous float32 array."""
-    store_vector(builder, array.as_address(), index.as_index(), values.as_vector())
+    vector = values.as_vector()
+    if _AVOIDS_MASKED_STORES:
+        vector = call_llvm(builder, "llvm.arithmetic.fence.v16f32", vector)  # It makes no instruction.
+    store_vector(builder, array.as_address(), index.as_index(), vector)
+
+
+@operation(type(None))
+def prefetch(builder: ir.IRBuilder, address: Argument) -> None:
+    """Ask the processor to bring the memory at an address into its cache. No address is an error."""
+    pointer = builder.inttoptr(address.as_index(), _BYTE.as_pointer())
+    function_type = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
+    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0i8")
+    builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])  # To be read, in every level of cache, as data.
 
 
 @operation(int)
