@@ -21,7 +21,7 @@ from statistics import geometric_mean, median
 from typing import Callable, Iterable, NamedTuple, Sequence, TypeVar
 
 from large_maps import office
-from large_worlds import cube, warehouse
+from large_worlds import cube, scanned_room, warehouse
 from speed_runs import (
     STUDY_METHODS,
     ForwardTiming,
@@ -49,7 +49,20 @@ class Architecture(NamedTuple):
     activation: str
 
 
-SECTIONS = ("torch", "networks", "worlds", "answer", "dwa", "skills", "study", "irsim", "ros", "workers", "size")
+SECTIONS = (
+    "torch",
+    "networks",
+    "worlds",
+    "lidar",
+    "answer",
+    "dwa",
+    "skills",
+    "study",
+    "irsim",
+    "ros",
+    "workers",
+    "size",
+)
 TORCH_BATCH = 1024
 AVX2_ONLY = {
     "NUMBA_CPU_NAME": "haswell",
@@ -182,6 +195,16 @@ class Benchmark:
         ratio = spread(far.process_s / usual.process_s for far, usual in pairs)
         first_far, _ = pairs[0]
         print(f"\n256 goals anywhere in {world.stem}: {ratio} times the usual start-up, in {first_far.peak_mb:.0f} MB.")
+
+    def lidar(self) -> None:
+        """The lidar's two hardest cases, beside the reference's world and profile, on one core"""
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            profile = folder / "high.yaml"
+            profile.write_text("min_height_m: 0.05")  # So low that every rising ring can count.
+            rates = self._rate_and_ratio(partial(self._time_actor, f"--profile={profile}"), self._time_actor)
+            rows = [["min_height_m: 0.05", "-0.2", *rates], self._world_row(scanned_room(folder), Path("reference-v1"))]
+            print_table(["case", "beside", "steps/s", "ratio"], rows)
 
     def answer(self) -> None:
         """1,000 episodes with their report, beside `import torch`, on one core"""

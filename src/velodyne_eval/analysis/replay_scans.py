@@ -25,5 +25,5 @@ def bins_seen(run: Run, index: int) -> np.ndarray:
     seed = run.record.seed
     bins_m = trace[:, FIRST_BIN:]
     if not bins_m.size:
-        bins_m = _backend(run.task, seed).bins_along(scenario, trace[:, X:LINEAR])
+        bins_m = _backend(run.task, seed).bins_along(scenario, trace[:, X:LINEAR], run.record.has_older_noise)
     return disturbed_bins(run.task.profile, bins_m, scenario_keys(seed, [scenario]), np.arange(len(trace)))

@@ -22,6 +22,7 @@ from velodyne_eval.execution.near_misses import find_near_misses
 from velodyne_eval.execution.pool import Assignment, Pool
 from velodyne_eval.execution.readiness import rejected_readiness
 from velodyne_eval.execution.resuming import (
+    changes_of_noise,
     changes_of_policy,
     find_stored_run,
     has_unknown_files,
@@ -187,7 +188,7 @@ class Executor:
 
     def _may_keep(self, stored: Run, spec: RunSpec, policy: AdmittedPolicy) -> bool:
         """Say whether the stored episodes are this policy's. If not, and they may not be replaced, raise."""
-        changes = changes_of_policy(stored.record, policy)
+        changes = changes_of_policy(stored.record, policy) + changes_of_noise(stored.record, spec)
         if spec.reuse is not Reuse.REPLAY_IF_CHANGED:
             refuse_changes(changes)
         if spec.reuse is not Reuse.NEVER and has_unknown_files(stored.record, policy):

@@ -19,7 +19,7 @@ from velodyne_eval.rollout.workers import play_all
 from velodyne_eval.store.digests import damaged
 from velodyne_eval.store.files import EPISODES, RECORD
 from velodyne_eval.store.reader import Run
-from velodyne_eval.store.record import RunRecord
+from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.task.profile import REFERENCE, Body
 
 _REPLACED = ".replaced"
@@ -76,6 +76,18 @@ def _has_older_planner(stored: RunRecord) -> bool:
     if stored.profile.rule_in_force == "contact":
         return True
     return stored.policy == "dwa" and not _PLANNED_FOR.isdisjoint(stored.profile.differences(REFERENCE))
+
+
+def changes_of_noise(stored: RunRecord, spec: RunSpec) -> list[str]:
+    """List the lidar's noise as a change if it is now drawn otherwise, and the run would have to be played on.
+
+    A finished run that a job only reads is still a fair sample. A policy object is known only by driving again.
+    """
+    is_finished = stored.status in (Status.COMPLETE, Status.INVALID)
+    is_only_read = is_finished and spec.reuse is not Reuse.NEVER and spec.model is None
+    if stored.has_older_noise and not is_only_read:
+        return ["with min_height_m above 0, the lidar's noise is now drawn otherwise than in the release that made it"]
+    return []
 
 
 def has_unknown_files(stored: RunRecord, policy: AdmittedPolicy) -> bool:

@@ -26,6 +26,7 @@ from velodyne_eval.policy.builtin import PLANNER_REVISION
 from velodyne_eval.report.wording import SIMULATOR_LABELS, policy_label
 from velodyne_eval.rollout.chunks import PlayedChunk
 from velodyne_eval.rollout.trace import trace_columns
+from velodyne_eval.sim.lidar import NOISE_REVISION
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import (
     FORMAT,
@@ -174,6 +175,7 @@ def _new_record(spec: RunSpec) -> RunRecord:
         label=settings.label,
         checkpoint=None,
         planner_revision=PLANNER_REVISION,
+        noise_revision=NOISE_REVISION,
         device=settings.device,
         contract=Contract(profile=profile),
         collision_rule=profile.rule_in_force,

@@ -62,6 +62,8 @@ def _notices(exported: Exported) -> list[str]:
         notices.append("These failed on a live simulator. Played again, there or in process, some may end otherwise.")
     if record.policy in PLANNERS and record.planner_revision != PLANNER_REVISION:
         notices.append(f"An earlier release's {record.policy} drove this run. Today's may end some of these otherwise.")
+    if record.has_older_noise:
+        notices.append("An earlier release drew this run's lidar noise. With today's, some of these may end otherwise.")
     return notices
 
 

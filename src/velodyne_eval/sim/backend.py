@@ -55,11 +55,21 @@ class BuiltinBackend:
         has_touched = self._robots[slots, CONTACT] > 0
         return np.where(has_touched[:, None], self._robots[slots, CONTACT_X : CONTACT_TIME + 1], np.nan)
 
-    def bins_along(self, scenario: Scenario, poses: np.ndarray) -> np.ndarray:
-        """Return the bins that an episode saw at its successive poses, noise included."""
+    def bins_along(self, scenario: Scenario, poses: np.ndarray, older_noise: bool = False) -> np.ndarray:
+        """Return the bins that an episode saw at its successive poses, noise included.
+
+        With `older_noise` they are made from whole scans, as the first `NOISE_REVISION` made some.
+        """
         self.reset(ONLY_SLOT, [scenario])
         steps = scan_steps(self._task.profile, np.arange(len(poses)))
-        bins_m, _ = self._scan(np.zeros_like(steps), np.ascontiguousarray(poses[steps], np.float64), steps)
+        slots = np.zeros_like(steps)
+        poses = np.ascontiguousarray(poses[steps], np.float64)
+        if older_noise:
+            keys, discs = self._keys_and_discs(slots, steps)
+            each_discs = [None] * len(poses) if discs is None else discs
+            scans = map(self._lidar.scan, poses, self._box_poses[slots], keys.tolist(), each_discs)
+            return np.array([self._lidar.reduce(scan) for scan in scans], np.float32)
+        bins_m, _ = self._scan(slots, poses, steps)
         return bins_m
 
     def _sense(self, slots: np.ndarray, poses: np.ndarray, steps: np.ndarray) -> Reading:
@@ -76,8 +86,13 @@ class BuiltinBackend:
 
     def _scan(self, slots: np.ndarray, poses: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the bins that are seen from these poses at these steps, and their medians if the state has those."""
-        keys = scramble(self._noise_keys[slots] + steps.view(np.uint64))
-        discs = discs_at(self._tracks, slots, steps * self._task.profile.step_s) if self._tracks.size else None
+        keys, discs = self._keys_and_discs(slots, steps)
         if self._task.profile.bin_reduction == "median":
             return self._lidar.bins_and_medians(slots, poses, self._box_poses, keys, discs)
         return self._lidar.bins(slots, poses, self._box_poses, keys, discs), None
+
+    def _keys_and_discs(self, slots: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the noise keys of these steps, and where the movers then are, if there are any."""
+        keys = scramble(self._noise_keys[slots] + steps.view(np.uint64))
+        discs = discs_at(self._tracks, slots, steps * self._task.profile.step_s) if self._tracks.size else None
+        return keys, discs

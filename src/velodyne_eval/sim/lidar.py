@@ -11,16 +11,25 @@ from velodyne_eval.kernels import rounded_up
 from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim import rays
 from velodyne_eval.sim.binning import Binning, make_binning
+from velodyne_eval.sim.height_filter import HeightFilter, make_height_filter
 from velodyne_eval.sim.scene import Scene
 from velodyne_eval.sim.scene_builder import SceneBuilder
+from velodyne_eval.sim.sieve import Sieve, make_sieve
 from velodyne_eval.task.beams import bin_members, binned_azimuths_rad, bins_of_beams, fan_of
 from velodyne_eval.task.contract import least_by_bin, sector_of, within_range
 from velodyne_eval.task.medians import MedianBins
+from velodyne_eval.task.profile import Profile
 from velodyne_eval.task.task import Task
 
+NOISE_REVISION = 2  # The first drew the noise of a whole scan, if the height filter was above the lidar.
 CLOUD_RANGE_M = 130.0
 _VELODYNE_ELEVATIONS_RAD = np.radians(np.arange(-15, 16, 2))
 _NOISE_DEVIATIONS = 5  # Noise can bring a hit within the bins' range from this many standard deviations beyond it.
+
+
+def filters_above_lidar(profile: Profile) -> bool:
+    """Say whether the height filter is above the lidar, so that a hit which it drops can hide one that would count."""
+    return profile.scan_type != "LaserScan" and profile.min_height_m > 0
 
 
 class Lidar:
@@ -51,8 +60,15 @@ class Lidar:
             self._binning = self._make_binning(len(bin_of_run), run_of_beam)
         else:
             self._binning = self._make_binning(profile.bins, sector_of(profile, self._fan.offsets_rad))
-        # Here a hit that is filtered out can hide one that would count, so it takes the whole scan.
-        self._needs_whole_scans = not self._is_planar and profile.min_height_m > 0
+
+        reach_m = min(profile.max_range_m, profile.lidar_range_m or math.inf)
+        self._bin_range_m = reach_m + _NOISE_DEVIATIONS * profile.lidar_noise_m
+        self._height_filter: HeightFilter | None = None
+        if filters_above_lidar(profile):
+            can_count = self._bin_range_m * np.sin(self.elevations_rad) > self._floor_m
+            can_count[-1] = True  # A scene needs a ring, even if none comes so high.
+            self._rising_rad = self.elevations_rad[can_count]
+            self._height_filter = make_height_filter(profile, self._rising_rad)
 
     def _make_binning(self, bins: int, bin_of_beam: np.ndarray) -> Binning:
         return make_binning(self._profile, bins, bin_of_beam, self.elevations_rad, self._floor_m, self._empty_m)
@@ -80,11 +96,20 @@ class Lidar:
         return builder.build(self._fan)
 
     @cached_property
+    def _scan_sieve(self) -> Sieve | None:
+        return make_sieve(self._scan_scene)
+
+    @cached_property
     def _bin_scene(self) -> Scene:
-        reach_m = min(self._profile.max_range_m, self._profile.lidar_range_m or math.inf)
-        range_m = reach_m + _NOISE_DEVIATIONS * self._profile.lidar_noise_m
-        builder = SceneBuilder(self._task, self.elevations_rad, range_m, self._floor_m, row_size=0)
+        if self._height_filter:  # A shape that is below the filter still hides others, unless it is below the lidar.
+            builder = SceneBuilder(self._task, self._rising_rad, self._bin_range_m, 0.0, self._row_size)
+        else:
+            builder = SceneBuilder(self._task, self.elevations_rad, self._bin_range_m, self._floor_m, row_size=0)
         return builder.build(self._fan)
+
+    @cached_property
+    def _bin_sieve(self) -> Sieve | None:
+        return make_sieve(self._bin_scene)
 
     def scan(
         self, pose: np.ndarray, box_poses: np.ndarray, noise_key: int, discs: np.ndarray | None = None
@@ -93,7 +118,7 @@ class Lidar:
         if discs is None:
             discs = np.empty((0, 3))
         padded_m = np.repeat(self._ground_ranges_m[:, None], self._row_size, axis=1).astype(np.float32)
-        rays.cast_scan(pose, box_poses, discs, self._scan_scene, self._binning, padded_m.reshape(-1))
+        rays.cast_scan(pose, box_poses, discs, self._scan_scene, self._scan_sieve, self._binning, padded_m.reshape(-1))
         ranges_m = padded_m[:, : len(self.azimuths_rad)]
         noise = np.random.default_rng(noise_key).standard_normal(ranges_m.shape, np.float32)
         return within_range(self._profile, ranges_m + noise * np.float32(self._profile.lidar_noise_m), np.inf)
@@ -107,12 +132,7 @@ class Lidar:
         discs: np.ndarray | None = None,
     ) -> np.ndarray:
         """Return what `scan` would reduce to, for many poses. Pose i sees `box_poses[episodes[i]]`, with `keys[i]`."""
-        if discs is None:
-            discs = np.empty((len(poses), 0, 3))
-        if self._needs_whole_scans:
-            scans = map(self.scan, poses, box_poses[episodes], keys.tolist(), discs)
-            return np.array([self.reduce(scan) for scan in scans], np.float32)
-        runs_m = rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._binning)
+        runs_m = self._cast(episodes, poses, box_poses, keys, discs, self._binning)
         max_range_m = self._profile.max_range_m
         runs_m = within_range(self._profile, runs_m, max_range_m)
         if self._runs_of_bin is not None:
@@ -124,15 +144,23 @@ class Lidar:
         self, episodes: np.ndarray, poses: np.ndarray, box_poses: np.ndarray, keys: np.ndarray, discs: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the median range of each bin. The arguments are those of `bins`."""
+        return self._median_bins.reduce(self._cast(episodes, poses, box_poses, keys, discs, self._beam_binning))
+
+    def _cast(
+        self,
+        episodes: np.ndarray,
+        poses: np.ndarray,
+        box_poses: np.ndarray,
+        keys: np.ndarray,
+        discs: np.ndarray | None,
+        binning: Binning,
+    ) -> np.ndarray:
         if discs is None:
             discs = np.empty((len(poses), 0, 3))
-        if self._needs_whole_scans:
-            scans_m = np.array(list(map(self.scan, poses, box_poses[episodes], keys.tolist(), discs)))
-            is_counted = scans_m * np.sin(self.elevations_rad)[:, None] > self._profile.min_height_m
-            beams_m = np.where(is_counted, scans_m, np.inf).min(axis=1)
-        else:
-            beams_m = rays.cast_bins(episodes, poses, box_poses, discs, keys, self._bin_scene, self._beam_binning)
-        return self._median_bins.reduce(beams_m)
+        arguments = (episodes, poses, box_poses, discs, keys, self._bin_scene, self._bin_sieve, binning)
+        if self._height_filter:
+            return rays.cast_filtered_bins(*arguments, self._height_filter)
+        return rays.cast_bins(*arguments)
 
     def reduce(self, ranges: np.ndarray) -> np.ndarray:
         """Return the bins of a Velodyne's scan, by way of its cloud."""

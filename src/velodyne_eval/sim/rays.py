@@ -5,6 +5,9 @@ a queue. It then opens the nearest group in the same way, until the queue is emp
 
 For a scan, each ring has its own row of ranges. For bins, all rings share one row, and whatever lies beyond the
 horizons of its bins is skipped (`binning`).
+
+Two cases have code of their own: groups of many small triangles (`sieve`), and bins whose height filter is above the
+lidar (`height_filter`). Otherwise their argument is None, and numba then compiles none of that code.
 """
 
 from __future__ import annotations
@@ -17,7 +20,8 @@ import numpy as np
 from velodyne_eval.kernels import Array, first_aligned_index, inline, inner_kernel, kernel, lanes
 from velodyne_eval.kernels.lanes import WIDTH
 from velodyne_eval.sim import hits
-from velodyne_eval.sim.binning import Binning, reduce_to_bins, update_horizons
+from velodyne_eval.sim.binning import Binning, choose_samples, cut_to_noise, reduce_to_bins, update_horizons
+from velodyne_eval.sim.height_filter import HeightFilter, filter_to_bins, settle_horizons
 from velodyne_eval.sim.scene import (
     BOX,
     COS,
@@ -29,7 +33,6 @@ from velodyne_eval.sim.scene import (
     KIND,
     LAST,
     LAST_FAR,
-    LEAST,
     OWNER,
     SIN,
     TRIANGLE,
@@ -37,6 +40,7 @@ from velodyne_eval.sim.scene import (
     X,
     Y,
 )
+from velodyne_eval.sim.sieve import BEAM, OPEN_BEAM_ROWS, Sieve, list_open_beams, prefetch_group, sift
 from velodyne_eval.sim.view import (
     EYE_X,
     EYE_Y,
@@ -44,6 +48,8 @@ from velodyne_eval.sim.view import (
     FIRST_BEAM,
     IN_SIGHT,
     LAST_BEAM,
+    LEAST_DISTANCE,
+    LEAST_RANGE,
     NEAR,
     VIEW_ROWS,
     Eye,
@@ -55,8 +61,8 @@ from velodyne_eval.task.profile import MAX_MOVERS
 
 _YAW = 2  # A pose is X, Y and this.
 _RADIUS = 2  # A mover's disc is X, Y and this. An unused disc has no radius.
-# The columns of the queue: a group's least distance, its entry, and the beams that can meet it.
-_QUEUED_NEAR, _QUEUED_ENTRY, _QUEUED_FIRST_BEAM, _QUEUED_LAST_BEAM, _QUEUE_COLUMNS = range(5)
+# What is kept of a group that waits: its entry, its least range, and the beams that can meet it.
+_QUEUED_ENTRY, _QUEUED_RANGE, _QUEUED_FIRST_BEAM, _QUEUED_LAST_BEAM, _QUEUE_COLUMNS = range(5)
 
 
 class _Workspace(NamedTuple):
@@ -64,20 +70,34 @@ class _Workspace(NamedTuple):
 
     top_frames: Array  # The frames of the top level, with the movers and the boxes where they now are.
     entry_view: Array  # The view of the entries that were looked at last.
-    queue: Array  # The groups that wait to be opened, the nearest last.
+    queue_m: Array  # Sixteen infinities, and then the least distances of the groups that wait, the nearest last.
+    queue_rows: Array  # The row of `waiting` for each place of the queue. Those beyond its end are free.
+    waiting: Array
     horizons_m: Array
+    open_beams: Array  # For the sieve, as is the next.
+    first_samples: Array
 
 
 @kernel
-def cast_scan(pose: Array, box_poses: Array, discs: Array, scene: Scene, binning: Binning, ranges: Array) -> None:
+def cast_scan(
+    pose: Array, box_poses: Array, discs: Array, scene: Scene, sieve: Sieve | None, binning: Binning, ranges: Array
+) -> None:
     """Lower `ranges`, a row for each ring, to what the lidar meets."""
     one_row = np.bool_(False)
-    _walk(pose, box_poses, discs, scene, binning, _make_workspace(scene, len(binning.starts)), ranges, one_row)
+    workspace = _make_workspace(scene, len(binning.starts))
+    _walk(pose, box_poses, discs, scene, sieve, binning, None, workspace, ranges, one_row)
 
 
 @kernel
 def cast_bins(
-    episodes: Array, poses: Array, box_poses: Array, discs: Array, keys: Array, scene: Scene, binning: Binning
+    episodes: Array,
+    poses: Array,
+    box_poses: Array,
+    discs: Array,
+    keys: Array,
+    scene: Scene,
+    sieve: Sieve | None,
+    binning: Binning,
 ) -> Array:
     """Return the bins at each pose, without making the cloud. Row i uses the boxes of `episodes[i]`."""
     one_row = np.bool_(True)
@@ -90,8 +110,39 @@ def cast_bins(
     for row in range(len(episodes)):
         for beam in range(0, beam_count, WIDTH):
             lanes.store(ranges, beam, binning.empty_m)
-        _walk(poses[row], box_poses[episodes[row]], discs[row], scene, binning, workspace, ranges, one_row)
+        if sieve is not None:
+            choose_samples(keys[row], workspace.first_samples)
+        _walk(poses[row], box_poses[episodes[row]], discs[row], scene, sieve, binning, None, workspace, ranges, one_row)
         reduce_to_bins(ranges, binning, keys[row], bins_m[row])
+    return bins_m
+
+
+@kernel
+def cast_filtered_bins(
+    episodes: Array,
+    poses: Array,
+    box_poses: Array,
+    discs: Array,
+    keys: Array,
+    scene: Scene,
+    sieve: Sieve | None,
+    binning: Binning,
+    height_filter: HeightFilter,
+) -> Array:
+    """Return the bins at each pose, as `cast_bins` does, for a height filter that is above the lidar."""
+    one_row = np.bool_(False)
+    ray_count = len(height_filter.least_ranges_m) * height_filter.row_size
+    bins_m = np.empty((len(episodes), len(binning.starts)), np.float32)
+    workspace = _make_workspace(scene, len(binning.starts))
+    memory = np.empty(ray_count + binning.outside.shape[1] + WIDTH, np.float32)
+    memory[:] = np.inf
+    ranges = memory[first_aligned_index(memory) :]
+    for row in range(len(episodes)):
+        for ray in range(0, ray_count, WIDTH):
+            lanes.store(ranges, ray, np.inf)
+        boxes = box_poses[episodes[row]]
+        _walk(poses[row], boxes, discs[row], scene, sieve, binning, height_filter, workspace, ranges, one_row)
+        filter_to_bins(ranges, height_filter, binning, keys[row], bins_m[row])
     return bins_m
 
 
@@ -99,11 +150,20 @@ def cast_bins(
 def _make_workspace(scene: Scene, bin_count: int) -> _Workspace:
     padded_top = scene.top_count + WIDTH
     most_groups = len(scene.entries) // (WIDTH // 2)  # Twice as many as if every group were full.
+    queue_m = np.empty(WIDTH + padded_top + most_groups, np.float32)
+    queue_rows = np.empty(len(queue_m), np.float32)
+    for place in range(len(queue_m)):
+        queue_m[place] = np.inf
+        queue_rows[place] = place
     return _Workspace(
         top_frames=scene.frames[:, :padded_top].copy(),
         entry_view=np.empty((VIEW_ROWS, padded_top + WIDTH), np.float32),
-        queue=np.empty((padded_top + most_groups, _QUEUE_COLUMNS)),
+        queue_m=queue_m,
+        queue_rows=queue_rows,
+        waiting=np.empty((len(queue_m), _QUEUE_COLUMNS)),
         horizons_m=np.empty(bin_count, np.float32),
+        open_beams=np.empty((OPEN_BEAM_ROWS, scene.fan.shape[1] + WIDTH), np.float32),
+        first_samples=np.empty(bin_count, np.int64),
     )
 
 
@@ -113,7 +173,9 @@ def _walk(
     box_poses: Array,
     discs: Array,
     scene: Scene,
+    sieve: Sieve | None,
     binning: Binning,
+    height_filter: HeightFilter | None,
     workspace: _Workspace,
     ranges: Array,
     one_row: bool,
@@ -121,7 +183,8 @@ def _walk(
     """Lower `ranges` to what the lidar meets from one pose."""
     top_frames = workspace.top_frames
     view = workspace.entry_view
-    queue = workspace.queue
+    waiting = workspace.waiting
+    open_beams = workspace.open_beams
     horizons_m = workspace.horizons_m
     for index in range(len(horizons_m)):
         horizons_m[index] = scene.range_m
@@ -132,13 +195,29 @@ def _walk(
     in_sight = look(eye, top_frames, first_entry, scene.top_count, scene, view)
     queued = _visit(eye, top_frames, first_entry, in_sight, scene, workspace, np.int64(0), ranges, one_row)
 
-    last_beam = len(binning.bin_of_beam) - 1
+    final_beam = len(binning.bin_of_beam) - 1
     while queued:
         queued -= 1
-        near_m = queue[queued, _QUEUED_NEAR]
-        group = int(queue[queued, _QUEUED_ENTRY])
-        first_bin = binning.bin_of_beam[min(int(queue[queued, _QUEUED_FIRST_BEAM]), last_beam)]
-        stop_bin = binning.bin_of_beam[min(int(queue[queued, _QUEUED_LAST_BEAM]), last_beam)] + 1
+        near_m = workspace.queue_m[WIDTH + queued]
+        row = int(workspace.queue_rows[WIDTH + queued])
+        group = int(waiting[row, _QUEUED_ENTRY])
+        first_beam = int(waiting[row, _QUEUED_FIRST_BEAM])
+        stop_beam = min(int(waiting[row, _QUEUED_LAST_BEAM]), final_beam + 1)
+        if sieve is not None:
+            if queued:
+                prefetch_group(int(waiting[int(workspace.queue_rows[WIDTH + queued - 1]), _QUEUED_ENTRY]), sieve)
+            beams = range(first_beam, stop_beam)
+            open_count = list_open_beams(ranges, one_row, beams, waiting[row, _QUEUED_RANGE], scene, open_beams)
+            if not open_count:
+                continue
+            first_beam = int(open_beams[BEAM, 0])
+            stop_beam = int(open_beams[BEAM, open_count - 1]) + 1
+        if first_beam >= stop_beam:
+            continue
+        first_bin = binning.bin_of_beam[first_beam]
+        stop_bin = binning.bin_of_beam[stop_beam - 1] + 1
+        if height_filter is not None:
+            settle_horizons(ranges, height_filter, binning, horizons_m, range(first_bin, stop_bin), near_m)
         while first_bin < stop_bin and horizons_m[first_bin] < near_m:
             first_bin += 1
         if first_bin == stop_bin:
@@ -147,11 +226,19 @@ def _walk(
         owner = scene.entries[group, OWNER]
         group_eye = _eye_in_box(eye, box_poses, owner) if owner > FIXED else eye
         start = scene.entries[group, FIRST]
-        look(group_eye, scene.frames, start, scene.entries[group, LAST], scene, view)
-        in_sight = drop_hidden(view, scene.frames, start, binning.starts, horizons_m, first_bin, stop_bin)
+        if sieve is None:
+            look(group_eye, scene.frames, start, scene.entries[group, LAST], scene, view)
+            in_sight = drop_hidden(view, binning.starts, horizons_m, first_bin, stop_bin)
+        else:
+            in_sight = sift(group_eye, group, open_beams, open_count, scene, sieve, view)
+        if not in_sight:
+            continue
+        queued_before = queued
         queued = _visit(group_eye, scene.frames, start, in_sight, scene, workspace, queued, ranges, one_row)
-        if one_row and in_sight and scene.entries[start, KIND] != GROUP:
+        if one_row and queued == queued_before:  # The entries were shapes.
             update_horizons(ranges, binning, horizons_m, first_bin, stop_bin)
+            if sieve is not None:
+                cut_to_noise(ranges, binning, workspace.first_samples, range(first_bin, stop_bin), near_m)
 
 
 @inline
@@ -235,9 +322,9 @@ def _visit(
         kind = entries[entry, KIND]
         first_beam = view[FIRST_BEAM, column]
         last_beam = view[LAST_BEAM, column]
-        near_m = max(view[NEAR, column], frames[LEAST, entry])
+        near_m = view[LEAST_DISTANCE, column]
         if kind == GROUP:
-            _enqueue(workspace.queue, queued, near_m, entry, first_beam, last_beam)
+            _enqueue(workspace, queued, entry, column)
             queued += 1
             continue
         if kind == TRIANGLE:
@@ -278,14 +365,29 @@ def _visit(
 
 
 @inline
-def _enqueue(queue: Array, length: int, near_m: float, entry: np.uint64, first_beam: float, last_beam: float) -> None:
-    """Insert a group so that the queue stays in order, with the nearest last."""
-    place = length
-    while place and queue[place - 1, _QUEUED_NEAR] < near_m:
-        for column in range(_QUEUE_COLUMNS):
-            queue[place, column] = queue[place - 1, column]
-        place -= 1
-    queue[place, _QUEUED_NEAR] = near_m
-    queue[place, _QUEUED_ENTRY] = entry
-    queue[place, _QUEUED_FIRST_BEAM] = first_beam
-    queue[place, _QUEUED_LAST_BEAM] = last_beam
+def _enqueue(workspace: _Workspace, length: int, entry: np.uint64, column: np.uint64) -> None:
+    """Insert a group from a column of the view, so that the queue stays in order, with the nearest last."""
+    view = workspace.entry_view
+    queue_m = workspace.queue_m
+    queue_rows = workspace.queue_rows
+    end = WIDTH + length
+    row = int(queue_rows[end])
+    workspace.waiting[row, _QUEUED_ENTRY] = entry
+    workspace.waiting[row, _QUEUED_RANGE] = view[LEAST_RANGE, column]
+    workspace.waiting[row, _QUEUED_FIRST_BEAM] = view[FIRST_BEAM, column]
+    workspace.waiting[row, _QUEUED_LAST_BEAM] = view[LAST_BEAM, column]
+
+    # Sixteen places at a time: those that are nearer move up by one, and the new group takes the place that they free.
+    near_m = view[LEAST_DISTANCE, column]
+    queue_m[end] = -np.inf
+    for place in range(end - WIDTH + 1, 0, -WIDTH):
+        here_m = lanes.load(queue_m, place)
+        before_m = lanes.load(queue_m, place - 1)
+        is_last = near_m <= queue_m[place - 1]
+        stays = lanes.full(near_m) <= here_m
+        is_first = lanes.full(near_m) <= before_m
+        new_rows = lanes.where(is_first, row, lanes.load(queue_rows, place - 1))
+        lanes.store(queue_rows, place, lanes.where(stays, lanes.load(queue_rows, place), new_rows))
+        lanes.store(queue_m, place, lanes.where(stays, here_m, lanes.lesser(before_m, near_m)))
+        if is_last:
+            break

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from velodyne_eval.kernels import Array
 
 # The rows of `Scene.frames`, which has a column for each entry: the centre, turn and half sizes of its frame, and the
-# least distance at which any ring comes to its heights.
-X, Y, COS, SIN, HALF_X, HALF_Y, LEAST = range(7)
+# least distance at which any ring comes to its heights. LOW and HIGH are the least and the greatest of those heights,
+# without their signs.
+X, Y, COS, SIN, HALF_X, HALF_Y, LEAST, LOW, HIGH = range(9)
 
 # The columns of `Scene.entries`. A frame is given relative to the movable box OWNER, or to the world for `FIXED`.
 # From FIRST to just before LAST are a group's entries, or an upright shape's spans. If the shape is wholly beyond the

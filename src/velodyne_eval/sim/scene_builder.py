@@ -13,7 +13,21 @@ import numpy as np
 
 from velodyne_eval.kernels import Array
 from velodyne_eval.kernels.lanes import WIDTH
-from velodyne_eval.sim.scene import BOX, CYLINDER, FIRST, FIXED, GROUP, KIND, LAST, LEAST, TRIANGLE, Scene, Span
+from velodyne_eval.sim.scene import (
+    BOX,
+    CYLINDER,
+    FIRST,
+    FIXED,
+    GROUP,
+    HIGH,
+    KIND,
+    LAST,
+    LEAST,
+    LOW,
+    TRIANGLE,
+    Scene,
+    Span,
+)
 from velodyne_eval.task.beams import Fan
 from velodyne_eval.task.movers import ABOVE_LIDAR_M
 from velodyne_eval.task.profile import MAX_MOVERS
@@ -120,7 +134,8 @@ class SceneBuilder:
         stops = np.minimum(starts + WIDTH, first + len(level.entries))
         half_x = (high_x - low_x) / 2 + _GROUP_MARGIN_M
         half_y = (high_y - low_y) / 2 + _GROUP_MARGIN_M
-        frames = _columns((low_x + high_x) / 2, (low_y + high_y) / 2, 1, 0, half_x, half_y, least_m)
+        low_m, high_m = grouped(level.frames[:, LOW : HIGH + 1]).T
+        frames = _columns((low_x + high_x) / 2, (low_y + high_y) / 2, 1, 0, half_x, half_y, least_m, low_m, high_m)
         return _Level(frames, _columns(GROUP, owner, starts, stops, 0))
 
     def _upright_entry(self, shape: Box | Cylinder, owner: int) -> _Level:
@@ -128,15 +143,15 @@ class SceneBuilder:
         low_m = bottom_m - self._task.profile.lidar_height_m
         high_m = top_m - self._task.profile.lidar_height_m
         x, y, _ = shape.centre
-        least_m = self._least_m(low_m, high_m)
         if isinstance(shape, Box):
             kind = BOX
-            frame = [x, y, math.cos(shape.yaw), math.sin(shape.yaw), shape.size[0] / 2, shape.size[1] / 2, least_m]
+            frame = [x, y, math.cos(shape.yaw), math.sin(shape.yaw), shape.size[0] / 2, shape.size[1] / 2]
         else:
             kind = CYLINDER
-            frame = [x, y, 1, 0, shape.radius, shape.radius, least_m]
+            frame = [x, y, 1, 0, shape.radius, shape.radius]
+        frames = np.array([[*frame, *self._height_columns(low_m, high_m)]])
         spans = self._span_range(low_m, high_m)
-        return _Level(np.array([frame]), np.array([[kind, owner, spans.first, spans.last, spans.last_far]]))
+        return _Level(frames, np.array([[kind, owner, spans.first, spans.last, spans.last_far]]))
 
     def _cell_entries(self, grid: Grid) -> _Level:
         """Make an entry for each rectangle of a map's solid cells."""
@@ -144,7 +159,7 @@ class SceneBuilder:
         high_m = low_m + grid.height
         centres, sizes = rectangles(grid)
         _, _, yaw = grid.origin
-        frames = _columns(*centres.T, math.cos(yaw), math.sin(yaw), *sizes.T / 2, self._least_m(low_m, high_m))
+        frames = _columns(*centres.T, math.cos(yaw), math.sin(yaw), *sizes.T / 2, *self._height_columns(low_m, high_m))
         return _Level(frames, np.tile([BOX, FIXED, *self._span_range(low_m, high_m)], (len(frames), 1)))
 
     def _triangle_entries(self, triangles: Array, owner: int) -> _Level:
@@ -162,14 +177,15 @@ class SceneBuilder:
         high = local.real.max(axis=1) + 1j * local.imag.max(axis=1)
         centre = (low + high) / 2 * turn
         half = (high - low) / 2 + _TRIANGLE_MARGIN_M * (1 + 1j)
-        least_m = self._least_m(triangles[..., 2].min(axis=1), triangles[..., 2].max(axis=1))
-        frames = _columns(centre.real, centre.imag, turn.real, turn.imag, half.real, half.imag, least_m)
+        by_height = self._height_columns(triangles[..., 2].min(axis=1), triangles[..., 2].max(axis=1))
+        frames = _columns(centre.real, centre.imag, turn.real, turn.imag, half.real, half.imag, *by_height)
         return _Level(frames, _columns(TRIANGLE, owner, indices, 0, 0))
 
-    def _least_m(self, low_m: Array | float, high_m: Array | float) -> Array:
-        """Return the least distance at which a ring comes to these heights, or infinity if the filter drops them."""
-        least_m = np.maximum(np.maximum(low_m, np.negative(high_m)), 0) / self._steepest_slope
-        return np.where(np.less(high_m, self._floor_m), np.inf, least_m)
+    def _height_columns(self, low_m: Array | float, high_m: Array | float) -> tuple[Array, Array, Array]:
+        """Return LEAST, LOW and HIGH for entries between these heights. LEAST is infinite if the filter drops them."""
+        from_level_m = np.maximum(np.maximum(low_m, np.negative(high_m)), 0)
+        least_m = np.where(np.less(high_m, self._floor_m), np.inf, from_level_m / self._steepest_slope)
+        return least_m, from_level_m, np.maximum(np.negative(low_m), high_m)
 
     def _span_range(self, low_m: float, high_m: float) -> _SpanRange:
         """Return the rows of the spans between two heights, and add them if they are new.
@@ -223,7 +239,7 @@ def _joined(levels: Sequence[_Level]) -> _Level:
 
 def _bounds(frames: Array) -> Array:
     """Return the least x, y and distance of each entry, then the greatest."""
-    x, y, cos, sin, half_x, half_y, least_m = frames.T
+    x, y, cos, sin, half_x, half_y, least_m, _, _ = frames.T
     reach_x = np.abs(cos) * half_x + np.abs(sin) * half_y
     reach_y = np.abs(sin) * half_x + np.abs(cos) * half_y
     return np.column_stack([x - reach_x, y - reach_y, least_m, x + reach_x, y + reach_y, least_m])

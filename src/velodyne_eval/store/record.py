@@ -11,6 +11,7 @@ from velodyne_eval.checks import Check
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.policy.loader import Checkpoint
 from velodyne_eval.policy.logged.verification import Verification
+from velodyne_eval.sim.lidar import NOISE_REVISION, filters_above_lidar
 from velodyne_eval.task.actions import action_text
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import REFERENCE, CollisionRule, Profile
@@ -167,6 +168,7 @@ class RunRecord(BaseModel):
     checkpoint: Optional[Checkpoint]
     verification: Optional[Verification] = None  # Only with `steps`.
     planner_revision: int = 1  # Of `dwa` and `reactive`, in the release that began the run.
+    noise_revision: int = 1  # Of the built-in lidar, likewise.
     device: str
     contract: Contract
     collision_rule: CollisionRule  # That in force, which may not be the profile's.
@@ -194,6 +196,12 @@ class RunRecord(BaseModel):
     @property
     def profile(self) -> Profile:
         return self.contract.profile
+
+    @property
+    def has_older_noise(self) -> bool:
+        """Whether the built-in lidar now draws other noise for the run's episodes."""
+        is_affected = self.through == "in_process" and filters_above_lidar(self.profile)
+        return is_affected and self.profile.lidar_noise_m > 0 and self.noise_revision < NOISE_REVISION
 
 
 class Ending(TypedDict):

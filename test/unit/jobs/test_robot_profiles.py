@@ -212,3 +212,16 @@ def test_an_older_planners_run_is_not_resumed_if_it_would_now_drive_otherwise(cl
         cli("run", "--policy=dwa", "--profile=robot.yaml", "--max-steps=2", "--no-report", "--output=run")
     resumed = cli("run", "--resume=run")
     assert (resumed.code, "drives this robot otherwise" in resumed.err) == (code, bool(code))
+
+
+@pytest.mark.parametrize(("profile", "code"), [("min_height_m: 0.1", 2), ("{min_height_m: 0.1, lidar_noise_m: 0}", 0)])
+def test_a_run_is_not_resumed_if_its_noise_would_now_be_drawn_otherwise(cli, monkeypatch, profile, code):
+    write(robot=profile)
+    flags = ["--policy=reactive", "--profile=robot.yaml", "--max-steps=2", "--no-report"]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("velodyne_eval.execution.start.NOISE_REVISION", 1)
+        cli("run", *flags, "--output=older")
+    resumed = cli("run", "--resume=older")
+    assert (resumed.code, "noise is now drawn otherwise" in resumed.err) == (code, bool(code))
+    cli("run", *flags, "--output=newer")
+    assert cli("run", "--resume=newer").code == 0

@@ -1,5 +1,6 @@
 """The trees skip only what cannot matter: each kernel beside a plain reference that looks at everything."""
 
+import copy
 import itertools
 import os
 import signal
@@ -83,6 +84,59 @@ def test_what_is_skipped_as_hidden_could_not_have_won_through_noise():
     skipping = lidar.bins(*arguments)
     lidar._binning = lidar._binning._replace(spread_m=np.inf)
     assert skipping == pytest.approx(lidar.bins(*arguments), abs=1e-5)
+
+
+@pytest.mark.parametrize("noise_m", [0, 0.05])
+def test_what_is_skipped_above_a_height_filter_could_not_have_counted(noise_m):
+    rng = np.random.default_rng(0)
+    world = World("w", (Mesh("fixed", furniture(rng, 300)),), {})
+    lidar = Lidar(Task(Profile(lidar_noise_m=noise_m, min_height_m=0.15), world))
+    poses = rng.uniform(-6, 6, (100, 3))
+    arguments = np.zeros(100, int), poses, np.zeros((1, 0, 3)), np.arange(100, dtype=np.uint64)
+    skipping = lidar.bins(*arguments)
+    if noise_m:
+        lidar._height_filter = lidar._height_filter._replace(most_noise_m=np.inf)
+        assert np.array_equal(skipping, lidar.bins(*arguments))
+    else:
+        scans = [lidar.scan(pose, np.zeros((0, 3)), 0) for pose in poses]
+        assert np.array_equal(skipping, np.float32([lidar.reduce(scan) for scan in scans]))
+
+
+@pytest.fixture(scope="module")
+def scanned_world(tmp_path_factory):
+    """Curved bodies among coarse furniture, and a curved body that can be moved."""
+    world = Task.load(large_worlds.scanned_room(tmp_path_factory.mktemp("scanned"), detail=0.03)).world
+    box = Mesh("box", np.array(trimesh.creation.icosphere(3, 0.3).triangles) + np.array([0, 0, 0.3]))
+    coarse = Mesh("coarse", furniture(np.random.default_rng(0), 40))
+    return World("w", (*world.shapes, coarse, box), {"box": (0, 0, 0, 0)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"lidar_noise_m": 0, "lidar_blind_m": 0},
+        {"lidar_noise_m": 0.05, "field_of_view_rad": 6.283, "bins": 7},
+        {"bins": 360, "max_range_m": 3},
+        {"scan_type": "LaserScan"},
+        {"min_height_m": 0.1},
+    ],
+)
+def test_the_sieve_changes_no_byte(scanned_world, keys):
+    rng = np.random.default_rng(0)
+    sifting = Lidar(Task(Profile(box_models=["box"], **keys), scanned_world))
+    assert sifting._bin_sieve is not None
+    plain = copy.copy(sifting)
+    plain._bin_sieve = None
+    poses = rng.uniform(-4, 4, (200, 3))
+    boxes = poses[:, None] + rng.uniform(-2, 2, (200, 1, 3))
+    arguments = np.arange(200), poses, boxes, np.arange(200, dtype=np.uint64)
+    assert np.array_equal(sifting.bins(*arguments), plain.bins(*arguments))
+    if not keys:
+        plain._scan_sieve = None
+        for pose, box in zip(poses[:10], boxes):
+            assert np.array_equal(sifting.scan(pose, box, 0), plain.scan(pose, box, 0))
 
 
 def test_a_finely_cut_cube_is_twelve_triangles_with_the_same_bins(tmp_path):

@@ -88,7 +88,16 @@ def test_a_scan_matches_plain_ray_marching():
 
 
 @pytest.mark.parametrize(
-    "profile", [{}, {"bins": 7, "field_of_view_rad": 6.283}, {"min_height_m": 0}, {"bins": 720, "max_range_m": 4}]
+    "profile",
+    [
+        {},
+        {"bins": 7, "field_of_view_rad": 6.283},
+        {"min_height_m": 0},
+        {"bins": 720, "max_range_m": 4},
+        {"min_height_m": 0.01},
+        {"min_height_m": 0.3, "bins": 7, "field_of_view_rad": 6.283},
+        {"min_height_m": 50},
+    ],
 )
 def test_bins_are_what_the_whole_cloud_reduces_to(task, profile):
     quiet = Task(Profile(lidar_noise_m=0, **profile), task.world)
@@ -110,6 +119,28 @@ def test_noisy_bins_have_the_clouds_bias_and_spread(distance_m):
     fast = BuiltinBackend(task, 0).bins_along(Scenario((0, 0, 0), (1, 1)), np.zeros((count, 3)))[:, 10]
     assert clouds.mean() < distance_m - 0.125 - 0.004
     assert (fast.mean(), fast.std()) == pytest.approx((clouds.mean(), clouds.std()), abs=1e-3)
+
+
+def test_a_hit_below_the_height_filter_hides_one_above_it():
+    assert ahead(task_of(wall(3), min_height_m=0.3)) == pytest.approx(2.875 / math.cos(math.radians(7)), abs=1e-3)
+    assert ahead(task_of(wall(1, high=0.58), wall(3), min_height_m=0.3)) == 10
+
+
+# At 1.245 m, the top ring meets the wall at the filter's height, so that its noise decides whether a ray counts.
+@pytest.mark.parametrize(("distance_m", "height_m"), [(0.6, 0.01), (1.245, 0.3), (1.2, 0.3), (6.0, 0.3)])
+def test_noisy_bins_above_a_height_filter_have_the_clouds_bias_and_spread(distance_m, height_m):
+    task = task_of(wall(distance_m, high=3), lidar_noise_m=0.008, min_height_m=height_m)
+    backend = BuiltinBackend(task, 0)
+    clouds, fast = (
+        backend.bins_along(Scenario((0, 0, 0), (1, 1)), np.zeros((count, 3)), older_noise)[:, 10:14]
+        for count, older_noise in ((500, True), (5000, False))
+    )
+    assert (fast == 10).mean(axis=0) == pytest.approx((clouds == 10).mean(axis=0), abs=0.06)
+    for ours, theirs in zip(fast.T, clouds.T):
+        if (theirs < 10).mean() > 0.9:
+            assert ours[ours < 10].mean() == pytest.approx(theirs[theirs < 10].mean(), abs=1e-3)
+            assert ours[ours < 10].std() == pytest.approx(theirs[theirs < 10].std(), rel=0.2)
+    assert fast[:, 3].max() < 10
 
 
 def test_noise_depends_on_the_seed_and_not_on_the_batch(task):
