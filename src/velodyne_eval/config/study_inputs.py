@@ -60,6 +60,7 @@ class StudyInputs:
             name: self._profile_keys(keys, ("conditions", name)) for name, keys in self.file.conditions.items()
         }
         self.methods = [self._method(name) for name in self.file.methods]
+        self._world_names: set[str] = set()
         self.worlds: list[WorldInputs] = []
         for number, entry in enumerate(self.file.worlds):
             self.worlds.append(self._world(entry, ("worlds", number), launch_given))
@@ -95,8 +96,9 @@ class StudyInputs:
 
     def _world(self, entry: WorldEntry, place: KeyPath, launch_given: bool) -> WorldInputs:
         name = entry.name or entry.world
-        if any(earlier.name == name for earlier in self.worlds):
+        if name in self._world_names:
             raise self._yaml.error_at(place, f"{name} is given twice. Give each entry a `name`.")
+        self._world_names.add(name)
         if re.search(r"[./*?]", entry.world):
             worlds = self._matches(entry.world, place)
         elif entry.world in suite_names():

@@ -79,7 +79,7 @@ def _surroundings(points: np.ndarray) -> Limits:
 
 def outline_rings(outline: Geometry, tolerance_m: float, most_corners: int = _MOST_CORNERS) -> list[np.ndarray]:
     """Return the simplified boundaries of an outline. If there are too many corners, the largest parts are kept."""
-    parts = shapely.get_parts(outline.simplify(tolerance_m))
+    parts = shapely.simplify(shapely.get_parts(outline), tolerance_m)  # As a whole, the time outgrows the outline.
     parts = parts[np.argsort(-shapely.area(parts), kind="stable")]
     fitting = np.count_nonzero(np.cumsum(shapely.get_num_coordinates(parts)) <= most_corners)
     return rings(shapely.GeometryCollection(list(parts[: max(fitting, 1)])))

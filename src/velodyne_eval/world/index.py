@@ -20,15 +20,16 @@ def tree_order(places: Array) -> Array:
     With both corners of a bounding box as its place, large things also keep apart from small ones.
     """
     order = np.arange(len(places))
+    axes = np.ascontiguousarray(places.T)  # numpy finds the extremes of long rows far faster than of columns.
     unsorted_runs = [(0, len(places))]
     while unsorted_runs:
         start, stop = unsorted_runs.pop()
         if stop - start <= WIDTH:
             continue
         rows = order[start:stop]
-        run = places[rows]
-        widest_axis = np.ptp(run, axis=0).argmax()
-        order[start:stop] = rows[np.argsort(run[:, widest_axis], kind="stable")]
+        run = axes.take(rows, axis=1)
+        widest_axis = (run.max(axis=1) - run.min(axis=1)).argmax()
+        order[start:stop] = rows[run[widest_axis].argsort(kind="stable")]
         middle = start + _power_of_two_below(stop - start)
         unsorted_runs += [(start, middle), (middle, stop)]
     return order
