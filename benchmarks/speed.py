@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Callable, Iterable, NamedTuple, Sequence, TypeVar
 
+from courses import barn_study, listed_study, make_clone, time_study
 from large_maps import office
 from large_worlds import cube, scanned_room, warehouse
 from speed_runs import (
@@ -58,6 +59,7 @@ SECTIONS = (
     "dwa",
     "skills",
     "study",
+    "courses",
     "irsim",
     "ros",
     "workers",
@@ -236,6 +238,32 @@ class Benchmark:
         ratios = spread(study_s / long_runs_s for study_s, long_runs_s in pairs)
         print_table(["s", "times the long runs"], [[seconds, ratios]])
 
+    def courses(self) -> None:
+        """Studies of many courses with one episode each, on all cores, beside `import torch`"""
+        count = self._options.courses
+        fewer = max(count // 10, 1)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            clone = self._options.barn or make_clone(folder / "clone", count)
+            pooled = barn_study(clone, folder / "many", count)
+            small = barn_study(clone, folder / "few", fewer)
+            listed = listed_study(pooled, self._actor)
+            time_study(small)  # Compiles the planners and the footprint's contact.
+            rows = []
+            for title, path in (("two planners, in one column", pooled), ("one actor, with a page for each", listed)):
+                pairs = self._in_pairs(partial(time_study, path), time_import_s)
+                seconds = spread(study.process_s for study, _ in pairs)
+                ratios = spread(study.process_s / import_s for study, import_s in pairs)
+                rows.append([f"{count} courses: {title}", seconds, ratios])
+            print_table(["BARN" if self._options.barn else "like BARN", "s", "times the import"], rows)
+            sizes = self._in_pairs(partial(time_study, pooled), partial(time_study, small))
+        times = spread(many.process_s / few.process_s for many, few in sizes)
+        memory = spread(many.peak_mb / few.peak_mb for many, few in sizes)
+        peak_mb = max(many.peak_mb for many, _ in sizes)
+        print()
+        row = [f"{count} beside {fewer}", times, memory, figure(peak_mb)]
+        print_table(["courses", "times as long", "times the memory", "peak MB"], [row])
+
     def irsim(self) -> None:
         """Beside IR-SIM's step alone, in the same world with as many beams, on one core"""
         time_irsim = partial(time_rival, IrSimTiming, "time_irsim", self._actor, self._options.seconds)
@@ -305,6 +333,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--episodes", type=positive, default=30_000, help="For most sections: %(default)s")
     add("--ros-episodes", type=positive, default=50, help="For ros: %(default)s")
     add("--sizes", nargs="+", type=positive, default=[10_000, 100_000], help="Episodes for size: %(default)s")
+    add("--courses", type=int, choices=range(1, 301), metavar="N", default=50, help="For courses: %(default)s")
+    add("--barn", type=Path, help="A clone of the-barn-challenge for courses; else it makes courses like those")
     add("--workers", nargs="+", type=positive, default=worker_counts, help="Counts for workers: %(default)s")
     add("--seconds", type=positive, default=3, help="How long to time torch and IR-SIM: %(default)s")
     add("--repeats", type=positive, default=5, help="Each figure is the median, with the range, of: %(default)s")

@@ -3,13 +3,19 @@
 import importlib
 import itertools
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import ROOT
 
 from velodyne_eval import load_actor
+from velodyne_eval.config.study_inputs import StudyInputs
 from velodyne_eval.policy.loader import DEMO_PATH
+from velodyne_eval.task.profile import Profile
+from velodyne_eval.task.scenario_file import load_scenarios
+from velodyne_eval.task.task import Task
+from velodyne_eval.world.suite import load_world
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmark is for Linux")
 
@@ -62,3 +68,13 @@ def test_a_run_that_does_not_complete_gives_no_figure(speed, tmp_path, capsys):
 def test_irsim_is_given_the_same_world(speed):
     pytest.importorskip("irsim", reason="IR-SIM is not installed")
     assert importlib.import_module("speed_rivals").time_irsim(DEMO_PATH, 1e-9).bin_error_m < 0.02
+
+
+@pytest.mark.slow
+def test_a_made_course_is_as_cluttered_as_barn_s_and_can_be_crossed(speed, tmp_path):
+    study = speed.barn_study(speed.make_clone(tmp_path / "clone", 1), tmp_path / "study", 1)
+    (column,) = StudyInputs(speed.listed_study(study, DEMO_PATH), launch_given=False).worlds
+    task = Task(Profile(**column.keys), load_world(column.worlds[0]))
+    (scenario,) = load_scenarios(Path(column.scenario_files[0]), task).listed
+    assert 200 < len(task.fixed_shapes) < 340 and not task.world.unmodelled
+    assert 9 < scenario.shortest_path_m < 10.5  # To go round the outside is longer.
