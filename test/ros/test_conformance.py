@@ -17,7 +17,7 @@ from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.ros.transport.messages import read_odometry, read_points
 from velodyne_eval.sim.backend import BuiltinBackend
-from velodyne_eval.sim.survey import agreeing_bins, survey_scenarios
+from velodyne_eval.sim.survey import agreement, survey_scenarios
 from velodyne_eval.task.contract import ONLY_SLOT, Scenario
 from velodyne_eval.task.task import Task
 
@@ -74,8 +74,9 @@ def test_the_cloud_is_a_velodynes(live):
 
 
 def test_scans_show_the_world(live):
-    agreeing = [agreeing_bins(TASK, scenario, live.reset(ONLY_SLOT, [scenario])) for scenario in survey_scenarios(TASK)]
-    assert np.mean(agreeing) >= 0.99
+    scenarios = survey_scenarios(TASK)
+    readings = [live.reset(ONLY_SLOT, [scenario]) for scenario in scenarios]
+    assert agreement(TASK, scenarios, readings) >= 0.99
 
 
 def test_a_placed_box_is_seen_and_a_reset_takes_it_back(live):

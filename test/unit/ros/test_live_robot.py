@@ -127,7 +127,7 @@ def test_an_episode_begins_at_rest_with_no_command_on_its_way(ros, task):
 
 def first_failure(task, monkeypatch, robot_keys, profile_keys):
     monkeypatch.setattr(inspection.graph, "topic_type", lambda _: None)
-    monkeypatch.setattr(inspection, "survey_scenarios", lambda _: [LANE])
+    monkeypatch.setattr(inspection, "survey_scenarios", lambda *_: [LANE])
     serve(with_keys(task, {**LASER, **robot_keys}))
     settings = Settings(episodes=1)
     plan = plan_episodes(with_keys(task, {**LASER, **profile_keys}), settings, 1)

@@ -6,7 +6,6 @@ import logging
 import math
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Callable, Iterator, Optional, TypeVar
 
@@ -16,7 +15,7 @@ import rosgraph
 from velodyne_eval.checks import Awaited, Check
 from velodyne_eval.config.plan import Plan
 from velodyne_eval.config.settings import EXTERNAL, Settings
-from velodyne_eval.errors import Blocked, EpisodeSpoiled, InputError, SimulatorFault
+from velodyne_eval.errors import Blocked, EpisodeSpoiled, SimulatorFault
 from velodyne_eval.execution.readiness import BLIND_SCAN
 from velodyne_eval.rollout.runner import RETRIES
 from velodyne_eval.rollout.stop import Stop
@@ -25,7 +24,7 @@ from velodyne_eval.ros.live.scenario_launch import find_launch_file
 from velodyne_eval.ros.transport import graph
 from velodyne_eval.ros.transport.connection import Connection
 from velodyne_eval.ros.transport.messages import read_bins, read_odometry, scan_mismatch
-from velodyne_eval.sim.survey import agreeing_bins, survey_scenarios
+from velodyne_eval.sim.survey import agreement, survey_scenarios
 from velodyne_eval.store.record import Simulator
 from velodyne_eval.task.beams import lidar_period_s
 from velodyne_eval.task.contract import ONLY_SLOT, Reading, Scenario, wrap_angle
@@ -207,11 +206,8 @@ class Inspection:
         task = self._plan.task
         backend = self._connected()
         backend.connection.stall_wall_s = self._settings.stall_timeout
-        try:
-            scenarios = self._stop.await_work("Drawing scenarios", partial(survey_scenarios, task))
-        except InputError:  # No room to sample, so a scenario file is in use.
-            scenarios = self._plan.scenarios.take(task, range(min(8, self._plan.episodes)))
-        scenarios = [replace(scenario, movers=()) for scenario in scenarios]
+        survey = partial(survey_scenarios, task, self._plan.scenarios.listed)
+        scenarios = self._stop.await_work("Drawing scenarios", survey)
         expected = "the robot at rest at the requested start"
         remedy = "Odometry must be the true pose in the world, not wheel odometry: set the drive's odometrySource."
         try:
@@ -279,15 +275,15 @@ class Inspection:
 
     def _world(self, scenarios: list[Scenario], readings: list[Reading]) -> Check:
         task = self._plan.task
-        agreement = float(np.mean([agreeing_bins(task, *pair) for pair in zip(scenarios, readings)]))
+        share = agreement(task, scenarios, readings)
         excused = task.world.unmodelled and self._settings.accept_unmodelled
         least = LEAST_AGREEMENT_IF_UNMODELLED if excused else LEAST_AGREEMENT
         remedy = "Give the simulator's .world file as `world` (world:=FILE), and its lidar's place in a profile."
         remedy += " A GPU lidar sees visual geometry, but the map holds collision geometry."
         if task.world.unmodelled and not excused:
             remedy += " Parts of this world are not modelled; accept_unmodelled allows for them."
-        observed = f"{agreement:.0%} of the bins of {len(scenarios)} scans match {task.world.name}"
-        return Check("world", agreement >= least, observed, f"at least {least:.0%}", remedy)
+        observed = f"{share:.0%} of the bins of {len(scenarios)} scans match {task.world.name}"
+        return Check("world", share >= least, observed, f"at least {least:.0%}", remedy)
 
 
 def launch_asset_check(settings: Settings, failure: str | None = None) -> Check:
