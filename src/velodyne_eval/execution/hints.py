@@ -12,7 +12,7 @@ import numpy as np
 
 from velodyne_eval.analysis.statistics import paired_p
 from velodyne_eval.config.plan import Plan
-from velodyne_eval.errors import Interrupted, PolicyFailed
+from velodyne_eval.errors import InputError, Interrupted, PolicyFailed
 from velodyne_eval.execution.notices import sees_floor
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.base import Policy
@@ -188,12 +188,10 @@ class _Probe:
             return {}
         if rates[best] + _SCREEN_SLACK < self._goals(screened, None).mean() + LEAST_GAIN:
             return {}
-        after = self._goals(episodes[SCREEN_EPISODES:], best)
-        if after.mean() < POOR_RATE:
+        trial = self._trial(episodes[SCREEN_EPISODES:], best)
+        if trial is None or not self._holds_on_drawn_scenarios(best):
             return {}
-        before = self._goals(episodes[SCREEN_EPISODES:], None)
-        if (after - before).mean() < LEAST_GAIN or paired_p(after - before) > PROBE_P:
-            return {}
+        before, after = trial
         text = (
             f"This actor seems trained {best.suspicion}: with `{profile_line(best.key, best.value)}` it reached "
             f"{after.sum()} of {len(after)} goals without contact, against {before.sum()}, in a probe on the built-in "
@@ -205,6 +203,26 @@ class _Probe:
         if best.key in ("field_of_view_rad", "activation"):
             text += " Other values may score as well, so take the true one from that code."
         return {best.hint: text}
+
+    def _trial(self, episodes: range, convention: _Convention) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the goals without and with a convention, if it surely gives a large gain and a good score."""
+        after = self._goals(episodes, convention)
+        if after.mean() < POOR_RATE:
+            return None
+        before = self._goals(episodes, None)
+        if (after - before).mean() < LEAST_GAIN or paired_p(after - before) > PROBE_P:
+            return None
+        return before, after
+
+    def _holds_on_drawn_scenarios(self, convention: _Convention) -> bool:
+        """Say whether the gain holds beyond a scenario file. In a file of failures, any change looks like a gain."""
+        if not self._scenarios.listed:
+            return True
+        drawn = _Probe(self._plan, ScenarioSource(self._scenarios.seed), self._checkpoint, self._stop)
+        try:
+            return drawn._trial(range(TRIAL_EPISODES), convention) is not None
+        except InputError:  # The world has no room to draw any.
+            return False
 
     def _goals(self, episodes: range, convention: _Convention | None) -> np.ndarray:
         """Return 1 for each of these episodes that reaches its goal without contact, and 0 for the others.

@@ -54,6 +54,18 @@ def test_repeats_of_a_few_scenarios_are_no_evidence(task, tmp_path, monkeypatch,
     assert len({each.identity for each in seen}) == len(seen) == 40 * probed
 
 
+@pytest.mark.parametrize(("drawn_usual", "hinted"), [(0, True), (1, False)])
+def test_a_gain_in_chosen_scenarios_must_hold_in_drawn_ones(task, tmp_path, monkeypatch, drawn_usual, hinted):
+    def goals(probe, episodes, convention):
+        usual = 0 if probe._scenarios.listed else drawn_usual
+        return np.full(len(episodes), 1 if convention and convention.value == "elu" else usual)
+
+    monkeypatch.setattr(hints._Probe, "_goals", goals)
+    entries = [each.entry() for each in ScenarioSource(0).take(task, range(40))]
+    header = run_with(tmp_path, "", scenarios=write_scenarios(tmp_path / "s.json", *entries), max_steps=1)
+    assert list(header["hints"]) == ["other_activation"] * hinted
+
+
 def test_a_saturated_policy_is_not_called_untrained(tmp_path):
     state = "state: [{part: bins, offset: 100}, distance, {part: bearing, offset: 100}, last_command]"
     said = run_with(tmp_path, state, max_steps=20)["hints"]["constant_output"]
