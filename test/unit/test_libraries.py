@@ -86,7 +86,7 @@ def test_the_manifest_names_every_library_and_every_ros_package_that_is_imported
     libraries |= {"python3-pytorch-pip", "python3-rospkg"}  # The first stands for python3-torch on Noetic.
     assert {key for key in declared if key.startswith("python3-")} == libraries
     ros_packages = {name for name in imported_modules() if name.startswith("ros") or name.endswith(("_msgs", "_srvs"))}
-    assert ros_packages - declared == {"rospkg"}
+    assert ros_packages - declared == {"rospkg", "rosbags"}  # These two are Python libraries.
 
 
 @pytest.mark.parametrize(

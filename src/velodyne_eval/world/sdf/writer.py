@@ -15,6 +15,7 @@ from velodyne_eval.world.floor_plan import FLOOR_M, shadow
 from velodyne_eval.world.geometry import Box, Cylinder, Grid, Mesh, Shape, World, heights, moved, raised
 
 _SHOWN_HEIGHT_M = 2.5  # A map's walls are drawn no higher, so that one can look in.
+_GROUND_M = 3000.0  # The ground is drawn so wide that the skills' courses stand on it. It is solid without end.
 _BOX_KG = 2.0  # As Gazebo's own cardboard box.
 _STL_HEADER_BYTES = 80
 _STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])
@@ -130,7 +131,7 @@ def _ground(world: World) -> etree._Element:
     """Return a ground plane at the world's floor, with the grip of Gazebo's own."""
 
     def plane() -> etree._Element:
-        return E.geometry(E.plane(E.normal("0 0 1"), E.size("1000 1000")))
+        return E.geometry(E.plane(E.normal("0 0 1"), E.size(_numbers([_GROUND_M] * 2))))
 
     grip = E.surface(E.friction(E.ode(E.mu("100"), E.mu2("50"))))
     grey = E.material(E.ambient("0.4 0.4 0.4 1"), E.diffuse("0.4 0.4 0.4 1"))
