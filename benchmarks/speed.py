@@ -2,8 +2,9 @@
 
 The evaluator's figure is the whole of `velodyne-eval run --no-report`: scenarios, simulator, actor, episodes and
 trajectories. It is given twice. "Stepping" runs from the loaded actor to the last episode on disk. "With start-up"
-is the whole process, so it adds the imports and the loading of the checkpoint. The kernels are compiled before any
-timing, but reading them from the cache counts as stepping, so a run of few episodes looks slow.
+is the whole process, so it adds the imports and the loading of the checkpoint. Except in the section `cold`, the
+kernels are compiled before any timing. Reading them from the cache counts as stepping, so a run of few episodes looks
+slow.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from speed_runs import (
     Timing,
     TorchTiming,
     time_fast_path,
+    time_first_run_s,
     time_import_s,
     time_long_runs_s,
     time_nodes,
@@ -56,6 +58,7 @@ SECTIONS = (
     "worlds",
     "lidar",
     "answer",
+    "cold",
     "dwa",
     "skills",
     "study",
@@ -221,6 +224,13 @@ class Benchmark:
         time_dwa()  # Compiles it.
         rates = self._rate_and_ratio(time_dwa, partial(time_fast_path, self._actor, self._options.episodes // 5))
         print_table(["beside", "steps/s", "ratio"], [[label(self._actor), *rates]])
+
+    def cold(self) -> None:
+        """The first 1,000 episodes after an install, with their report, on all cores, beside `import torch`"""
+        pairs = self._in_pairs(partial(time_first_run_s, self._actor, 1000), time_import_s)
+        seconds = spread(first_run_s for first_run_s, _ in pairs)
+        ratios = spread(first_run_s / import_s for first_run_s, import_s in pairs)
+        print_table(["actor", "s", "times the import"], [[label(self._actor), seconds, ratios]])
 
     def skills(self) -> None:
         """All ten skills with their page, on all cores, beside `import torch`"""

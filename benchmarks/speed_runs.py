@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Sequence, TypeVar
+from unittest import mock
 
 EVALUATE_SCRIPT = Path(__file__).resolve().parent.parent / "scripts" / "evaluate"
 
@@ -92,6 +93,12 @@ def time_fast_path(
     if not report:
         command.append("--no-report")
     return _time(command, "--output=", one_core)
+
+
+def time_first_run_s(actor: Path, episodes: int) -> float:
+    """Time a run with its report on all cores, as after an install: no kernel has been compiled."""
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        return time_fast_path(actor, episodes, one_core=False, report=True).process_s
 
 
 def time_import_s() -> float:

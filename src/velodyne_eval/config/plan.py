@@ -11,6 +11,7 @@ from velodyne_eval.analysis.comparability import Setup
 from velodyne_eval.config.settings import DEFAULT_EPISODES, EXTERNAL, Settings
 from velodyne_eval.errors import InputError
 from velodyne_eval.policy.builtin import PLANNERS
+from velodyne_eval.rollout.rehearsals import compile_ahead
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.reader import places_of
 from velodyne_eval.task.plain_state import for_planner
@@ -52,6 +53,8 @@ def load_plan(settings: Settings, stop: Stop, usual_episodes: int = DEFAULT_EPIS
     A large world takes a while, so `stop` and a deadline that the user gave can end this with `Interrupted`.
     """
     profile = profile_for(settings.policy, load_profile(settings.profile))
+    if settings.simulator == "builtin":
+        compile_ahead()
     reading = stop.with_deadline(settings.deadline or math.inf)
     task = reading.await_work(
         "Reading the world and finding its free floor",

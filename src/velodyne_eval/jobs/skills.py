@@ -22,6 +22,7 @@ from velodyne_eval.report.exports import FIGURES, FORMATS, TEXT_FORMATS, export
 from velodyne_eval.report.junit import write_gates, write_unfinished
 from velodyne_eval.report.skills_report import skills_gates, skills_report, unfinished_skills
 from velodyne_eval.report.wording import policy_name
+from velodyne_eval.rollout.rehearsals import compile_ahead
 from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.store.files import RECORD
 from velodyne_eval.store.reader import Run
@@ -53,6 +54,7 @@ def skills(request: SkillsRequest, stop: Stop) -> JobResult:
     folder = request.folder
     if request.junit:
         claim_junit(request.junit, folder)
+    compile_ahead(with_dwa=True)
     specs = stop.await_work("Laying out the courses", partial(skills_specs, request.flags, folder))
     requirements = [read_requirement(text, specs.policy.profile) for text in request.requirements]
     for episode in request.episodes_to_show:

@@ -19,6 +19,7 @@ from velodyne_eval.jobs.folder import JobResult, claim_folder
 from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
 from velodyne_eval.report.study_report import study_report, unfinished_study
+from velodyne_eval.rollout.rehearsals import compile_ahead
 from velodyne_eval.rollout.stop import Stop
 
 STEM = "study"
@@ -27,6 +28,7 @@ STEM = "study"
 def study(path: Path, folder: Path, flags: Layer, stop: Stop) -> JobResult:
     """Make or resume the study that a file describes. Bad input raises, and does so before anything is played."""
     inputs = StudyInputs(path, launch_given=bool(flags.get("scenario_launch")))
+    compile_ahead()
     with closing(Executor(stop)) as executor:
         runs = expand_study(inputs, folder, flags, partial(_checkpoint, executor), stop)
         with claim_folder(folder, f"{STEM}.json"):

@@ -17,7 +17,7 @@ from velodyne_eval.policy.library_paths import is_library, real_path
 _BLOCK_BYTES = 1 << 20
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/")
 _CACHE_FOLDER_NAMES = {"__pycache__", ".cache"}
-_CACHE_SUFFIXES = (".nbi", ".nbc")  # numba's, wherever it is told to keep them.
+_CACHE_SUFFIXES = (".nbi", ".nbc", ".nbl")  # numba's files and our locks on them, wherever they are kept.
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR
 
 

@@ -224,7 +224,7 @@ def _list_candidates(
     unit_scales = layers.screen_scale
     biases = layers.middle_bias
     unit = tile * _SCREEN_TILE
-    count = _add_candidates(left_whole, unit, slack, scale, unit_scales, biases, candidates, int(np.int64(0)))
+    count = _add_candidates(left_whole, unit, slack, scale, unit_scales, biases, candidates, 0)
     count = _add_candidates(left_low, unit + 2 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
     count = _add_candidates(right_whole, unit + 4 * WIDTH, slack, scale, unit_scales, biases, candidates, count)
     return _add_candidates(right_low, unit + 6 * WIDTH, slack, scale, unit_scales, biases, candidates, count)

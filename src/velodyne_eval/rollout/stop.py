@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Callable, Iterator, TypeVar
 
+from velodyne_eval.compiling import COMPILING, is_compiling
 from velodyne_eval.errors import Interrupted
 
 Result = TypeVar("Result")
@@ -70,7 +71,7 @@ class Stop:
         while thread.is_alive():
             self.check()
             if time.monotonic() - began > tell_at_s:
-                logging.getLogger(__name__).info("%s: %.0f s so far.", what, tell_at_s)
+                logging.getLogger(__name__).info("%s: %.0f s so far.", COMPILING if is_compiling() else what, tell_at_s)
                 tell_at_s += _TELL_EVERY_WALL_S
             thread.join(_POLL_WALL_S)
         return answer.result()

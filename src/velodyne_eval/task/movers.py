@@ -108,6 +108,8 @@ def with_tracks(held: Array, slots: Array, tracks: Array) -> Array:
 
 def discs_of(movers: Sequence[Mover], times_s: Sequence[float] | Array) -> Array:
     """Return the discs of one scenario's movers, as (time, mover, x, y and radius)."""
+    if not movers:  # Most runs have none, and so need not compile the kernel.
+        return np.empty((len(times_s), 0, 3))
     slots = np.zeros(len(times_s), np.int64)
     return np.asarray(discs_at(tracks_of([movers]), slots, np.array(times_s, np.float64)))
 

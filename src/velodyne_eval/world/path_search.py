@@ -82,8 +82,7 @@ def find_paths(ends: Array, box_poses: Array, path_map: PathMap, may_bend: bool,
     points = np.full((len(ends), 2), np.nan)
     for i in range(len(ends)):
         x0, y0, x1, y1 = ends[i]
-        # Given the bare constant, numba would compile `find_blocker` once more for that very value.
-        walled_off = find_blocker(path_map.walls, np.int64(CLEAR), x0, y0, x1, y1, scratch) != CLEAR
+        walled_off = find_blocker(path_map.walls, CLEAR, x0, y0, x1, y1, scratch) != CLEAR
         if walled_off and not may_bend:
             continue
         for box in range(box_poses.shape[1]):
@@ -185,7 +184,11 @@ def _search(
     count = len(nodes)
     x = nodes[:, 0]
     y = nodes[:, 1]
-    first_fixed = (numbers == _ABSENT).sum()
+    first_fixed = 0
+    remaining_m = np.empty(count)
+    for node in range(count):  # As expressions on whole arrays, these would take much longer to compile.
+        first_fixed += numbers[node] == _ABSENT
+        remaining_m[node] = distance(x[node] - x[_GOAL], y[node] - y[_GOAL])
     is_wide = count > _MANY_CORNERS and count > _WIDE_SHARE * len(path_map.corners.rows)
     remembers = is_wide and path_map.haste == 1
     node_of_corner = np.full(len(path_map.corners.rows) if remembers else 0, _ABSENT)
@@ -193,13 +196,12 @@ def _search(
         for node in range(first_fixed, count):
             node_of_corner[numbers[node]] = node
 
-    remaining_m = np.sqrt((x - x[_GOAL]) ** 2 + (y - y[_GOAL]) ** 2)
     cost_m = np.full(count, np.inf)
     cost_m[_START] = 0.0
     came_from = np.empty(count, np.int64)
     frontier = np.empty(count, np.int64)
     frontier_size = 0
-    blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `find_paths`.
+    blocker = CLEAR
     here = _START
     while here != _GOAL:
         seen = _look_round(path_map, numbers[here], scratch) if remembers and here >= first_fixed else _UNKNOWN
@@ -260,7 +262,7 @@ def _look_round(path_map: PathMap, here: int, scratch: Array) -> int:
     if path_map.in_sight_counts[here] == _UNKNOWN:
         rows = path_map.corners.rows
         count = 0
-        blocker = int(np.int64(CLEAR))  # Not the bare constant, as in `find_paths`.
+        blocker = CLEAR
         for i in range(len(rows)):
             if not is_taut(rows, _CORNER_COLUMN, here, i):
                 continue

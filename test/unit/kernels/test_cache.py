@@ -1,17 +1,18 @@
-"""The cache serves a kernel again, but never after an edit."""
+"""The cache serves a kernel again, but never after an edit, and processes share the work of filling it."""
 
 import importlib
+import logging
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
 from typing import NamedTuple
 
 import numba
 import pytest
 
-from velodyne_eval import kernels
+from velodyne_eval import compiling, kernels
 
 NAME = "cache_trial"
 SOURCES = {
@@ -39,7 +40,8 @@ def package(tmp_path, monkeypatch):
     """A package with our decorators, and a kernel that takes a constant and a compiled function from other files."""
     package = tmp_path / "site" / NAME
     (package / "kernels").mkdir(parents=True)
-    shutil.copy(kernels.__file__, package / "kernels")
+    for path in Path(kernels.__file__).parent.glob("*.py"):
+        (package / "kernels" / path.name).write_text(path.read_text().replace(kernels.__name__, f"{NAME}.kernels"))
     for name, source in SOURCES.items():
         (package / name).write_text(source)
     monkeypatch.syspath_prepend(package.parent)
@@ -55,7 +57,7 @@ def import_and_call():
     """Import the package afresh, as a new process would, and call its kernel."""
     try:
         whole = importlib.import_module(f"{NAME}.whole").whole
-        return Call(whole(), bool(whole.stats.cache_hits), Path(whole.stats.cache_path))
+        return Call(whole(), bool(whole.stats.cache_hits), whole.cache and Path(whole.stats.cache_path))
     finally:
         for module in [module for module in sys.modules if module.partition(".")[0] == NAME]:
             del sys.modules[module]
@@ -81,12 +83,81 @@ def test_a_read_only_install_caches_its_kernels_for_the_user(package, tmp_path, 
     assert import_and_call() == Call(2, True, first.cache)
 
 
-@pytest.mark.slow
-def test_another_process_is_served_from_the_cache(package):
+def test_with_nowhere_to_write_a_kernel_still_runs_and_the_remedy_is_named(package, tmp_path, monkeypatch):
+    (package / "__pycache__").touch()
+    (tmp_path / "cache").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    said = []
+    monkeypatch.setattr(logging.getLogger(compiling.__name__), "info", lambda text, *words: said.append(text % words))
+    compiling.announce_compiling.cache_clear()
+    assert import_and_call() == import_and_call() == Call(2, False, None)
+    (notice,) = said
+    assert notice.startswith("Compiling the simulator") and "NUMBA_CACHE_DIR" in notice
+
+
+def test_a_file_that_is_cut_short_is_renewed(package):
     import_and_call()
-    code = f"from {NAME}.whole import whole; print(whole(), len(whole.stats.cache_hits))"
-    environment = {**os.environ, "PYTHONPATH": str(package.parent)}
-    assert subprocess.check_output([sys.executable, "-B", "-c", code], env=environment, text=True) == "2 1\n"
+    (file,) = (package / "__pycache__").glob("*.nbc")
+    file.write_bytes(file.read_bytes()[:-100])
+    assert [import_and_call().was_cached for _ in range(2)] == [False, True]
+
+
+def run_script(package, code):
+    """Run code in a process of its own, which has one thread, and return the words that it prints."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(package.parent), *sys.path])}
+    code = f"import multiprocessing, os, threading\nfrom {NAME}.whole import whole\n{dedent(code)}"
+    return subprocess.check_output([sys.executable, "-B", "-c", code], env=environment, text=True, timeout=100).split()
+
+
+@pytest.mark.slow
+def test_of_several_processes_that_start_at_once_only_one_compiles(package):
+    code = """
+        import numba
+        numba.core.registry.cpu_target.target_context.refresh()
+        forks = multiprocessing.get_context("fork")
+        start = forks.Barrier(3)
+        def call():
+            start.wait()
+            os.write(1, f"{whole()}:{len(whole.stats.cache_misses)} ".encode())
+        for _ in range(3):
+            forks.Process(target=call).start()
+    """
+    assert sorted(run_script(package, code)) == ["2:0", "2:0", "2:1"]
+    assert import_and_call().was_cached
+
+
+@pytest.mark.slow
+def test_a_helper_compiles_for_its_parent_unless_that_has_threads(package):
+    code = f"""
+        import {NAME}.whole as module
+        from {NAME}.kernels.ahead import awaits_compiling, rehearse
+        os.sched_getaffinity = lambda process: {{0, 1}}
+        timer = threading.Timer(100, print)
+        timer.start()
+        rehearse([whole])
+        print(len(multiprocessing.active_children()), awaits_compiling(module))
+        timer.cancel()
+        timer.join()
+        rehearse([lambda: 1 / 0, whole])
+        for helper in multiprocessing.active_children():
+            helper.join()
+        print(awaits_compiling(module), whole(), len(whole.stats.cache_misses))
+    """
+    assert run_script(package, code) == ["0", "True", "False", "2", "0"]
+
+
+def test_a_part_is_compiled_once_whatever_constants_it_is_given(package):
+    (package / "whole.py").write_text(
+        f"from {NAME}.kernels import inner_kernel, kernel\n"
+        "@inner_kernel\n"
+        "def double(number): return 2 * number\n"
+        "@kernel\n"
+        "def whole(): return double(1) + double(2)\n"
+    )
+    module = importlib.import_module(f"{NAME}.whole")
+    assert import_and_call().result == 6
+    assert module.double._part.signatures == [(numba.int64,)]
+    assert module.double(4) == 8  # Python can still call it.
 
 
 def test_a_cache_that_names_a_class_which_is_gone_is_renewed(package):
