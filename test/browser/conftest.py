@@ -34,6 +34,10 @@ class Browser(webdriver.Chrome):
     def offered(self):
         return self.execute_script("return [...document.querySelectorAll('#episode option')].map(o => +o.value)")
 
+    def table(self, title):
+        rows = self.find_elements(By.XPATH, f"//h3[.='{title}']/..//tbody/tr")
+        return [[cell.text for cell in row.find_elements(By.TAG_NAME, "td")] for row in rows]
+
     def value(self, name):
         return int(self.one(f"#{name}").get_property("value"))
 

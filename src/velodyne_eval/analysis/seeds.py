@@ -8,12 +8,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 
-from velodyne_eval.analysis.statistics import ALPHA, Z, effective_count, wilson_interval
+from velodyne_eval.analysis.statistics import (
+    ALPHA,
+    Z,
+    effective_count,
+    paired_interval,
+    paired_moments,
+    wilson_interval,
+)
 
 ENOUGH_SEEDS = 5
 _DRAWS = 2000
@@ -34,10 +42,15 @@ class Goals:
     reached: np.ndarray  # (training seed, episode)
     scenario_ids: np.ndarray  # For each episode, a number that only repeats of its scenario share.
 
-    @property
+    @cached_property
     def rates(self) -> np.ndarray:
         """Each training seed's success."""
         return np.asarray(self.reached.mean(axis=1))
+
+    @cached_property
+    def by_episode(self) -> np.ndarray:
+        """For each episode, the share of the training seeds that won it."""
+        return np.asarray(self.reached.mean(axis=0))
 
     def deviations(self, scenario_ids: np.ndarray) -> np.ndarray:
         """Return how far each scenario moves each rate, as (scenario, training seed)."""
@@ -49,20 +62,60 @@ class Goals:
 def mean_success(goals: Goals) -> Estimate:
     """Estimate a method's success as the mean over its training seeds.
 
-    The interval is Student's over the seeds and Wilson's over the scenarios, with their distances added as squares.
-    Each also holds the noise of single episodes, so the sum errs on the wide side. For one seed it is Wilson's.
+    The interval joins one over the seeds to Wilson's over the scenarios. Each also holds the noise of single episodes,
+    so the sum errs on the wide side. For one seed it is Wilson's.
     """
-    rates = goals.rates
-    seeds = len(rates)
-    mean = float(rates.mean())
+    seeds = len(goals.rates)
+    mean = float(goals.rates.mean())
     scenarios = effective_count(goals.scenario_ids)
     variance = float(np.square(goals.deviations(goals.scenario_ids).mean(axis=1)).sum())
     trials = np.clip(mean * (1 - mean) / variance, scenarios, seeds * scenarios) if variance else scenarios
-    wilson_low, wilson_high = wilson_interval(mean * trials, trials)
-    over_seeds = _student(seeds) * rates.std(ddof=1) / math.sqrt(seeds) if seeds > 1 else 0.0
-    low = mean - math.hypot(mean - wilson_low, over_seeds)
-    high = mean + math.hypot(wilson_high - mean, over_seeds)
+    low, high = _joined(mean, wilson_interval(mean * trials, trials), _skewed_interval(goals.rates))
     return Estimate(mean, (max(low, 0.0), min(high, 1.0)))
+
+
+def change_in_success(after: Goals, before: Goals) -> Estimate:
+    """Estimate how much more success the same training seeds have under one condition than under another.
+
+    The interval joins Student's over each seed's own change to Bonett and Price's over the scenarios.
+    """
+    changes = after.rates - before.rates
+    change = float(changes.mean())
+    # A condition can change the scenarios, and thereby which episodes are repeats. Fewer trials are the safer count.
+    scenario_ids = min(after.scenario_ids, before.scenario_ids, key=effective_count)
+    gains = np.bincount(scenario_ids, after.by_episode - before.by_episode)
+    over_scenarios = paired_interval(*paired_moments(gains, np.bincount(scenario_ids)))
+    low, high = _joined(change, over_scenarios, _students_interval(changes))
+    return Estimate(change, (max(low, -1.0), min(high, 1.0)))
+
+
+def _joined(value: float, one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+    """Join the intervals of two independent sources of error, by adding their distances from the value as squares."""
+    return value - math.hypot(value - one[0], value - other[0]), value + math.hypot(one[1] - value, other[1] - value)
+
+
+def _students_interval(values: np.ndarray) -> tuple[float, float]:
+    """Return Student's interval of the mean of one value from each seed. For one seed it has no width."""
+    seeds = len(values)
+    mean = float(values.mean())
+    half_width = _student(seeds) * float(values.std(ddof=1)) / math.sqrt(seeds) if seeds > 1 else 0.0
+    return mean - half_width, mean + half_width
+
+
+def _skewed_interval(rates: np.ndarray) -> tuple[float, float]:
+    """Return an interval of the seeds' mean rate that allows for a long tail of seeds on the side of 50%.
+
+    Near 100%, a seed can be much worse than the rest but not much better. A few seeds often miss that tail, and
+    Student's interval is then too high and too short. So it is widened to hold the same interval on the logit scale.
+    """
+    low, high = _students_interval(rates)
+    if low == high:
+        return low, high
+    from scipy.special import expit, logit
+
+    mean = float(rates.mean())
+    half_width = (high - mean) / (mean * (1 - mean))
+    return min(low, float(expit(logit(mean) - half_width))), max(high, float(expit(logit(mean) + half_width)))
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Intervals and tests. scipy.stats takes over a second to import, so only the functions that need it do."""
+"""Intervals and tests. They do without scipy.stats, which takes over a second to import."""
 
 from __future__ import annotations
 
@@ -83,16 +83,22 @@ def paired_p(gains: np.ndarray) -> float:
 
     Without repeats every gain is -1, 0 or 1, and this is McNemar's exact test.
     """
-    from scipy.stats import binom
-
     sizes, counts = np.unique(np.abs(gains[gains != 0]), return_counts=True)
     lesser = int(min(gains[gains > 0].sum(), -gains[gains < 0].sum()))
     chances = np.ones(1)  # Of each sum of the gains that go to one side, up to the lesser side's.
     for size, count in zip(sizes.tolist(), counts.tolist()):
         chances_of_size = np.zeros(lesser + 1)
-        chances_of_size[::size] = binom.pmf(np.arange(lesser // size + 1), count, 0.5)
+        chances_of_size[::size] = _chances_of_heads(np.arange(lesser // size + 1), count)
         chances = np.convolve(chances, chances_of_size)[: lesser + 1]
     return min(1.0, 2 * float(chances.sum()))
+
+
+def _chances_of_heads(heads: np.ndarray, tosses: int) -> np.ndarray:
+    """Return the chance of each of these counts of heads, in so many tosses of a fair coin."""
+    from scipy.special import gammaln
+
+    log_ways = gammaln(tosses + 1) - gammaln(heads + 1) - gammaln(tosses - heads + 1)
+    return np.asarray(np.exp(log_ways - tosses * math.log(2)))
 
 
 def unpaired_p(count: int, of: int, other_count: int, other_of: int) -> float:

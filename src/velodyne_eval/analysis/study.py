@@ -1,4 +1,4 @@
-"""The numbers of a study: each cell's success over its training seeds, and aggregates over all the cells."""
+"""The numbers of a study: each cell's success over its training seeds, its verdict, and aggregates over all cells."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from velodyne_eval.analysis import seeds
 from velodyne_eval.analysis.seeds import ENOUGH_SEEDS, Estimate, Goals
+from velodyne_eval.analysis.standings import Standing, Verdict, judge
 from velodyne_eval.analysis.unfinished import UnfinishedRun, open_run
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.store.reader import Run
@@ -44,6 +45,7 @@ class CellScore:
     """The numbers of a cell whose every run is complete."""
 
     goals: Goals
+    movers: int  # How many there are in the first scenario.
     success: Estimate
     collision_rate: float
     time_limit_rate: float
@@ -90,10 +92,12 @@ class StudyResult:
     worlds: Sequence[str]
     conditions: Conditions
     cells: Mapping[CellKey, StudyCell]
+    verdicts: Mapping[CellKey, Verdict]  # Of the cells with a score, unless all of a cell's rivals lack one.
+    changes: Mapping[CellKey, Estimate]  # In success, from the first condition, where both cells have a score.
     seed_counts: Mapping[str, int]  # By method.
+    trained: Sequence[str]  # The methods that come from files.
     too_few_seeds: Sequence[str]  # The trained methods of which so few seeds say little.
     aggregates: Aggregates
-    best: str | None  # The method with the highest interquartile mean, if the study is complete.
     status: Status
     reason: str
     exit_code: ExitCode
@@ -102,6 +106,12 @@ class StudyResult:
     def unfinished(self) -> dict[CellKey, UnfinishedRun]:
         """For each cell without a score, the run that is the reason."""
         return {key: cell.unfinished for key, cell in self.cells.items() if cell.unfinished}
+
+    def methods_that_stand(self, standing: Standing, world: str, condition: str) -> list[str]:
+        """List the methods that have this standing in a world and condition, the nearest to the best first."""
+        verdicts = {method: self.verdicts.get(CellKey(method, world, condition)) for method in self.methods}
+        behind = {method: each.behind for method, each in verdicts.items() if each and each.standing is standing}
+        return sorted(behind, key=behind.__getitem__)
 
 
 def summarise_study(entries: Sequence[StudyEntry], conditions: Conditions, error: EvalError | None) -> StudyResult:
@@ -114,14 +124,11 @@ def summarise_study(entries: Sequence[StudyEntry], conditions: Conditions, error
     worlds = list(dict.fromkeys(entry.world for entry in entries))
     seed_counts = {key.method: 1 + cell.entries[-1].training_seed for key, cell in cells.items()}
     trained = {key.method for key, cell in cells.items() if any(record.checkpoint for record in cell.records)}
-    aggregates = _aggregates(cells, methods, worlds, conditions)
+    scores = {key: cell.score for key, cell in cells.items() if cell.score}
 
-    means = aggregates.interquartile_means
-    best = None
     status = Status.INCOMPLETE
     reason = ""
-    if all(cell.score for cell in cells.values()):
-        best = max(means, key=lambda method: means[method].value)
+    if len(scores) == len(cells):
         status = Status.COMPLETE
         exit_code = ExitCode.OK
     elif error:
@@ -134,10 +141,12 @@ def summarise_study(entries: Sequence[StudyEntry], conditions: Conditions, error
         worlds=worlds,
         conditions=conditions,
         cells=cells,
+        verdicts=_verdicts(scores, len(methods)),
+        changes=_changes(scores, first_condition=next(iter(conditions))),
         seed_counts=seed_counts,
+        trained=[method for method in methods if method in trained],
         too_few_seeds=[method for method in methods if method in trained and seed_counts[method] < ENOUGH_SEEDS],
-        aggregates=aggregates,
-        best=best,
+        aggregates=_aggregates(cells, methods, worlds, conditions),
         status=status,
         reason=reason,
         exit_code=exit_code,
@@ -150,17 +159,40 @@ def first_disagreement(runs: Sequence[Run]) -> int:
     return int(np.argmax((goals > 0) & (goals < len(runs))))
 
 
+def _verdicts(scores: Mapping[CellKey, CellScore], method_count: int) -> dict[CellKey, Verdict]:
+    """Judge the methods that finished in each world and condition. One whose rivals all broke down has not won."""
+    contests: dict[tuple[str, str], dict[str, Goals]] = defaultdict(dict)
+    for key, score in scores.items():
+        contests[key.world, key.condition][key.method] = score.goals
+    judged = judge({place: goals for place, goals in contests.items() if len(goals) >= min(method_count, 2)})
+    return {CellKey(method, *place): verdict for place in judged for method, verdict in judged[place].items()}
+
+
+def _changes(scores: Mapping[CellKey, CellScore], first_condition: str) -> dict[CellKey, Estimate]:
+    changes = {}
+    for key, score in scores.items():
+        first = scores.get(key._replace(condition=first_condition))
+        if first is score:
+            changes[key] = Estimate(0.0, (0.0, 0.0))
+        elif first:
+            changes[key] = seeds.change_in_success(score.goals, first.goals)
+    return changes
+
+
 def _read_cell(key: CellKey, entries: Sequence[StudyEntry]) -> StudyCell:
     """Score a cell. Where its world is a pattern of several, their episodes are pooled."""
     records: list[RunRecord] = []
     reached_by_seed: dict[int, list[np.ndarray]] = defaultdict(list)
     scenario_ids: list[np.ndarray] = []
     next_id = 0
+    movers = 0
     totals: dict[str, float] = defaultdict(float)
     for entry in entries:
         run = open_run(entry.folder)
         if isinstance(run, UnfinishedRun):
             return StudyCell(key, entries, records, unfinished=run)
+        if not records:
+            movers = len(run.scenario(0).movers)
         records.append(run.record)
         reached_by_seed[entry.training_seed].append(run.reached)
         for outcome in ("collision", "time_limit"):
@@ -175,6 +207,7 @@ def _read_cell(key: CellKey, entries: Sequence[StudyEntry]) -> StudyCell:
     means = {name: total / reached.size for name, total in totals.items() if not np.isnan(total)}
     score = CellScore(
         goals=goals,
+        movers=movers,
         success=seeds.mean_success(goals),
         collision_rate=means["collision"],
         time_limit_rate=means["time_limit"],

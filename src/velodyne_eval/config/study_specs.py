@@ -25,6 +25,7 @@ from velodyne_eval.task.profile import Profile, profile_line
 
 _RUNS = "runs"
 _PROFILES = "profiles"
+_MOST_FULL_PAGES = 60  # A page with a player costs as much as its run. Above this, only a cell's first run gets one.
 
 Admit = Callable[[RunSpec], Optional[Checkpoint]]  # Loads a run's policy, and returns its checkpoint if it has one.
 
@@ -71,7 +72,10 @@ class _Expansion:
         self._vec_normalize = absolute_setting("vec_normalize", flags.get("vec_normalize"), cwd=None)
         self._admit = admit
         self._stop = stop
-        self._pages: set[tuple[str, str, str]] = set()  # The cells that have a run with a page.
+        self._pages: set[tuple[str, str, str]] = set()  # The cells that have a run with a full page.
+        worlds = sum(len(column.worlds) for column in inputs.worlds)
+        seeds = sum(len(method.seeds) for method in inputs.methods)
+        self._is_small = worlds * seeds * len(inputs.conditions) <= _MOST_FULL_PAGES
         self._originals: dict[str, dict[str, TrainingSeed]] = {}  # By method, and by the digest of their weights.
 
     def runs(self) -> Generator[StudyRun, None, None]:
@@ -112,7 +116,7 @@ class _Expansion:
             if checkpoint:
                 self._require_no_copy(method, seed, checkpoint)
             folder = self._folder / _RUNS / self._folder_name(method, seed, unnamed, checkpoint)
-            has_page = (method.name, world, condition) not in self._pages  # A cell leads to its first run's page.
+            has_page = self._is_small or (method.name, world, condition) not in self._pages
             self._pages.add((method.name, world, condition))
             named = merge_settings(unnamed.settings, {"output": folder, "no_report": not has_page})
             yield StudyRun(method.name, world, condition, number, folder, replace(unnamed, settings=named))

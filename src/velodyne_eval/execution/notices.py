@@ -114,9 +114,7 @@ def _blind_profile(profile: Profile) -> str:
 def _unseen_obstacles(task: Task) -> Iterator[str]:
     models = task.unseen_models
     if models:
-        text = (
-            f"The lidar cannot see {listing(models, 6)} from close by, at least in part, though the body would hit it."
-        )
+        text = f"The lidar cannot see {listing(models, 6)} from close by, at least in part, but the body can touch it."
         if task.profile.rule_in_force == "sensed":
             text += " That is a contact, but no collision; `collision_rule: either` in a profile makes it one."
         yield f"{text} If your lidar does see it, correct lidar_height_m or min_height_m."

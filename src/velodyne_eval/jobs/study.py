@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from velodyne_eval.analysis.study import StudyEntry, summarise_study
+from velodyne_eval.analysis.study import StudyEntry, StudyResult, summarise_study
 from velodyne_eval.config.merge import Layer
 from velodyne_eval.config.spec import RunSpec
 from velodyne_eval.config.study_inputs import StudyInputs
@@ -18,9 +18,12 @@ from velodyne_eval.execution.executor import Executor, PendingRun, RunResult
 from velodyne_eval.jobs.folder import JobResult, claim_folder
 from velodyne_eval.policy.checkpoint import Checkpoint
 from velodyne_eval.report.exports import TEXT_FORMATS, export, replacing
+from velodyne_eval.report.run_report import run_report
 from velodyne_eval.report.study_report import study_report, unfinished_study
 from velodyne_eval.rollout.rehearsals import compile_ahead
 from velodyne_eval.rollout.stop import Stop
+from velodyne_eval.store.files import REPORT
+from velodyne_eval.store.reader import Run
 
 STEM = "study"
 
@@ -38,6 +41,7 @@ def study(path: Path, folder: Path, flags: Layer, stop: Stop) -> JobResult:
             error = _play(executor.execute_all(unfinished), stop)
             entries = [StudyEntry(run.method, run.world, run.condition, run.training_seed, run.folder) for run in runs]
             result = summarise_study(entries, inputs.conditions, error)
+            _write_missing_pages(result, stop)
             document = study_report(result, folder)
             export(document, folder, STEM)
     return JobResult(result.exit_code, document, folder)
@@ -76,6 +80,14 @@ def _write_profiles(runs: Sequence[StudyRun]) -> None:
         if isinstance(name, str):
             with replacing(Path(name)) as file:
                 file.write(profile_text(profile).encode())
+
+
+def _write_missing_pages(result: StudyResult, stop: Stop) -> None:
+    """Give a brief page to each complete run that has none, so that the study's page can lead to them all."""
+    for cell in result.cells.values():
+        for entry in cell.entries[: len(cell.records)]:
+            if not (stop.reason or (entry.folder / REPORT).is_file()):
+                export(run_report(Run(entry.folder), hurried=True), entry.folder, Path(REPORT).stem, ["html"])
 
 
 def _play(results: Iterator[RunResult], stop: Stop) -> EvalError | None:

@@ -22,7 +22,7 @@ from velodyne_eval.report.document import (
     number,
 )
 from velodyne_eval.report.maps import Side, disagreements_picture
-from velodyne_eval.report.player import player, varied
+from velodyne_eval.report.player import in_proportion, player
 from velodyne_eval.report.run_report import RATE_COLUMNS, rate_cells, run_page, run_report
 from velodyne_eval.report.wording import (
     INTERVAL_NOTE,
@@ -127,14 +127,20 @@ def _notices(result: ComparisonResult) -> list[str]:
 
 def _sections(result: ComparisonResult, with_figures: bool, asked: Sequence[int]) -> list[Section]:
     sides = [Side(name, run) for name, run in result.runs.items()]
-    tables = [_success_table(result), _difference_table(result), _return_table(result), _network_table(result)]
+    tables = [
+        _success_table(result),
+        _outcome_table(result),
+        _difference_table(result),
+        _return_table(result),
+        _network_table(result),
+    ]
     pictures = [disagreements_picture(sides, result.disputed)] if with_figures and result.disputed else []
     sections = [Section("Results", tables), Section("Disagreements", [_disagreement_table(result)], pictures)]
     if with_figures and len(result.scored_by_all):
         scenario_player = player(
             sides,
             asked,
-            offered=[*result.disputed, *varied(sides[0].run, result.scored_by_all)],
+            offered=[*result.disputed, *in_proportion(sides[0].run, result.scored_by_all)],
             rule="disagreements first",
             others="velodyne-eval compare RUN RUN --output DIR --episode N",
         )
@@ -163,6 +169,16 @@ def _success_table(result: ComparisonResult) -> Table:
     ]
     columns = "Run", *RATE_COLUMNS, "Policy", "Simulator", "Status"
     return Table("Success", columns, rows, f"{INTERVAL_NOTE} Wilson intervals.")
+
+
+def _outcome_table(result: ComparisonResult) -> Table:
+    outcomes = {"goal": "Goals", "collision": "Collisions", "time_limit": "Time limits"}
+    if result.invalid:
+        outcomes["invalid"] = "Invalid"
+    rows: list[list[Cell]] = [
+        [name, *(number(run.counts[outcome]) for outcome in outcomes)] for name, run in result.runs.items()
+    ]
+    return Table("Outcomes", ("Run", *outcomes.values()), rows)
 
 
 def _network_table(result: ComparisonResult) -> Table:
@@ -223,6 +239,7 @@ def _run_json(run: Run, success: Rate) -> dict[str, object]:
         "simulator": record.simulator,
         "status": record.status,
         "success": success.model_dump(),
+        "outcomes": run.counts,
     }
 
 

@@ -14,6 +14,7 @@ from velodyne_eval.text import printable
 
 Tone = Literal["good", "bad", "plain"]
 MISSING = "n/a"
+TIE = "≈"  # Stands before a number that is too close to call against the best.
 _HALF_PAGE_COLUMNS = 6
 _HALF_PAGE_LETTERS = 48
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The page has its own `ink` for dark mode.
@@ -39,6 +40,7 @@ class Number(NamedTuple):
     value: float | None
     text: str
     address: str = ""  # Where it leads, on a page.
+    bold: bool = False
 
 
 class Link(NamedTuple):
@@ -59,7 +61,7 @@ class Links(NamedTuple):
 Cell = Union[str, Number, Link, Links]
 
 
-def page_link(text: str, page: Path, home: Path) -> Cell:
+def page_link(text: str, page: Path, home: Path) -> str | Link:
     """Link from a page in the folder `home` to another page, or return the bare text if that page does not exist.
 
     The link is relative, so it survives a move of both.
@@ -97,7 +99,8 @@ class Table:
     columns: Sequence[str]  # Empty for a list of names and values.
     rows: Sequence[Sequence[Cell]]
     note: str = ""
-    terms: Mapping[str, str] = field(default_factory=dict)  # What a row's name means. A page says it under the name.
+    terms: Mapping[str, str] = field(default_factory=dict)  # What a row's name means. A page says it under the table.
+    anchors: Sequence[str] = ()  # For each row, the name by which a page's links lead to it.
 
     @property
     def numeric(self) -> list[bool]:
@@ -105,6 +108,12 @@ class Table:
         if not self.rows:
             return [False] * len(self.columns)
         return [any(isinstance(cell, Number) for cell in column) for column in zip(*self.rows)]
+
+    @property
+    def shown_terms(self) -> dict[str, str]:
+        """The terms that name one of the rows, in the rows' order."""
+        names = [text_of(row[0]) for row in self.rows]
+        return {name: self.terms[name] for name in names if name in self.terms}
 
     @property
     def fits_half_a_page(self) -> bool:

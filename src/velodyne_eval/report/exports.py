@@ -13,11 +13,12 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Callable, Iterable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Callable, Iterable, Iterator, Mapping, Sequence
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.report import svg
-from velodyne_eval.report.document import COLOURS, Cell, Document, Link, Links, Number, text_of
+from velodyne_eval.report.document import COLOURS, TIE, Cell, Document, Link, Links, Number, text_of
+from velodyne_eval.report.navigation import Navigation, link_back, link_to_job, navigation_to
 from velodyne_eval.text import printable
 
 if TYPE_CHECKING:
@@ -37,16 +38,29 @@ _LATEX = {
     **{mark: f"{{{mark}}}" for mark in "[]*`"},  # These could be read as an argument of `\\`, or as a ligature.
     **{mark: f"\\text{name}{{}}" for mark, name in _LATEX_NAMES.items()},
     "/": r"/\allowbreak{}",
+    TIE: r"$\approx$",
 }
 
 
 def export(document: Document, folder: Path, stem: str, formats: Iterable[str] = FORMATS) -> None:
-    """Write `stem.html` and so on, and the figures under figures/."""
+    """Write `stem.html` and so on, and the figures under figures/. The page links to the other files of this call."""
+    formats = list(dict.fromkeys(formats))
+    written: list[Path] = []
     for kind in formats:
-        files = _figure_files(document, kind) if kind in FIGURE_FORMATS else _text_files(document, stem, kind)
-        for name, content in files.items():
-            with replacing(folder / name) as file:
-                file.write(content)
+        if kind != "html":
+            files = _figure_files(document, kind) if kind in FIGURE_FORMATS else _text_file(document, stem, kind)
+            _write(files, folder)
+            written += files
+    if "html" in formats:
+        for name, page in document.pages.items():
+            _write(_page_file(page, name, Navigation(link_back(stem))), folder)
+        _write(_page_file(document, stem, navigation_to(written, link_to_job(folder))), folder)
+
+
+def _write(files: Mapping[Path, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as file:
+            file.write(content)
 
 
 @contextmanager
@@ -100,14 +114,16 @@ def csv_cell(cell: Cell) -> str | float | None:
 def latex(cell: Cell) -> str:
     """Escape a cell for LaTeX."""
     if isinstance(cell, Number):
-        return cell.text.replace("%", r"\%").replace("-", "$-$")
+        text = cell.text.replace("%", r"\%").replace("-", "$-$").replace(TIE, _LATEX[TIE])
+        return f"\\textbf{{{text}}}" if cell.bold else text
     escaped = "".join(_LATEX.get(mark) or _typeset(mark) for mark in text_of(cell))
     return re.sub("-(?=-)|(?<=-)-", r"\\mbox{-}", escaped)  # Neighbouring hyphens would be joined into a dash.
 
 
 def markdown(cell: Cell) -> str:
     """Escape a cell for Markdown."""
-    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text_of(cell))
+    text = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text_of(cell))
+    return f"**{text}**" if isinstance(cell, Number) and cell.bold else text
 
 
 def _figure_files(document: Document, kind: str) -> dict[Path, bytes]:
@@ -117,10 +133,12 @@ def _figure_files(document: Document, kind: str) -> dict[Path, bytes]:
     return {Path(FIGURES, f"{picture.name}.{kind}"): image(picture, stamp, kind) for picture in document.pictures}
 
 
-def _text_files(document: Document, stem: str, kind: str) -> dict[Path, bytes]:
-    documents = dict(document.pages) if kind == "html" else {}
-    documents[stem] = document
-    return {Path(f"{name}.{kind}"): _text(page, kind).encode() for name, page in documents.items()}
+def _text_file(document: Document, stem: str, kind: str) -> dict[Path, bytes]:
+    return {Path(f"{stem}.{kind}"): _text(document, kind).encode()}
+
+
+def _page_file(document: Document, stem: str, navigation: Navigation) -> dict[Path, bytes]:
+    return {Path(f"{stem}.html"): _template("html").render(document=document, navigation=navigation).encode()}
 
 
 def _typeset(mark: str) -> str:

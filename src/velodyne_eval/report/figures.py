@@ -11,7 +11,7 @@ from velodyne_eval.analysis.ranking import Candidate
 from velodyne_eval.policy.loader import ACTOR_SUFFIX
 from velodyne_eval.report.document import Limits, Mark, Panel, Picture
 from velodyne_eval.report.maps import episode_panel, map_panel, scenario_marks, thinned
-from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, detour_title
+from velodyne_eval.report.wording import OUTCOME_TITLES, detour_title, failure_titles
 from velodyne_eval.rollout.trace import X, Y
 from velodyne_eval.store.reader import Run
 
@@ -187,9 +187,9 @@ def _worst(run: Run, worst_episodes: Sequence[WorstEpisode]) -> Picture:
             Mark("line", thinned(run.task, [path]), colour, size=1.4),
             Mark("points", [path[-1:]], colour, size=2.5),
         ]
-        cause = FAILURE_TITLES.get(worst.failure or "", "failed")
-        panels.append(episode_panel(f"Episode {worst.episode}: {cause.lower()}", run.task, marks))
-    caption = "The worst episodes: a square at the start, a green disc at the goal, and a dot at the end."
+        cause = failure_titles(run.record.collision_rule).get(worst.failure or "", "failed")
+        panels.append(episode_panel(f"{worst.episode}: {cause.lower()}", run.task, marks))
+    caption = "The worst episodes, by number. A square is the start, a green disc the goal, and a dot the end."
     if run.scenario(worst_episodes[0].episode).movers:
         caption += " Movers go along the dotted lines."
     return Picture("worst_episodes", caption, panels)

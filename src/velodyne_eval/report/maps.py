@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Mapping, Sequence
@@ -15,7 +16,7 @@ from velodyne_eval.rollout.trace import X, Y
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.contract import Scenario
 from velodyne_eval.task.task import Task
-from velodyne_eval.world.floor_plan import Geometry, placed, rings
+from velodyne_eval.world.floor_plan import Geometry, rings
 
 _BORDER_M = 0.3
 _DETAIL = 1 / 800  # Of the map's width. Nothing finer shows.
@@ -95,9 +96,15 @@ def thinned(task: Task, paths: Sequence[np.ndarray]) -> list[np.ndarray]:
 def box_rings(task: Task, scenario: Scenario) -> list[np.ndarray]:
     """Return the boundaries of the movable boxes, where the scenario has put them."""
     boundaries = []
-    for outline, (x, y, yaw) in zip(task.box_outlines, task.box_poses([scenario])[0]):
-        boundaries += rings(placed(outline, x, y, yaw))
+    for own_rings, (x, y, yaw) in zip(_unplaced_box_rings(task), task.box_poses([scenario])[0]):
+        turn = np.array([[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]])
+        boundaries += [ring @ turn + (x, y) for ring in own_rings]
     return boundaries
+
+
+@lru_cache(maxsize=4)
+def _unplaced_box_rings(task: Task) -> list[list[np.ndarray]]:
+    return [rings(outline) for outline in task.box_outlines]
 
 
 def paths_panel(title: str, sides: Sequence[Side], episode: int) -> Panel:

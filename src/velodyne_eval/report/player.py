@@ -14,16 +14,19 @@ from velodyne_eval.analysis.replay_scans import bins_seen
 from velodyne_eval.errors import InputError
 from velodyne_eval.report.document import Player, series_colour
 from velodyne_eval.report.maps import Side, box_rings, player_rings
-from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES
+from velodyne_eval.report.wording import OUTCOME_TITLES, failure_titles, meeting_verb
 from velodyne_eval.rollout.trace import SCAN_AGE, TIME, X, Y
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.actions import command_bounds
+from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.movers import discs_of
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
 
 MOST_EPISODES = 100
 MOST_BYTES = 1_400_000  # With the figures, this keeps a page under 3 MB.
+_FEW = 3
+_GOAL_SHARE = 0.2
 _DETAIL_M = 0.01
 _PLACES = np.array(
     [
@@ -49,6 +52,7 @@ _PROFILE_KEYS = (
     "collision_distance_m",
     "goal_distance_m",
     "step_s",
+    "steering_sign",
 )
 
 
@@ -64,7 +68,9 @@ class _Track(TypedDict):
 
     outcome: str
     failure: str
-    hit: str
+    hit: str  # The obstacle's name.
+    meeting: str  # What the robot did to that obstacle.
+    sensed: bool  # Whether the episode ended in a collision that the lidar sensed.
     place: str
     rows: str  # Packed, as is the next.
     bins: str
@@ -82,17 +88,23 @@ class _PlayerEpisode(TypedDict):
     tracks: list[_Track]
 
 
-def varied(run: Run, among: np.ndarray) -> list[int]:
-    """Order some episodes so that the first few are of many kinds.
+def in_proportion(run: Run, among: np.ndarray) -> list[int]:
+    """Order some episodes so that, however many are taken from the front, each cause of failure has its share.
 
-    Each ending has a turn. Within an ending, so has each place and each model that was hit.
+    First come a few of each cause, and a few goals. After those, the goals get a fixed share of the places. Within a
+    cause, each obstacle and each part of the map has a turn.
     """
-    hits = run.hits[among]
-    places = _places(run.task, run.last_rows(among))
-    endings = list(zip(run.outcomes[among], run.failures[among], hits != ""))
-    by_detail = in_turn(zip(endings, hits, places))
-    by_ending = by_detail[in_turn(endings[position] for position in by_detail)]
-    return list(among[by_ending].tolist())
+    among = among[in_turn(zip(run.failures[among], run.hits[among], _places(run.task, run.last_rows(among))))]
+    among = among[in_turn(zip(run.failures[among], run.hits[among]))]
+    reached = run.reached[among]
+    endings = np.where(run.failures[among] == "", run.outcomes[among], run.failures[among])
+    due = np.empty(len(among))  # After how many episodes each should come.
+    for ending in set(endings):
+        members = np.flatnonzero(endings == ending)
+        share = _GOAL_SHARE if reached[members[0]] else (1 - _GOAL_SHARE) * len(members) / np.count_nonzero(~reached)
+        turns = np.arange(len(members))
+        due[members] = np.where(turns < _FEW, turns - _FEW, turns / share)
+    return list(among[np.argsort(due, kind="stable")].tolist())
 
 
 def player(
@@ -215,10 +227,16 @@ def _player_times_s(sides: Sequence[Side], episode: int) -> np.ndarray:
 def _track(run: Run, index: int) -> _Track:
     trace = run.trace(index)
     shares_of_range = np.clip(bins_seen(run, index) / run.task.profile.max_range_m, 0, 1)
+    rule = run.record.collision_rule
+    if rule == "either" and run.contacts[index] in (0, 1):
+        rule = "contact" if run.contacts[index] else "sensed"
+    collided = run.outcomes[index] == Outcome.COLLISION.value
     return _Track(
         outcome=OUTCOME_TITLES[run.outcomes[index]],
-        failure=FAILURE_TITLES.get(run.failures[index], ""),
+        failure=failure_titles(run.record.collision_rule).get(run.failures[index], ""),
         hit=printable(run.hits[index]),
+        meeting=meeting_verb(rule if collided else "contact").capitalize(),
+        sensed=bool(collided and rule == "sensed"),
         place=str(_places(run.task, trace[-1:])[0]),
         rows=_packed(trace[:, :SCAN_AGE], "<f4"),
         bins=_packed(np.rint(shares_of_range * _FULL_RANGE), "<u2"),

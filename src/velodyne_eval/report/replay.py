@@ -18,7 +18,7 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.report.drawing import LIDAR_COLOUR, draw_frame
 from velodyne_eval.report.exports import replacing
 from velodyne_eval.report.printed import plain_figures, stamped_figure
-from velodyne_eval.report.wording import FAILURE_TITLES, OUTCOME_TITLES, policy_name, setting_stamp
+from velodyne_eval.report.wording import OUTCOME_TITLES, failure_titles, policy_name, setting_stamp
 from velodyne_eval.rollout.trace import ANGULAR, LINEAR, TIME, X, Y
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Simulator, Status
@@ -79,7 +79,7 @@ def _frames(run: Run, index: int, steps: list[int]) -> Iterator[Image.Image]:
     figure = stamped_figure(stamp, 3.5, width_in=8.0, above_in=0.8)
     canvas = FigureCanvasAgg(figure)
     plan, chart = figure.subplots(1, 2, gridspec_kw={"width_ratios": (4, 3)})
-    ending = FAILURE_TITLES.get(run.failures[index]) or OUTCOME_TITLES[run.outcomes[index]]
+    ending = failure_titles(record.collision_rule).get(run.failures[index]) or OUTCOME_TITLES[run.outcomes[index]]
     heading = f"Episode {index}, which ends: {ending.lower()}\n"
     title = figure.suptitle(heading)
     # The last moment shows the whole path, so its view suits every frame.

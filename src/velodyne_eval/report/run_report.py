@@ -23,16 +23,17 @@ from velodyne_eval.report.document import (
 )
 from velodyne_eval.report.figures import run_pictures
 from velodyne_eval.report.maps import Side
-from velodyne_eval.report.player import player, varied
+from velodyne_eval.report.player import in_proportion, player
 from velodyne_eval.report.wording import (
-    FAILURE_TERMS,
-    FAILURE_TITLES,
     INTERVAL_NOTE,
     OUTCOME_TERMS,
     OUTCOME_TITLES,
     contact_text,
     detour_title,
+    failure_terms,
+    failure_titles,
     gate_line,
+    meeting_verb,
     near_miss_text,
     policy_name,
     rate_text,
@@ -42,11 +43,15 @@ from velodyne_eval.report.wording import (
 from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
+from velodyne_eval.task.key_groups import CollisionRule
 
 RATE_COLUMNS = ("Goals", "Of", "Success", "95% low", "95% high")
 _FEW_EPISODES = 100  # Below this, bootstrap intervals of these lopsided metrics are too narrow.
 _MOST_HITS = 10
-_HURRIED = "The run had to end promptly. `velodyne-eval report` adds the figures, the player and intervals."
+_HURRIED = (
+    "To save time, this page was made without the figures, the player and some intervals. "
+    "`velodyne-eval report` on the run's folder adds them."
+)
 
 
 class _MetricRow(NamedTuple):
@@ -118,9 +123,10 @@ def _headline(record: RunRecord, measured: Measures) -> list[str]:
         lines.append(record.verification.text)
     if measured.causes:
         main_cause = measured.causes[0]
-        title = _cause_title(main_cause)
+        title = _cause_title(main_cause, record.collision_rule)
         share = f"in {main_cause.failures:,} of {counts.failed:,} failures"
-        lines.append(f"Main cause of failure: {title.lower()}, {share}. {FAILURE_TERMS.get(title, '')}".strip())
+        meaning = failure_terms(record.collision_rule).get(title, "")
+        lines.append(f"Main cause of failure: {title.lower()}, {share}. {meaning}".strip())
     effect = measured.detour_effect
     if effect.differ:
         lines.append(
@@ -134,9 +140,10 @@ def _headline(record: RunRecord, measured: Measures) -> list[str]:
         lines.append(f"Contact: {contact_text(counts.contacts, counts.goals_with_contact)}.")
     if counts.contact_unknown:
         lines.append(f"Contact was not judged in {counts.contact_unknown:,} of the episodes.")
-    if measured.hits:
-        most_hit = measured.hits[0]
-        lines.append(f"Hit most often: {most_hit.model}, in {most_hit.episodes:,} of the episodes.")
+    worst_obstacle = max(measured.hits, key=lambda hit: hit.collisions, default=None)
+    if worst_obstacle and worst_obstacle.collisions:
+        share = f"in {worst_obstacle.collisions:,} of the collisions"
+        lines.append(f"Most often it {meeting_verb(record.collision_rule)} {worst_obstacle.model}, {share}.")
     unscored = f"{counts.invalid:,} invalid and {counts.interrupted:,} interrupted episodes are in no rate"
     lines.append(f"The run is {record.status.value}, with exit code {record.exit_code}; {unscored}.")
     return lines + [f"Gate {gate_line(gate)}" for gate in record.gates]
@@ -153,9 +160,9 @@ def _sections(run: Run, measured: Measures, pictures: Mapping[str, Picture], ask
             tables.append(_detour_table(measured))
         sections.append(Section("How good it is", tables, shown("trajectories")))
     if measured.worst_episodes or measured.hits:
-        tables = [
-            table for table in (_failure_table(measured), _hit_table(measured), _worst_table(measured)) if table.rows
-        ]
+        rule = run.record.collision_rule
+        tables = [_failure_table(measured, rule), _obstacle_table(measured, rule), _worst_table(measured, rule)]
+        tables = [table for table in tables if table.rows]
         sections.append(Section("Why it fails", tables, shown("collisions", "worst_episodes")))
     if pictures:
         sections.append(Section("Play an episode", player=_player(run, measured, asked)))
@@ -170,8 +177,8 @@ def _player(run: Run, measured: Measures, asked: Sequence[int]) -> Player:
     return player(
         [Side("", run)],
         asked,
-        offered=worst_episodes + varied(run, np.flatnonzero(run.scored)),
-        rule="the worst, then some of each ending, place and thing hit. So they are no random sample",
+        offered=worst_episodes + in_proportion(run, np.flatnonzero(run.scored)),
+        rule="the worst, some goals, and each cause of failure in proportion, with at least a few of each",
         others="velodyne-eval report RUN --episode N",
     )
 
@@ -228,29 +235,32 @@ def _metric_table(measured: Measures) -> Table:
     return Table("Metrics", ("Metric", "Episodes", "Mean", "95% low", "95% high", "SD", "Median"), rows, note, terms)
 
 
-def _cause_title(cause: FailureCause) -> str:
-    return FAILURE_TITLES[cause.label] if cause.label else "Not labelled"
+def _cause_title(cause: FailureCause, rule: CollisionRule) -> str:
+    return failure_titles(rule)[cause.label] if cause.label else "Not labelled"
 
 
-def _failure_table(measured: Measures) -> Table:
+def _failure_table(measured: Measures, rule: CollisionRule) -> Table:
     rows: list[list[Cell]] = [
-        [_cause_title(cause), number(cause.failures), number(cause.share, ".1%")] for cause in measured.causes
+        [_cause_title(cause, rule), number(cause.failures), number(cause.share, ".1%")] for cause in measured.causes
     ]
-    return Table("Failures", ("Cause", "Count", "Share of failures"), rows, terms=FAILURE_TERMS)
+    return Table("Failures", ("Cause", "Count", "Share of failures"), rows, terms=failure_terms(rule))
 
 
-def _hit_table(measured: Measures) -> Table:
+def _obstacle_table(measured: Measures, rule: CollisionRule) -> Table:
     rows = [(hit.model, number(hit.collisions), number(hit.other_contacts)) for hit in measured.hits[:_MOST_HITS]]
-    note = "Other contacts are touches of the body in episodes that did not end in a collision."
+    note = (
+        f"In a collision, the robot {meeting_verb(rule)} this model. "
+        "In another contact, its body touched the model in an episode that did not end in a collision."
+    )
     if len(measured.hits) > _MOST_HITS:
         note += f" The first {_MOST_HITS} of {len(measured.hits):,} models."
-    return Table("What was hit", ("Model", "Collisions", "Other contacts"), rows, note)
+    return Table("Obstacles", ("Model", "Collisions", "Other contacts"), rows, note)
 
 
-def _worst_table(measured: Measures) -> Table:
+def _worst_table(measured: Measures, rule: CollisionRule) -> Table:
     rows: list[list[Cell]] = []
     for worst in measured.worst_episodes:
-        cause = FAILURE_TITLES.get(worst.failure or "", OUTCOME_TITLES[worst.outcome])
+        cause = failure_titles(rule).get(worst.failure or "", OUTCOME_TITLES[worst.outcome])
         rows.append([episode_link(worst.episode), cause, number(worst.steps), number(worst.total_return, ".1f")])
     note = "The lowest returns of each cause. A return is the sum of an episode's rewards."
     return Table("Worst episodes", ("Episode", "Cause", "Steps", "Return"), rows, note)

@@ -40,10 +40,10 @@ from velodyne_eval.report.skills_wording import (
     size_text,
 )
 from velodyne_eval.report.wording import (
-    FAILURE_TITLES,
     OTHER_PROFILE,
     SIMULATOR_LABELS,
     differences_text,
+    failure_titles,
     gate_line,
     p_text,
 )
@@ -190,7 +190,7 @@ def _limit_table(result: SkillsResult) -> Table:
 
 def _finding_table(result: SkillsResult) -> Table:
     rows: list[list[Cell]] = [
-        [finding_text(finding, result), evidence_text(finding), Number(finding.p, p_text(finding.p))]
+        [finding_text(finding, result), evidence_text(finding, result), Number(finding.p, p_text(finding.p))]
         for finding in result.findings
     ]
     note = (
@@ -236,12 +236,13 @@ def _level_table(
     words = WORDS[score.skill.name]
     others = result.shown[1:]
     has_sides = not isinstance(score.skill, OpenFloor)
+    titles = failure_titles(result.driver.run.record.collision_rule)
     rows: list[list[Cell]] = []
     for level in levels:
         success = [level.success.rate, *(level.success.interval or (None, None))]
         sides = [level.left.rate, level.right.rate] if has_sides else []
         beside = [other.levels[level.level.number].success.rate for other in others]
-        failure = "Impossible for this robot" if level.is_impossible else FAILURE_TITLES.get(level.failure or "", "")
+        failure = "Impossible for this robot" if level.is_impossible else titles.get(level.failure or "", "")
         rows.append([level_text(level.level), *map(_percent, success + sides + beside), failure, _links(level, held)])
     rates = "Success", "95% low", "95% high", *(("Left", "Right") if has_sides else ())
     columns = words.quantity, *rates, *(other.name for other in others), "Usual failure", "Play"
@@ -347,7 +348,7 @@ def _finding_json(finding: Finding, result: SkillsResult) -> dict[str, object]:
         "skill": finding.skill.name if finding.skill else None,
         "side": SIDE_NAMES.get(finding.side),
         "text": finding_text(finding, result),
-        "evidence": evidence_text(finding),
+        "evidence": evidence_text(finding, result),
         "p": finding.p,
     }
 

@@ -10,7 +10,7 @@ from velodyne_eval.analysis.habits import FACING_RAD
 from velodyne_eval.analysis.measures import Rate
 from velodyne_eval.analysis.skill_scores import SkillDifference, SkillScore
 from velodyne_eval.analysis.skills_result import SkillsResult
-from velodyne_eval.report.wording import FAILURE_TITLES
+from velodyne_eval.report.wording import failure_titles
 from velodyne_eval.task.skill_set import SIDE_NAMES, Level
 from velodyne_eval.task.skills import OpenFloor, Skill
 
@@ -166,11 +166,11 @@ def finding_text(finding: Finding, result: SkillsResult) -> str:
     """Say a finding in one short sentence."""
     side = SIDE_NAMES.get(finding.side, "")
     if finding.kind is Kind.BLIND_SIDE:
-        return f"Hits things on its {side}"
+        return f"Collides with things on its {side}"
     if finding.kind is Kind.NO_DETOUR:
         return "Does not turn away from the goal to get round things"
     if finding.kind is Kind.IGNORES_MOVERS:
-        return "Ignores moving obstacles"
+        return "Ignores movers"
     assert finding.skill, "Only a habit has no skill."
     words = WORDS[finding.skill.name]
     if finding.kind is Kind.SIDES:
@@ -201,7 +201,7 @@ def _limit_finding_text(finding: Finding, score: SkillScore) -> str:
     words = WORDS[score.skill.name]
     failed = finding.levels[0].level
     if finding.kind is Kind.THIN_THINGS:
-        return f"Runs into thin things, such as a post of {level_text(failed)} radius"
+        return f"Collides with thin things, such as a post of {level_text(failed)} radius"
     if score.limit and _is_next(failed, score.limit):
         return words.can.format(level_text(score.limit))
     return words.cannot.format(level_text(failed))
@@ -221,7 +221,7 @@ def _is_next(level: Level, limit: Level | None) -> bool:
     return limit is not None and limit.number + 1 == level.number
 
 
-def evidence_text(finding: Finding) -> str:
+def evidence_text(finding: Finding, result: SkillsResult) -> str:
     """Give the counts that a finding rests on."""
     count = _count_text(finding.rate)
     if finding.kind is Kind.BLIND_SIDE:
@@ -236,7 +236,7 @@ def evidence_text(finding: Finding) -> str:
         where = f"At {level_text(finding.levels[0].level)}" if finding.levels else "Over all levels"
         return f"{where} it passed {count} on that side, and {other} on the other."
     easiest = finding.levels[0]
-    usual = FAILURE_TITLES[easiest.failure or ""].lower()
+    usual = failure_titles(result.driver.run.record.collision_rule)[easiest.failure or ""].lower()
     if isinstance(finding.skill, OpenFloor):
         places = "one place" if len(finding.levels) == 1 else f"{len(finding.levels)} places"
         return f"It reached {count} goals at {places}, such as {level_text(easiest.level)}. Usual failure: {usual}."

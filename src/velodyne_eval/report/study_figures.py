@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Mapping, Sequence
 
-from velodyne_eval.analysis.study import CellKey, Conditions, StudyResult, first_disagreement
+from velodyne_eval.analysis.study import CellKey, CellScore, Conditions, StudyResult, first_disagreement
 from velodyne_eval.report.document import Limits, Mark, Panel, Picture, series_colour
 from velodyne_eval.report.figures import RatePoint, interval_marks, rate_curve
 from velodyne_eval.report.maps import Side, paths_panel
 from velodyne_eval.store.reader import Run
-from velodyne_eval.task.profile import REFERENCE
+from velodyne_eval.store.record import RunRecord
 
 _MOST_WORLDS = 9
 _MOST_TICK_LETTERS = 16
@@ -25,16 +25,11 @@ def robustness_curves(result: StudyResult) -> list[Picture]:
     conditions = result.conditions
     plain = [name for name, keys in conditions.items() if not keys]
     families = _families(conditions)
-    left = [name for name in conditions if not any(name in values for values in families.values())]
-    pictures = []
-    for key, values in families.items():
-        if key.startswith("disturb_") or key == "movers":  # Other keys may have another value in the study's profile.
-            values.update(dict.fromkeys(plain, getattr(REFERENCE, key)))
-        places = {name: values[name] for name in sorted(values, key=lambda name: values[name])}
-        pictures.append(_curves(result, key, places))
+    pictures = [_curves(result, key, [*plain, *names]) for key, names in families.items()]
+    left = [name for name in conditions if not any(name in names for names in families.values())]
     if len(conditions) > 1 and set(left) - set(plain):
-        pictures.append(_curves(result, "", {name: place for place, name in enumerate(left)}))
-    return pictures
+        pictures.append(_curves(result, "", left))
+    return [picture for picture in pictures if picture.panels]
 
 
 def overlaid_paths(result: StudyResult) -> list[Picture]:
@@ -48,7 +43,10 @@ def overlaid_paths(result: StudyResult) -> list[Picture]:
         ]
         episode = first_disagreement([side.run for side in sides])
         panels.append(paths_panel(f"{world}, {condition}, episode {episode}", sides, episode))
-    caption = "Each method's first seed, in the first scenario on which they disagree. A square marks the start."
+    caption = (
+        "Each method's first run in one scenario: the first in which only some reach the goal, or else the very "
+        "first. A square marks the start."
+    )
     return [Picture("paths", caption, panels)] if panels else []
 
 
@@ -57,36 +55,55 @@ def _scored_worlds(result: StudyResult) -> list[str]:
     return list(worlds)[:_MOST_WORLDS]
 
 
-def _families(conditions: Conditions) -> dict[str, dict[str, float]]:
-    """By profile key, the conditions that set only that key, each with its value. The values must not all be equal."""
+def _families(conditions: Conditions) -> dict[str, list[str]]:
+    """By profile key, the conditions that set only that key, to numbers that are not all equal."""
     families: dict[str, dict[str, float]] = {}
     for name, keys in conditions.items():
         for key, value in keys.items():
             if len(keys) == 1 and isinstance(value, (int, float)):
                 families.setdefault(key, {})[name] = value
-    return {key: values for key, values in families.items() if len(set(values.values())) > 1}
+    return {key: list(values) for key, values in families.items() if len(set(values.values())) > 1}
 
 
-def _curves(result: StudyResult, key: str, places: Mapping[str, float]) -> Picture:
-    """`places` has each condition's place on the axis: its value of `key` or, without a key, its number."""
-    low = min(places.values())
-    high = max(places.values())
-    margin = (high - low) * _MARGIN_SHARE if key else _NAMED_MARGIN
-    limits = Limits(low - margin, 0, high + margin, 1)
-    ticks = [(place, f"{place:g}" if key else name[:_MOST_TICK_LETTERS]) for name, place in places.items()]
-    draw = rate_curve if key else interval_marks  # Unlike conditions are not joined by a line.
-    methods = result.methods
+def _curves(result: StudyResult, key: str, conditions: Sequence[str]) -> Picture:
+    """Draw success against the value of a key in these conditions or, without a key, against the conditions."""
     panels = []
     for world in _scored_worlds(result):
-        marks: list[Mark] = []
-        for number, method in enumerate(methods):
-            shift = (number - (len(methods) - 1) / 2) / len(methods) * margin * _SPREAD
-            points = []
-            for condition, place in places.items():
-                score = result.cells[CellKey(method, world, condition)].score
-                if score:
-                    points.append(RatePoint(place + shift, score.success.value, score.success.interval))
-            marks += draw(points, series_colour(number), number, method)
-        panels.append(Panel(world, marks, limits, key, "Success", of_rates=True, x_ticks=ticks))
-    caption = f"Success by {key or 'condition'}, with 95% intervals over seeds and scenarios."
+        curves = {method: _points(result, method, world, key, conditions) for method in result.methods}
+        if any(curves.values()):
+            panels.append(_panel(world, curves, key, conditions))
+    caption = f"Success by {key or 'condition'}, with the 95% intervals of the table."
     return Picture(f"robustness_{key or 'conditions'}", caption, panels)
+
+
+def _points(result: StudyResult, method: str, world: str, key: str, conditions: Sequence[str]) -> list[RatePoint]:
+    points = []
+    for number, condition in enumerate(conditions):
+        cell = result.cells[CellKey(method, world, condition)]
+        if cell.score:
+            place = _value_in_force(key, cell.records[0], cell.score) if key else number
+            if place is not None:
+                points.append(RatePoint(place, *cell.score.success))
+    return sorted(points)
+
+
+def _value_in_force(key: str, record: RunRecord, score: CellScore) -> float | None:
+    """Return the value that a key had in a run, which its world or its method may have set. None if it was unset."""
+    value: float | None = score.movers if key == "movers" else getattr(record.profile, key)
+    return value
+
+
+def _panel(world: str, curves: Mapping[str, Sequence[RatePoint]], key: str, conditions: Sequence[str]) -> Panel:
+    places = sorted({point.place for points in curves.values() for point in points})
+    margin = _NAMED_MARGIN
+    if key and len(places) > 1:
+        margin = (places[-1] - places[0]) * _MARGIN_SHARE
+    limits = Limits(places[0] - margin, 0, places[-1] + margin, 1)
+    ticks = [(place, f"{place:g}" if key else conditions[int(place)][:_MOST_TICK_LETTERS]) for place in places]
+    draw = rate_curve if key else interval_marks  # Unlike conditions are not joined by a line.
+    marks: list[Mark] = []
+    for number, (method, points) in enumerate(curves.items()):
+        shift = (number - (len(curves) - 1) / 2) / len(curves) * margin * _SPREAD
+        shifted = [point._replace(place=point.place + shift) for point in points]
+        marks += draw(shifted, series_colour(number), number, method)
+    return Panel(world, marks, limits, key, "Success", of_rates=True, x_ticks=ticks)

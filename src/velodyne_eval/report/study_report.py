@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Sequence
 
 from velodyne_eval.analysis.seeds import ENOUGH_SEEDS, Estimate
+from velodyne_eval.analysis.standings import Standing
+from velodyne_eval.analysis.statistics import ALPHA
 from velodyne_eval.analysis.study import CellKey, StudyCell, StudyResult
 from velodyne_eval.analysis.unfinished import Cause, UnfinishedRun
 from velodyne_eval.errors import ExitCode
 from velodyne_eval.report.document import (
+    TIE,
     Cell,
     Document,
     Link,
+    Links,
     Number,
     Section,
     Table,
@@ -23,12 +28,15 @@ from velodyne_eval.report.document import (
 )
 from velodyne_eval.report.remedies import RESUMES, cause_text, remedy_text
 from velodyne_eval.report.study_figures import overlaid_paths, robustness_curves
+from velodyne_eval.report.study_findings import STANDING_TITLES, change_text, study_findings
 from velodyne_eval.report.wording import (
     OTHER_PROFILE,
     SIMULATOR_LABELS,
+    TOO_CLOSE,
     departures,
     network_text,
     on_one_line,
+    p_text,
     policy_source,
 )
 from velodyne_eval.rollout.metrics import METRICS
@@ -38,6 +46,8 @@ from velodyne_eval.task.profile import REFERENCE, profile_line
 from velodyne_eval.text import listing
 
 _TITLE = "Study"
+_ONE_FILE = "one file"
+_NO_SEEDS = "none"
 _MOST_NOTICES = 12
 _MOST_METHODS_NAMED = 8
 _MOST_CELLS_NAMED = 3
@@ -54,26 +64,34 @@ def unfinished_study() -> Document:
 def study_report(result: StudyResult, folder: Path) -> Document:
     """Describe a study whose output folder is `folder`."""
     stamp = _stamp(result)
+    headline = _headline(result)
     notices = _seed_notices(result) + _time_notices(result) + _run_notices(result)
     overall = [_interquartile_table(result), _improvement_table(result)]
-    details = [_cell_table(result, folder), _method_table(result), _condition_table(result)]
+    details = [
+        _verdict_table(result),
+        _cell_table(result),
+        _run_table(result, folder),
+        _method_table(result),
+        _condition_table(result),
+    ]
     if result.unfinished:
         details.insert(0, _unfinished_table(result))
     sections = [
-        Section("Success", _success_tables(result, folder)),
+        Section("Success", _success_tables(result)),
+        Section("Changes", _change_tables(result)),
         Section("Time score", _time_score_tables(result)),
         Section("Over all worlds and conditions", [table for table in overall if table.rows]),
         Section("Figures", pictures=[*robustness_curves(result), *overlaid_paths(result)]),
-        Section("In detail", details),
+        Section("In detail", [table for table in details if table.rows]),
     ]
     return Document(
         title=_TITLE,
         stamp=stamp,
-        headline=_headline(result),
+        headline=headline,
         tone="plain" if result.status is Status.COMPLETE else "bad",
         notices=notices,
         sections=[section for section in sections if section.tables or section.pictures],
-        data={**_study_json(result, stamp), "notices": notices, "output": str(folder)},
+        data={**_study_json(result, stamp), "findings": headline, "notices": notices, "output": str(folder)},
     )
 
 
@@ -101,15 +119,9 @@ def _keys_beside_condition(result: StudyResult, cell: CellKey, record: RunRecord
 
 
 def _headline(result: StudyResult) -> list[str]:
-    if result.best is None:
-        return _unfinished_headline(result)
-    mean = result.aggregates.interquartile_means[result.best]
-    low, high = mean.interval
-    figure = f"{mean.value:.1%} (95% interval {low:.1%} to {high:.1%})"
-    return [
-        f"Highest interquartile mean of success: {result.best}, {figure}",
-        f"Methods: {len(result.methods)}. Worlds: {len(result.worlds)}. Conditions: {len(result.conditions)}.",
-    ]
+    if result.status is Status.COMPLETE:
+        return study_findings(result)
+    return _unfinished_headline(result) + (study_findings(result) if result.verdicts else [])
 
 
 def _unfinished_headline(result: StudyResult) -> list[str]:
@@ -176,21 +188,82 @@ def _run_notices(result: StudyResult) -> list[str]:
     return notices
 
 
-def _success_tables(result: StudyResult, folder: Path) -> list[Table]:
+def _world_groups(result: StudyResult) -> list[Sequence[str]]:
+    """Split the worlds into the columns of one table after another."""
+    return [result.worlds[first : first + _MOST_COLUMNS] for first in range(0, len(result.worlds), _MOST_COLUMNS)]
+
+
+def _success_tables(result: StudyResult) -> list[Table]:
+    anchors = _anchors(result)
+    note = _success_note(result)
     tables = []
-    for condition in result.conditions:
-        for first in range(0, len(result.worlds), _MOST_COLUMNS):
-            tables.append(_success_table(result, condition, result.worlds[first : first + _MOST_COLUMNS], folder))
+    for condition, worlds in product(result.conditions, _world_groups(result)):
+        rows: list[list[Cell]] = []
+        for method in result.methods:
+            keys = [CellKey(method, world, condition) for world in worlds]
+            successes = [_marked_success(result, key)._replace(address=f"#{anchors[key]}") for key in keys]
+            rows.append([method, _seeds_cell(result, method), *successes])
+        tables.append(Table(f"Success (%), {condition}", ("Method", "Seeds", *worlds), rows, note))
     return tables
 
 
-def _success_table(result: StudyResult, condition: str, worlds: Sequence[str], folder: Path) -> Table:
-    rows: list[list[Cell]] = []
-    for method in result.methods:
-        successes = [_linked_success(result.cells[CellKey(method, world, condition)], folder) for world in worlds]
-        rows.append([method, number(result.seed_counts[method]), *successes])
-    note = "The mean over the training seeds, with a 95% interval that covers both seeds and scenarios."
-    return Table(f"Success (%), {condition}", ("Method", "Seeds", *worlds), rows, note)
+def _marked_success(result: StudyResult, key: CellKey) -> Number:
+    score = result.cells[key].score
+    if not score:
+        return Number(None, "not finished")
+    success = _percent(score.success)
+    verdict = result.verdicts.get(key)
+    if not verdict or len(result.methods) == 1:
+        return success
+    if verdict.standing is Standing.TOO_CLOSE:
+        return success._replace(text=f"{TIE} {success.text}")
+    return success._replace(bold=verdict.standing is Standing.BEST)
+
+
+def _seeds_cell(result: StudyResult, method: str) -> Number:
+    seeds = result.seed_counts[method]
+    if seeds > 1:
+        return number(seeds)
+    return Number(seeds, _ONE_FILE if method in result.trained else _NO_SEEDS)
+
+
+def _success_note(result: StudyResult) -> str:
+    """Say what the marks mean, and what the intervals of each kind of row cover."""
+    sentences = ["In parentheses is the 95% interval."]
+    if max(result.seed_counts.values()) > 1:
+        sentences.append(
+            "For several training seeds it covers both seeds and scenarios, but is too narrow if a rare, much worse "
+            "seed is not among them."
+        )
+    kinds = {_seeds_cell(result, method).text for method in result.methods}
+    if _ONE_FILE in kinds:
+        sentences.append(f"In a row marked {_ONE_FILE} it covers only the scenarios, and not another training run.")
+    if _NO_SEEDS in kinds:
+        sentences.append("In a row with no seeds it covers the scenarios.")
+    if len(result.methods) > 1:
+        sentences.append(
+            f"The highest mean of a column is bold, {TIE} marks those that are {TOO_CLOSE} against it, and the rest "
+            "are worse, by paired tests with Holm's adjustment over the whole study."
+        )
+    return " ".join(sentences)
+
+
+def _change_tables(result: StudyResult) -> list[Table]:
+    first, *others = result.conditions
+    note = (
+        "In parentheses is the 95% interval, from the same policies under both conditions. Each interval stands "
+        "alone, so about one in twenty leaves out zero by chance."
+    )
+    tables = []
+    for condition, worlds in product(others, _world_groups(result)):
+        rows: list[list[Cell]] = []
+        for method in result.methods:
+            changes = [result.changes.get(CellKey(method, world, condition)) for world in worlds]
+            cells = [Number(change.value, change_text(change)) if change else number(None) for change in changes]
+            rows.append([method, _seeds_cell(result, method), *cells])
+        title = f"Change in success (points), from {first} to {condition}"
+        tables.append(Table(title, ("Method", "Seeds", *worlds), rows, note))
+    return tables
 
 
 def _time_score_tables(result: StudyResult) -> list[Table]:
@@ -206,14 +279,9 @@ def _time_score_tables(result: StudyResult) -> list[Table]:
     return [Table(title, columns, rows, METRICS["time_score"].meaning) for title, rows in rows_by_title.items()]
 
 
-def _linked_success(cell: StudyCell, folder: Path) -> Number:
-    success = _percent(cell.score.success) if cell.score else Number(None, "not finished")
-    link = _linked_name(cell, folder)
-    return success._replace(address=link.address) if isinstance(link, Link) else success
-
-
-def _linked_name(cell: StudyCell, folder: Path) -> Cell:
-    return page_link(_cell_name(cell.key), cell.entries[0].folder / REPORT, folder)
+def _anchors(result: StudyResult) -> dict[CellKey, str]:
+    """Name each cell's row in the table of runs."""
+    return {key: f"cell{place}" for place, key in enumerate(result.cells, start=1)}
 
 
 def _cell_name(key: CellKey) -> str:
@@ -234,11 +302,17 @@ def _interquartile_table(result: StudyResult) -> Table:
 
 
 def _improvement_table(result: StudyResult) -> Table:
+    """Leave out a pair that met only once, because its probability can only read as a certainty."""
+    tasks = len(result.worlds) * len(result.conditions)
     rows: list[list[Cell]] = [
         [f"{improvement.method} over {improvement.over}", _percent(improvement.probability)]
         for improvement in result.aggregates.improvements
+        if result.seed_counts[improvement.method] * result.seed_counts[improvement.over] * tasks > 1
     ]
-    note = "How often a seed of the first beats one of the second, in one world and condition. 50% is no difference."
+    note = (
+        "How often a seed of the first beats one of the second, in one world and condition. 50% is no difference. "
+        "It ignores the size of the lead, is not adjusted for the number of pairs, and is no verdict."
+    )
     return Table("Probability of improvement (%)", ("Pair", "Probability"), rows, note)
 
 
@@ -247,7 +321,7 @@ def _unfinished_table(result: StudyResult) -> Table:
     return Table("Not finished", ("Cell", "Why", "Remedy"), rows)
 
 
-def _cell_table(result: StudyResult, folder: Path) -> Table:
+def _cell_table(result: StudyResult) -> Table:
     columns = "Cell", "Episodes a seed", "Success", "95% low", "95% high", "Collisions", "SPL"
     rows: list[list[Cell]] = []
     for cell in result.cells.values():
@@ -262,9 +336,43 @@ def _cell_table(result: StudyResult, folder: Path) -> Table:
                 number(score.collision_rate, ".1%"),
                 number(score.spl, ".3f"),
             ]
-        rows.append([_linked_name(cell, folder), *numbers])
-    note = f"SPL: {METRICS['spl'].meaning} Each cell's first run has a page; velodyne-eval report makes any other."
-    return Table("Every cell", columns, rows, note)
+        rows.append([_cell_name(cell.key), *numbers])
+    return Table("Every cell", columns, rows, f"SPL: {METRICS['spl'].meaning}")
+
+
+def _verdict_table(result: StudyResult) -> Table:
+    rows: list[list[Cell]] = []
+    for key, verdict in result.verdicts.items():
+        behind = Number(verdict.behind, f"{100 * verdict.behind:.1f}")
+        p = number(None) if verdict.adjusted_p is None else Number(verdict.adjusted_p, p_text(verdict.adjusted_p))
+        rows.append([_cell_name(key), STANDING_TITLES[verdict.standing], behind, p])
+    note = (
+        "p is the chance of so large a gap between equally good methods, adjusted for every pair in the study. "
+        f"Below {ALPHA} a method is worse."
+    )
+    columns = "Cell", "Standing", "Points behind the best", "Adjusted p"
+    return Table("Verdicts", columns, rows if len(result.methods) > 1 else [], note)
+
+
+def _run_table(result: StudyResult, folder: Path) -> Table:
+    rows = [(_cell_name(key), _run_links(result, cell, folder)) for key, cell in result.cells.items()]
+    note = "Each run's own success is in parentheses. Seeds are counted from 0, in the order of their files."
+    return Table("The runs of each cell", ("Cell", "Runs"), rows, note, anchors=list(_anchors(result).values()))
+
+
+def _run_links(result: StudyResult, cell: StudyCell, folder: Path) -> Links:
+    """List a cell's runs, each with a link to its page if it has one."""
+    seeds = result.seed_counts[cell.key.method]
+    is_pooled = len(cell.entries) > seeds
+    links = []
+    for entry, record in zip_longest(cell.entries, cell.records):
+        names = [f"seed {entry.training_seed}"] if seeds > 1 else []
+        if is_pooled and record:
+            names.append(Path(record.world.name).stem)
+        success = f" ({record.summary.success_rate:.1%})" if record and record.summary else ""
+        link = page_link(f"{' in '.join(names) or 'run'}{success}", entry.folder / REPORT, folder)
+        links.append(link if isinstance(link, Link) else Link(link, ""))
+    return Links(", ".join(link.text for link in links), links)
 
 
 def _method_table(result: StudyResult) -> Table:
@@ -297,7 +405,7 @@ def _study_json(result: StudyResult, stamp: str) -> dict[str, object]:
         "reason": result.reason,
         "exit_code": int(result.exit_code),
         "source": stamp,
-        "cells": [_cell_json(cell) for cell in result.cells.values()],
+        "cells": [_cell_json(result, cell) for cell in result.cells.values()],
         "interquartile_means": [{"method": method, **mean._asdict()} for method, mean in means.items()],
         "improvements": [
             {"method": improvement.method, "over": improvement.over, **improvement.probability._asdict()}
@@ -306,8 +414,10 @@ def _study_json(result: StudyResult, stamp: str) -> dict[str, object]:
     }
 
 
-def _cell_json(cell: StudyCell) -> dict[str, object]:
+def _cell_json(result: StudyResult, cell: StudyCell) -> dict[str, object]:
     score = cell.score
+    verdict = result.verdicts.get(cell.key)
+    change = result.changes.get(cell.key)
     return {
         **cell.key._asdict(),
         "status": cell.status.value,
@@ -315,6 +425,10 @@ def _cell_json(cell: StudyCell) -> dict[str, object]:
         "success_rate": score.success.value if score else None,
         "success_interval": score.success.interval if score else None,
         "success_by_seed": score.goals.rates.tolist() if score else None,
+        "standing": verdict.standing.value if verdict else None,
+        "adjusted_p": verdict.adjusted_p if verdict else None,
+        "change": change.value if change else None,
+        "change_interval": change.interval if change else None,
         "collision_rate": score.collision_rate if score else None,
         "time_limit_rate": score.time_limit_rate if score else None,
         "spl": score.spl if score else None,

@@ -11,6 +11,7 @@ from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
 from velodyne_eval.policy.loader import assumed_network
 from velodyne_eval.store.record import Gate, NearMisses, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.key_groups import CollisionRule
 from velodyne_eval.task.profile import Sensor
 
 TOO_CLOSE = "too close to call"
@@ -22,20 +23,20 @@ _POLICIES = {
     "object": "an object given in Python",
 }
 _SENSED_BY = Sensor.model_fields.keys() - {"bins", "max_range_m"}  # The keys that can change a collision's least bin.
+_MEETING_VERBS = {"sensed": "came too close to", "contact": "touched", "either": "touched or came too close to"}
+# By label, a title and its meaning. A gap takes the verb of the collision rule.
 _FAILURES = {
-    "hit_wall": ("Hit a wall or furniture", "A collision with something fixed."),
-    "hit_box": ("Hit a movable box", "A collision with a box that the scenario placed."),
-    "hit_mover": ("Ran into a mover", "The robot drove towards a moving obstacle, and met it."),
-    "struck_by_mover": ("Struck by a mover", "A moving obstacle met a robot that was not driving towards it."),
-    "hit_unmapped": ("Hit something unmapped", "The lidar saw something close that the map lacks."),
-    "stuck": ("Stuck against something", "Time ran out while the robot was told to move and could not."),
-    "dithering": ("Dithering", "Time ran out while the commands kept reversing and gained no ground."),
-    "circling": ("Circling", "Time ran out while the robot went round and round."),
-    "standing_still": ("Standing still", "Time ran out while the robot stood."),
-    "still_driving": ("Still driving", "Time ran out while the robot was under way."),
+    "hit_wall": ("{} a fixed obstacle", "That is a wall, a post or furniture."),
+    "hit_box": ("{} a box", "The scenario placed that box."),
+    "hit_mover": ("{} a mover", "The robot was driving towards the mover."),
+    "struck_by_mover": ("a mover {} the robot", "The robot was not driving towards the mover."),
+    "hit_unmapped": ("{} something unknown", "The lidar saw something close that is not in the world's file."),
+    "stuck": ("stuck against something", "Time ran out while the robot was told to move and could not."),
+    "dithering": ("dithering", "Time ran out while the commands kept reversing and gained no ground."),
+    "circling": ("circling", "Time ran out while the robot went round and round."),
+    "standing_still": ("standing still", "Time ran out while the robot stood."),
+    "still_driving": ("still driving", "Time ran out while the robot was under way."),
 }
-FAILURE_TITLES = {label: title for label, (title, _) in _FAILURES.items()}
-FAILURE_TERMS = dict(_FAILURES.values())
 OUTCOME_TERMS = {
     "Goal": "It came within the goal's circle.",
     "Collision": "It came too close to something, or touched it.",
@@ -44,6 +45,21 @@ OUTCOME_TERMS = {
     "Interrupted": "The run ended during it.",
 }
 INTERVAL_NOTE = "95% low to high is where the true value plausibly lies."
+
+
+def meeting_verb(rule: CollisionRule) -> str:
+    """Say what the robot did to an obstacle, in a collision under this rule."""
+    return _MEETING_VERBS[rule]
+
+
+def failure_titles(rule: CollisionRule) -> dict[str, str]:
+    """Return the title of each failure label, in a run under this collision rule."""
+    return {label: title.format(meeting_verb(rule)).capitalize() for label, (title, _) in _FAILURES.items()}
+
+
+def failure_terms(rule: CollisionRule) -> dict[str, str]:
+    """Return what each of those titles means."""
+    return {title: _FAILURES[label][1] for label, title in failure_titles(rule).items()}
 
 
 def policy_label(record: RunRecord) -> str:
@@ -132,7 +148,7 @@ def near_miss_text(collisions: int, without_contact: int, replays: NearMisses | 
     of_all = f"Of {collisions:,} {'collisions' if collisions > 1 else 'collision'}"
     if replays is None:
         return (
-            f"{of_all}, {without_contact:,} had no contact: the lidar came too close, but the body had touched nothing "
+            f"{of_all}, {without_contact:,} had no contact: the robot came too close, but its body had touched nothing "
             "yet. This run does not show how they would have gone on."
         )
     count = f"{replays.goal:,} {'was only a near miss' if replays.goal == 1 else 'were only near misses'}"

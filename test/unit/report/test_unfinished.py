@@ -99,7 +99,7 @@ def first_note(folder):
 def test_each_kind_of_unfinished_cell_has_its_own_remedy(runs, name, cause, remedy):
     assert open_run(runs / name).cause is cause
     result, document = study_of(runs, "complete", name)
-    assert (result.exit_code, result.best) == (ExitCode.INCOMPLETE, None)
+    assert (result.exit_code, result.verdicts) == (ExitCode.INCOMPLETE, {})
     headline = " ".join(document.headline)
     assert remedy in headline and (RESUMES in headline) == (remedy == RESUMES)
     (table,) = [table for table in document.tables if table.title == "Not finished"]

@@ -7,6 +7,8 @@ const DASHES = ["none", "7 4", "2 4", "7 4 2 4"];
 const FULL_RANGE = 0xffff;
 const WHOLE_MAP_M = 16; // A larger map is shown only round the episode.
 const CLEARANCE_M = 3; // The top of the clearance chart; more would flatten the part that matters.
+const SWIPE_PX = 8; // A finger scrubs once it has moved so far sideways.
+const STRAIGHT_RAD_S = 0.005; // A smaller turn is shown as 0.00.
 const ENDINGS = {
   "Goal": { colour: "green", shape: "M-.7 0a.7 .7 0 1 0 1.4 0a.7 .7 0 1 0 -1.4 0" },
   "Collision": { colour: "vermilion", shape: "M-1 -1L1 1M-1 1L1 -1" },
@@ -19,6 +21,7 @@ let shown = null; // The open episode, unpacked.
 let step = 0;
 let timer = null;
 let moving = []; // Each draws one thing at a step.
+let pressed = null; // Where a pointer went down on a chart.
 
 // Reading the data
 
@@ -42,9 +45,20 @@ function unpackTrack(track, number) {
   return { ...track, side, rows, pace, rowAt, at, last, dashes: DASHES[number % DASHES.length] };
 }
 
+const meeting = (track) => track.hit && `${track.meeting} ${track.hit}`;
+
 function ending(track) {
-  const hit = track.hit && `${track.outcome === "Collision" ? "hit" : "touched"} ${track.hit}`;
-  return [track.outcome, track.failure.toLowerCase(), hit].filter(Boolean).join(", ");
+  const named = track.outcome === "Collision" && track.hit; // The obstacle's name says more than the label does.
+  return [track.outcome, !named && track.failure, meeting(track)].filter(Boolean).join(". ");
+}
+
+// Positive to the left, whichever way the policy counts it.
+const leftTurn = (track, row) => row.angular * track.side.steering_sign;
+
+function turnText(track, row) {
+  const turn = leftTurn(track, row);
+  if (Math.abs(turn) < STRAIGHT_RAD_S) return "no turn";
+  return `a turn to the ${turn > 0 ? "left" : "right"}`;
 }
 
 // Drawing
@@ -112,6 +126,36 @@ function drawStage() {
       disc.setAttribute("cy", places[at + 1]);
     });
   });
+  const collided = shown.tracks.filter((track) => track.outcome === "Collision");
+  collided.forEach((track, number) => drawCollision(group, track, limits, number));
+}
+
+// Where the lidar sensed the obstacle or, for a contact, where the robot ended.
+function collisionPoint(track) {
+  const { x, y, yaw, bins, clearance } = track.at(shown.last);
+  if (!track.sensed) return [x, y];
+  const side = track.side;
+  const errors = bins.map((range) => Math.abs(range - clearance)); // The least bin may be a disturbed one.
+  const angle = yaw + side.begin_rad + (errors.indexOf(Math.min(...errors)) + 0.5) * side.bin_rad;
+  const lidarX = x + side.lidar_forward_m * Math.cos(yaw) - side.lidar_left_m * Math.sin(yaw);
+  const lidarY = y + side.lidar_forward_m * Math.sin(yaw) + side.lidar_left_m * Math.cos(yaw);
+  return [lidarX + clearance * Math.cos(angle), lidarY + clearance * Math.sin(angle)];
+}
+
+// The label runs from the ring towards the middle of the map. Each further side's has a line of its own.
+function drawCollision(group, track, [x0, y0, x1, y1], number) {
+  const [cx, cy] = collisionPoint(track);
+  const size = Math.max(x1 - x0, y1 - y0) / 28;
+  const r = track.sensed ? size / 2 : 1.2 * Math.max(track.side.front_m, track.side.rear_m, track.side.robot_radius_m);
+  draw(group, "circle", { class: "collision stroked vermilion", "stroke-width": 2.5, cx, cy, r });
+  const offset = r + size * (1 + 1.2 * number);
+  const y = cy > (y0 + y1) / 2 ? cy - offset : cy + offset;
+  const label = draw(group, "text", { "font-size": 16, "dominant-baseline": "middle" });
+  label.textContent = meeting(track) || track.failure;
+  const scale = Math.min(size / 16, (x1 - x0) / label.getComputedTextLength());
+  const width = scale * label.getComputedTextLength();
+  const x = Math.max(x0, Math.min(cx - width / 2, x1 - width));
+  label.setAttribute("transform", `translate(${x} ${y}) scale(${scale} ${-scale})`);
 }
 
 function drawRobot(group, track) {
@@ -150,15 +194,15 @@ function chartFrame(svg, [low, high], width) {
 }
 
 // The range that holds every side's own.
-function widestRange(key) {
-  const ends = data.sides.flatMap((side) => side[key]);
+function widestRange(rangeOf) {
+  const ends = data.sides.flatMap(rangeOf);
   return [Math.min(...ends), Math.max(...ends)];
 }
 
 function drawCharts() {
   const ranges = {
-    linear: widestRange("linear_range_m_s"),
-    angular: widestRange("angular_range_rad_s"),
+    linear: widestRange((side) => side.linear_range_m_s),
+    angular: widestRange((side) => side.angular_range_rad_s.map((end) => end * side.steering_sign)),
     clearance: [0, CLEARANCE_M],
   };
   for (const svg of document.querySelectorAll("[data-column]")) {
@@ -168,7 +212,8 @@ function drawCharts() {
     const level = column === "clearance" ? data.sides[0].collision_distance_m : 0;
     draw(group, "path", { class: "stroked ink", "stroke-dasharray": "1 3", d: `M0 ${level}H${shown.last}` });
     for (const track of shown.tracks) {
-      const points = track.rows.map((row, i) => `${i * track.pace} ${Math.min(row[column], high)}`);
+      const value = (row) => (column === "angular" ? leftTurn(track, row) : Math.min(row[column], high));
+      const points = track.rows.map((row, i) => `${i * track.pace} ${value(row)}`);
       trackLine(group, track, { d: line(points) });
     }
     const cursor = draw(group, "path", { class: "stroked ink", "stroke-width": 2 });
@@ -198,7 +243,9 @@ function drawReadout() {
       values.textContent =
         `Step ${track.rows.indexOf(row)} of ${track.rows.length - 1}, ${row.time.toFixed(1)} s. ` +
         `At ${text("x")}, ${text("y")} m, heading ${text("yaw")} rad. ` +
-        `Command ${text("linear")} m/s, ${text("angular")} rad/s. Clearance ${text("clearance")} m.`;
+        `Command ${text("linear")} m/s and ${text("angular")} rad/s, which is ${turnText(track, row)}: ` +
+        `positive is ${track.side.steering_sign > 0 ? "left" : "right"} for this policy. ` +
+        `Clearance ${text("clearance")} m.`;
     });
   }
 }
@@ -210,7 +257,7 @@ function drawOverview(episodes) {
   const group = frame(byId("overview"), data.bounds);
   drawWorld(group);
   const size = Math.max(width, height) / 20;
-  for (const track of episodes.flatMap((episode) => episode.tracks.filter(matches))) {
+  for (const track of episodes.flatMap((episode) => episode.tracks.filter((track) => matches(track)))) {
     const [, x, y] = unpack(track.rows, Float32Array).slice(-COLUMNS.length);
     const { colour, shape } = ENDINGS[track.outcome];
     const transform = `translate(${x} ${y}) scale(${size})`;
@@ -221,8 +268,12 @@ function drawOverview(episodes) {
     const place = { x: x0 + column * width, y: y0 + row * height, width, height, "data-place": name };
     const shade = { class: "filled sky", "fill-opacity": chosen ? 0.25 : 0, "stroke-opacity": 0.4 };
     draw(group, "rect", { ...place, ...shade }).addEventListener("click", () => {
-      byId("place").value = chosen ? "" : name;
-      filter();
+      if (chosen || anyMatches("place", name)) {
+        byId("place").value = chosen ? "" : name;
+        choose(filter());
+      } else {
+        byId("status").textContent = "None of these episodes ended there.";
+      }
     });
   }));
 }
@@ -270,9 +321,9 @@ function openEpisode(episode) {
   drawReadout();
   byId("episode").value = episode.number;
   byId("step").max = shown.last;
-  const link = Object.assign(document.createElement("a"), { href: `#episode=${episode.number}` });
-  link.textContent = `Link to episode ${episode.number}`;
-  byId("status").replaceChildren(`Matching episodes in this page: ${byId("episode").length}. `, link);
+  byId("status").textContent = `Matching episodes in this page: ${byId("episode").length}.`;
+  byId("link").href = `#episode=${episode.number}`;
+  byId("link").textContent = `Link to episode ${episode.number}`;
   scrub(0);
 }
 
@@ -280,39 +331,48 @@ function openEpisode(episode) {
 
 const episodeOf = (number) => data.episodes.find((episode) => episode.number === Number(number));
 
-function matches(track) {
-  return FILTERS.every((key) => !byId(key).value || byId(key).value === track[key]);
+// Whether a track fits the filters, with any of them replaced by `others`.
+function matches(track, others = {}) {
+  return FILTERS.every((key) => ["", track[key]].includes(key in others ? others[key] : byId(key).value));
 }
 
+function anyMatches(key, value) {
+  return data.episodes.some((episode) => episode.tracks.some((track) => matches(track, { [key]: value })));
+}
+
+// Lists the matching episodes, and returns the one to show. A choice that would leave none cannot be made.
 function filter() {
-  const matching = data.episodes.filter((episode) => episode.tracks.some(matches));
+  const matching = data.episodes.filter((episode) => episode.tracks.some((track) => matches(track)));
   const endings = (tracks) => tracks.map((track) => track.failure || track.outcome).join(" / ");
   const title = ({ number, course, tracks }) => [String(number), course, endings(tracks)].filter(Boolean).join(": ");
   byId("episode").replaceChildren(...matching.map((episode) => new Option(title(episode), episode.number)));
-  byId("view").hidden = !matching.length;
-  if (!data.courses.length) drawOverview(matching);
-  if (matching.length) {
-    openEpisode(matching.find((episode) => episode.tracks.some((track) => track.failure)) || matching[0]);
-  } else {
-    pause();
-    byId("status").textContent = "No episode in this page matches.";
+  for (const key of FILTERS) {
+    for (const option of byId(key).options) option.disabled = !anyMatches(key, option.value);
   }
+  if (!data.courses.length) drawOverview(matching);
+  return matching.find((episode) => episode.tracks.some((track) => track.failure)) || matching[0];
+}
+
+// Shows an episode, and names it in the page's address.
+function choose(episode) {
+  openEpisode(episode);
+  history.replaceState(null, "", `#episode=${episode.number}`);
 }
 
 function follow(hash) {
   const [, number] = /^#episode=(\d+)$/.exec(hash) || [];
   if (number === undefined) return;
   FILTERS.forEach((key) => (byId(key).value = ""));
-  filter();
-  if (episodeOf(number)) {
-    openEpisode(episodeOf(number));
-  } else {
+  const usual = filter();
+  choose(episodeOf(number) || usual);
+  if (!episodeOf(number)) {
     const command = byId("others").textContent.replace(/N$/, number);
-    byId("status").textContent = `Episode ${number} is not in this page. To see it: ${command}`;
-    byId("episode").value = "";
-    byId("view").hidden = true;
+    const warning = document.createElement("strong");
+    warning.textContent = `Episode ${number} is not in this page, so episode ${usual.number} is shown.`;
+    byId("status").replaceChildren(warning, ` To see it: ${command}`);
   }
   byId("player").closest("section").scrollIntoView();
+  byId("stage").focus({ preventScroll: true });
 }
 
 function onKey(event) {
@@ -324,9 +384,17 @@ function onKey(event) {
   event.preventDefault();
 }
 
-function onPointer(event) {
+function scrubToPointer(event) {
   const box = event.currentTarget.getBoundingClientRect();
-  if (event.buttons) scrub(((event.clientX - box.left) / box.width) * shown.last);
+  scrub(((event.clientX - box.left) / box.width) * shown.last);
+}
+
+// A finger that moves up or down is scrolling the page.
+function onPointerMove(event) {
+  if (!event.buttons || !pressed) return;
+  const sideways = Math.abs(event.clientX - pressed.x);
+  const swipes = sideways > Math.max(SWIPE_PX, Math.abs(event.clientY - pressed.y));
+  if (swipes || event.pointerType === "mouse") scrubToPointer(event);
 }
 
 for (const key of FILTERS) {
@@ -334,11 +402,12 @@ for (const key of FILTERS) {
   const places = data.courses.length ? data.courses : [...data.places].reverse().flat();
   const values = key === "place" ? places : [...present].filter(Boolean).sort();
   byId(key).append(new Option("Any", ""), ...values.map((value) => new Option(value, value)));
-  byId(key).addEventListener("change", filter);
+  byId(key).addEventListener("change", () => choose(filter()));
 }
-byId("episode").addEventListener("change", (event) => {
-  byId("view").hidden = false;
-  openEpisode(episodeOf(event.target.value));
+byId("episode").addEventListener("change", (event) => choose(episodeOf(event.target.value)));
+byId("link").addEventListener("click", (event) => {
+  event.preventDefault(); // The episode is open already, so the filters and the focus can stay.
+  history.replaceState(null, "", event.target.hash);
 });
 byId("step").addEventListener("input", (event) => scrub(event.target.value));
 byId("back").addEventListener("click", () => scrub(step - 1));
@@ -346,13 +415,17 @@ byId("forward").addEventListener("click", () => scrub(step + 1));
 byId("toggle").addEventListener("click", toggle);
 byId("view").addEventListener("keydown", onKey);
 for (const svg of document.querySelectorAll("[data-column]")) {
-  svg.addEventListener("pointerdown", onPointer);
-  svg.addEventListener("pointermove", onPointer);
+  svg.addEventListener("pointerdown", (event) => (pressed = { x: event.clientX, y: event.clientY }));
+  svg.addEventListener("pointermove", onPointerMove);
+  svg.addEventListener("click", scrubToPointer);
 }
 window.addEventListener("hashchange", () => follow(location.hash));
 document.addEventListener("click", (event) => {
-  if (event.target.href === location.href) follow(location.hash); // The same link again changes no hash.
+  if (event.target.href !== location.href || event.defaultPrevented) return;
+  setTimeout(() => follow(location.hash)); // The same link again changes no hash.
 });
-byId("player").hidden = false;
-filter();
-follow(location.hash);
+if (data.episodes.length) {
+  byId("player").hidden = false;
+  openEpisode(filter());
+  follow(location.hash);
+}
