@@ -113,7 +113,7 @@ class Table:
     def shown_terms(self) -> dict[str, str]:
         """The terms that name one of the rows, in the rows' order."""
         names = [text_of(row[0]) for row in self.rows]
-        return {name: self.terms[name] for name in names if name in self.terms}
+        return {name: self.terms[name] for name in names if self.terms.get(name)}
 
     @property
     def fits_half_a_page(self) -> bool:

@@ -145,7 +145,7 @@ function collisionPoint(track) {
 // The label runs from the ring towards the middle of the map. Each further side's has a line of its own.
 function drawCollision(group, track, [x0, y0, x1, y1], number) {
   const [cx, cy] = collisionPoint(track);
-  const size = Math.max(x1 - x0, y1 - y0) / 28;
+  const size = Math.max(x1 - x0, y1 - y0) / 32;
   const r = track.sensed ? size / 2 : 1.2 * Math.max(track.side.front_m, track.side.rear_m, track.side.robot_radius_m);
   draw(group, "circle", { class: "collision stroked vermilion", "stroke-width": 2.5, cx, cy, r });
   const offset = r + size * (1 + 1.2 * number);
