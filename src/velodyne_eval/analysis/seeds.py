@@ -24,6 +24,7 @@ from velodyne_eval.analysis.statistics import (
 )
 
 ENOUGH_SEEDS = 5
+_WIDEST_LOGITS = 2.0  # Without this bound, a single lost episode among perfect seeds would allow any rate at all.
 _DRAWS = 2000
 _TIE_DECIMALS = 9  # Drawn scores are rounded to this, so that rounding errors break no tie.
 
@@ -114,7 +115,7 @@ def _skewed_interval(rates: np.ndarray) -> tuple[float, float]:
     from scipy.special import expit, logit
 
     mean = float(rates.mean())
-    half_width = (high - mean) / (mean * (1 - mean))
+    half_width = min((high - mean) / (mean * (1 - mean)), _WIDEST_LOGITS)
     return min(low, float(expit(logit(mean) - half_width))), max(high, float(expit(logit(mean) + half_width)))
 
 

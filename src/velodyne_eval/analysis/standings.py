@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from enum import Enum
 from itertools import combinations
-from typing import Hashable, Mapping, NamedTuple, TypeVar
+from typing import Mapping, NamedTuple, Tuple
 
 import numpy as np
 
 from velodyne_eval.analysis.seeds import Goals
 from velodyne_eval.analysis.statistics import ALPHA, holm, paired_p
 
-Place = TypeVar("Place", bound=Hashable)
-_LEAST_P = 1e-12  # A smaller p is given as this. It passes the adjustment for any study.
+Column = Tuple[str, str]  # A world and a condition. All the methods in a column played the same scenarios.
+_LEAST_P = 1e-30  # The search for p stops here.
 
 
 class Standing(str, Enum):
@@ -39,23 +39,23 @@ class _SeedError(NamedTuple):
     freedom: int  # Its degrees of freedom.
 
 
-def judge(contests: Mapping[Place, Mapping[str, Goals]]) -> dict[Place, dict[str, Verdict]]:
-    """Give a verdict on each method in each place, where all the methods of a place played the same scenarios.
+def judge(columns: Mapping[Column, Mapping[str, Goals]]) -> dict[Column, dict[str, Verdict]]:
+    """Give a verdict on each method in each column of a study.
 
-    Any method could have come out best, so every pair in every place is tested. Holm's adjustment over them all keeps
+    Any method could have come out best, so every pair in every column is tested. Holm's adjustment over them all keeps
     the chance of any false "worse" in the whole study within `ALPHA`.
     """
-    pairs = [(place, one, other) for place, goals in contests.items() for one, other in combinations(goals, 2)]
-    p_values = holm([lead_p(contests[place][one], contests[place][other]) for place, one, other in pairs])
-    adjusted = {(place, frozenset((one, other))): p for (place, one, other), p in zip(pairs, p_values)}
-    verdicts: dict[Place, dict[str, Verdict]] = {}
-    for place, goals in contests.items():
+    pairs = [(column, one, other) for column, goals in columns.items() for one, other in combinations(goals, 2)]
+    p_values = holm([lead_p(columns[column][one], columns[column][other]) for column, one, other in pairs])
+    adjusted = {(column, frozenset((one, other))): p for (column, one, other), p in zip(pairs, p_values)}
+    verdicts: dict[Column, dict[str, Verdict]] = {}
+    for column, goals in columns.items():
         means = {method: float(each.reached.mean()) for method, each in goals.items()}
         best = max(means, key=means.__getitem__)
-        verdicts[place] = {}
+        verdicts[column] = {}
         for method, mean in means.items():
-            p = adjusted.get((place, frozenset((best, method))))
-            verdicts[place][method] = Verdict(_standing(p), means[best] - mean, p)
+            p = adjusted.get((column, frozenset((best, method))))
+            verdicts[column][method] = Verdict(_standing(p), means[best] - mean, p)
     return verdicts
 
 
@@ -78,7 +78,8 @@ def lead_p(one: Goals, other: Goals) -> float:
     if not errors:
         return paired_p(gains.astype(int))
     episodes = len(one.scenario_ids)
-    lead = abs(float(gains.sum())) / episodes
+    continuity = float(np.abs(gains).max())  # Few scenarios make coarse steps, so one of them is not counted.
+    lead = max(abs(float(gains.sum())) - continuity, 0.0) / episodes
     seed_variance = sum(error.variance for error in errors)
     scenario_variance = float(np.square(gains).sum()) / episodes**2
     return _level_of_margin(lead, seed_variance, _freedom(errors), scenario_variance)

@@ -12,7 +12,7 @@ import numpy as np
 
 from velodyne_eval.analysis import seeds
 from velodyne_eval.analysis.seeds import ENOUGH_SEEDS, Estimate, Goals
-from velodyne_eval.analysis.standings import Standing, Verdict, judge
+from velodyne_eval.analysis.standings import Column, Standing, Verdict, judge
 from velodyne_eval.analysis.unfinished import UnfinishedRun, open_run
 from velodyne_eval.errors import EvalError, ExitCode
 from velodyne_eval.store.reader import Run
@@ -66,6 +66,12 @@ class StudyCell:
     @property
     def status(self) -> Status:
         return Status.COMPLETE if self.score else Status.INCOMPLETE
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether any of its runs, finished or not, loaded a file."""
+        records = [*self.records, self.unfinished and self.unfinished.record]
+        return any(record and record.checkpoint for record in records)
 
 
 class Improvement(NamedTuple):
@@ -123,7 +129,7 @@ def summarise_study(entries: Sequence[StudyEntry], conditions: Conditions, error
     methods = list(dict.fromkeys(entry.method for entry in entries))
     worlds = list(dict.fromkeys(entry.world for entry in entries))
     seed_counts = {key.method: 1 + cell.entries[-1].training_seed for key, cell in cells.items()}
-    trained = {key.method for key, cell in cells.items() if any(record.checkpoint for record in cell.records)}
+    trained = {key.method for key, cell in cells.items() if cell.has_checkpoint}
     scores = {key: cell.score for key, cell in cells.items() if cell.score}
 
     status = Status.INCOMPLETE
@@ -161,11 +167,11 @@ def first_disagreement(runs: Sequence[Run]) -> int:
 
 def _verdicts(scores: Mapping[CellKey, CellScore], method_count: int) -> dict[CellKey, Verdict]:
     """Judge the methods that finished in each world and condition. One whose rivals all broke down has not won."""
-    contests: dict[tuple[str, str], dict[str, Goals]] = defaultdict(dict)
+    columns: dict[Column, dict[str, Goals]] = defaultdict(dict)
     for key, score in scores.items():
-        contests[key.world, key.condition][key.method] = score.goals
-    judged = judge({place: goals for place, goals in contests.items() if len(goals) >= min(method_count, 2)})
-    return {CellKey(method, *place): verdict for place in judged for method, verdict in judged[place].items()}
+        columns[key.world, key.condition][key.method] = score.goals
+    judged = judge({column: goals for column, goals in columns.items() if len(goals) >= min(method_count, 2)})
+    return {CellKey(method, *column): verdict for column in judged for method, verdict in judged[column].items()}
 
 
 def _changes(scores: Mapping[CellKey, CellScore], first_condition: str) -> dict[CellKey, Estimate]:

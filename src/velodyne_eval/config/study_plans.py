@@ -78,14 +78,14 @@ class _Tasks:
 
 def _plan_visit(inputs: StudyInputs, visit: Visit, tasks: _Tasks) -> Plans:
     plans: Plans = {}
-    by_ground: dict[tuple[str, int], Plan] = {}  # The same ground and step cap give the same episodes.
+    shared_plans: dict[tuple[str, int], Plan] = {}  # The same ground and step cap give the same episodes.
     for condition in inputs.conditions:
         for number, method in enumerate(inputs.methods):
             task = tasks.prepared(_profile(inputs, visit.column, method, condition), visit.settings)
             key = repr(task.profile.ground), task.profile.step_cap
-            if key not in by_ground:
-                by_ground[key] = plan_episodes(task, visit.settings, DEFAULT_EPISODES)
-            plans[condition, number] = replace(by_ground[key], task=task)
+            if key not in shared_plans:
+                shared_plans[key] = plan_episodes(task, visit.settings, DEFAULT_EPISODES)
+            plans[condition, number] = replace(shared_plans[key], task=task)
             _require_comparable(inputs, method, plans[condition, number], plans[condition, 0], visit.settings)
     return plans
 

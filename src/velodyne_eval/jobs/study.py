@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Iterator, Sequence
@@ -13,7 +13,7 @@ from velodyne_eval.config.merge import Layer
 from velodyne_eval.config.spec import RunSpec
 from velodyne_eval.config.study_inputs import StudyInputs
 from velodyne_eval.config.study_specs import StudyRun, expand_study, profile_text
-from velodyne_eval.errors import EvalError, ExitCode, Interrupted, error_for
+from velodyne_eval.errors import EvalError, ExitCode, InputError, Interrupted, error_for
 from velodyne_eval.execution.executor import Executor, PendingRun, RunResult
 from velodyne_eval.jobs.folder import JobResult, claim_folder
 from velodyne_eval.policy.checkpoint import Checkpoint
@@ -41,7 +41,8 @@ def study(path: Path, folder: Path, flags: Layer, stop: Stop) -> JobResult:
             error = _play(executor.execute_all(unfinished), stop)
             entries = [StudyEntry(run.method, run.world, run.condition, run.training_seed, run.folder) for run in runs]
             result = summarise_study(entries, inputs.conditions, error)
-            _write_missing_pages(result, stop)
+            with suppress(InputError):  # A run's folder that cannot be written costs only its link.
+                _write_missing_pages(result, stop)
             document = study_report(result, folder)
             export(document, folder, STEM)
     return JobResult(result.exit_code, document, folder)

@@ -43,9 +43,9 @@ def rehearse(rehearsals: Sequence[Rehearsal]) -> None:
     cpu_target.target_context.refresh()  # This imports the compiler, once for all.
     context = multiprocessing.get_context("fork")
     for number in range(count):
-        share = rehearsals[number::count]
+        dealt = rehearsals[number::count]
         with suppress(OSError):  # There is no room for another process.
-            context.Process(target=_help, args=(share, os.getpid()), name=_HELPER_NAME, daemon=True).start()
+            context.Process(target=_help, args=(dealt, os.getpid()), name=_HELPER_NAME, daemon=True).start()
 
 
 def _may_fork() -> bool:

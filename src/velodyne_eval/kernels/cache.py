@@ -38,6 +38,7 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         self._folder = Path(self.cache_path)
         self._stem = self._impl.filename_base
+        # numba freezes the numbers that a kernel names into its code, and they may come from a file with no kernel.
         constants = {name: value for name, value in function.__globals__.items() if isinstance(value, (int, float))}
         self._stamp = _digest((numba.__version__, _source_digest(), constants)).encode()
 

@@ -46,7 +46,7 @@ from velodyne_eval.task.profile import Profile
 
 _SPEED_SAMPLES = 5
 _TURN_SAMPLES = 13
-_WINDOW_S = 0.2  # The window is what the drive reaches in one step. The plugin's is given at least this time.
+_WINDOW_S = 0.2  # The window is what the drive reaches in one step or, for the Gazebo plugin, in at least this time.
 _MOST_ACCELERATION_M_S2 = 2.5  # Tyres hold no more, even if the drive has no limit.
 _REACTION_STEPS = 2  # The robot drives on for this many steps before it brakes.
 _AIM_S = 1.0  # The heading is judged where the arc has led after this time.
@@ -57,7 +57,8 @@ _SPIN_SHARES = (1.0, 0.25, -1.0, -0.25)  # Turns on the spot, in the order in wh
 _HEADING_WEIGHT = 1.0
 _FREE_DISTANCE_WEIGHT = 1.0
 _SPEED_WEIGHT = 0.3
-_ARC_SPEED, _ARC_TURN_RATE, _ARC_ALIGNMENT, _ARC_SCORE, _ARC_IS_FOLLOWED, _ARC_ROWS = range(6)  # The rows of `arcs`.
+_ARC_ROWS = 5
+_ARC_SPEED, _ARC_TURN_RATE, _ARC_ALIGNMENT, _ARC_SCORE, _ARC_IS_FOLLOWED = range(_ARC_ROWS)  # The rows of `arcs`.
 
 
 class _Window(NamedTuple):
@@ -165,6 +166,7 @@ def _list_arcs(
     """Fill `arcs` with the window's commands, and give each the score that it would have on an empty floor."""
     goal_x = distance_m * math.cos(bearing_rad)
     goal_y = distance_m * math.sin(bearing_rad)
+    # For a drive that starts very gently, the creeping speed lies above the window. The drive then limits the command.
     slowest = max(last_speed - window.speed_change_m_s, _CREEP_SHARE * window.top_speed_m_s)
     fastest = min(max(last_speed, 0.0) + window.speed_change_m_s, window.top_speed_m_s)
     rightmost = max(last_turn_rate - window.turn_change_rad_s, window.least_turn_rad_s)
@@ -189,7 +191,8 @@ def _list_arcs(
 def _best_arc(arcs: Array, obstacles: Array, needed_m: float, window: _Window, robot: _Robot, keep: KeepClear) -> int:
     """Return the admissible arc with the highest score, or -1 if none is admissible.
 
-    Obstacles can only lower a score. So the leading arc is followed among them, until one leads that has been.
+    Obstacles can only lower a score. So only the leading arc is checked against them, which may cost it the lead. Once
+    the leader is an arc that has been checked, no other can beat it.
     """
     while True:
         best = 0

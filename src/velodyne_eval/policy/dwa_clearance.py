@@ -35,7 +35,8 @@ _TURNING_COST = 0.6  # Of turning by an angle, against 1 for leaving the bearing
 _NARROW_COST_RAD = 0.7  # The detour that a way is worth if it has room to turn in.
 # The rows of a list of obstacles: each one's place in the robot's frame, the square of the distance that the disc
 # keeps from it, the square of that which the base keeps for turning, and the gap that the body keeps.
-_X, _Y, _DISC_KEEPS, _BASE_KEEPS, _BODY_KEEPS, OBSTACLE_ROWS = range(6)
+_X, _Y, _DISC_KEEPS, _BASE_KEEPS, _BODY_KEEPS = range(5)
+OBSTACLE_ROWS = _BODY_KEEPS + 1
 
 
 class KeepClear(NamedTuple):
@@ -59,7 +60,8 @@ def what_to_keep_clear(profile: Profile) -> KeepClear:
     core = body_core(profile)
     disc_m = profile.least_range_m + _BODY_MARGIN_M
     senses = profile.rule_in_force != "contact" and profile.senses_collisions
-    # Escape upon escape lets a slow robot creep into a collision. With the plugin's drive, released episodes have that.
+    # By escaping again and again, a slow robot could creep into a collision, so escapes are bounded. They are not with
+    # the Gazebo plugin's drive, because that would change the episodes of earlier releases.
     bounds_escape = senses and profile.drive == "limited"
     if senses:
         disc_m = max(profile.collision_distance_m, profile.robot_radius_m) + _LIDAR_MARGIN_M

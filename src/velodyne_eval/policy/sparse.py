@@ -121,9 +121,7 @@ def _forward(states: Array, layers: _Layers, stride: int) -> Array:
         for row in range(rows):
             for i in range(state_size):
                 inputs[row * state_size + i] = states[start + row, i]
-        apply_layer(
-            inputs, state_size, hidden, stride, rows, state_size, first_units, layers.first_panels, np.int64(RELU)
-        )
+        apply_layer(inputs, state_size, hidden, stride, rows, state_size, first_units, layers.first_panels, RELU)
         for row in range(rows):
             first = list_starts[row]
             count, input_scale = _list_active_inputs(

@@ -15,10 +15,12 @@ from velodyne_eval.errors import InputError
 from velodyne_eval.report.document import Player, series_colour
 from velodyne_eval.report.maps import Side, box_rings, player_rings
 from velodyne_eval.report.wording import OUTCOME_TITLES, failure_titles, meeting_verb
+from velodyne_eval.rollout.failures import Failure
 from velodyne_eval.rollout.trace import SCAN_AGE, TIME, X, Y
 from velodyne_eval.store.reader import Run
 from velodyne_eval.task.actions import command_bounds
 from velodyne_eval.task.contract import Outcome
+from velodyne_eval.task.key_groups import CollisionRule
 from velodyne_eval.task.movers import discs_of
 from velodyne_eval.task.task import Task
 from velodyne_eval.text import printable
@@ -69,7 +71,7 @@ class _Track(TypedDict):
     outcome: str
     failure: str
     hit: str  # The obstacle's name.
-    meeting: str  # What the robot did to that obstacle.
+    meeting: str  # A sentence on what the robot met, and how. Empty if it met nothing.
     sensed: bool  # Whether the episode ended in a collision that the lidar sensed.
     place: str
     rows: str  # Packed, as is the next.
@@ -103,7 +105,7 @@ def in_proportion(run: Run, among: np.ndarray) -> list[int]:
         members = np.flatnonzero(endings == ending)
         share = _GOAL_SHARE if reached[members[0]] else (1 - _GOAL_SHARE) * len(members) / np.count_nonzero(~reached)
         turns = np.arange(len(members))
-        due[members] = np.where(turns < _FEW, turns - _FEW, turns / share)
+        due[members] = np.where(turns < _FEW, turns - _FEW, turns / share)  # The first few are due before any other.
     return list(among[np.argsort(due, kind="stable")].tolist())
 
 
@@ -235,12 +237,21 @@ def _track(run: Run, index: int) -> _Track:
         outcome=OUTCOME_TITLES[run.outcomes[index]],
         failure=failure_titles(run.record.collision_rule).get(run.failures[index], ""),
         hit=printable(run.hits[index]),
-        meeting=meeting_verb(rule if collided else "contact").capitalize(),
+        meeting=_meeting(run.failures[index], printable(run.hits[index]), rule if collided else "contact"),
         sensed=bool(collided and rule == "sensed"),
         place=str(_places(run.task, trace[-1:])[0]),
         rows=_packed(trace[:, :SCAN_AGE], "<f4"),
         bins=_packed(np.rint(shares_of_range * _FULL_RANGE), "<u2"),
     )
+
+
+def _meeting(failure: str, obstacle: str, rule: CollisionRule) -> str:
+    """Say what the robot came too close to or touched, or which mover came to it."""
+    if failure == Failure.HIT_UNMAPPED.value:  # Any obstacle that it has is that of an earlier contact.
+        return failure_titles(rule)[failure]
+    if failure == Failure.STRUCK_BY_MOVER.value:
+        return f"{obstacle or 'A mover'} {meeting_verb(rule)} the robot"
+    return f"{meeting_verb(rule).capitalize()} {obstacle}" if obstacle else ""
 
 
 def _packed(values: np.ndarray, dtype: str) -> str:

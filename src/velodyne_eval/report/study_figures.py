@@ -73,6 +73,8 @@ def _curves(result: StudyResult, key: str, conditions: Sequence[str]) -> Picture
         if any(curves.values()):
             panels.append(_panel(world, curves, key, conditions))
     caption = f"Success by {key or 'condition'}, with the 95% intervals of the table."
+    if len(result.methods) > 1:
+        caption += " The methods are shifted a little sideways, so that none hides another."
     return Picture(f"robustness_{key or 'conditions'}", caption, panels)
 
 

@@ -1,102 +1,93 @@
-"""A study's findings in words: who won in each world and condition, and what each condition changed."""
+"""What a study says in words: who won, what each condition changed, what did not finish, and its notices."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Sequence
 
 from velodyne_eval.analysis.seeds import ENOUGH_SEEDS, Estimate
-from velodyne_eval.analysis.standings import Standing
+from velodyne_eval.analysis.standings import Column, Standing
 from velodyne_eval.analysis.study import CellKey, StudyResult
+from velodyne_eval.analysis.unfinished import Cause, UnfinishedRun
+from velodyne_eval.report.remedies import RESUMES, cause_text, remedy_text
 from velodyne_eval.report.wording import TOO_CLOSE
 from velodyne_eval.text import listing
 
-STANDING_TITLES = {Standing.BEST: "best", Standing.TOO_CLOSE: TOO_CLOSE, Standing.WORSE: "worse"}
 _MOST_SENTENCES = 8  # Of each kind. The tables have the rest.
 _MOST_NAMED = 4
+_MOST_NOTICES = 12
+_MOST_METHODS_NAMED = 8
+_MOST_CELLS_NAMED = 3
 
 
-def study_findings(result: StudyResult) -> list[str]:
+def study_headline(result: StudyResult) -> list[str]:
     """Say what the study found, the most important first."""
+    lines = _unfinished_headline(result) if result.unfinished else []
+    if not result.verdicts:
+        return lines
+    condition_order = list(result.conditions)
+    columns = list(dict.fromkeys((key.world, key.condition) for key in result.verdicts))
+    columns.sort(key=lambda column: condition_order.index(column[1]))
     if len(result.methods) == 1:
-        return [*_lone_method_findings(result), *_change_findings(result)]
-    places = list(dict.fromkeys((key.world, key.condition) for key in result.verdicts))
-    places.sort(key=lambda place: list(result.conditions).index(place[1]))
-    shown = places if len(places) <= _MOST_SENTENCES else _under_first_condition(result, places)[:_MOST_SENTENCES]
-    lines = [_overall_finding(result, places)] if len(places) > 1 else []
-    lines += [_place_finding(result, world, condition) for world, condition in shown]
-    if len(shown) < len(places):
-        lines.append(f"The tables have the other {len(places) - len(shown):,} verdicts.")
+        lines.append(f"{result.methods[0]} is the only method, so there is no verdict.")
+    elif len(columns) > 1 and not result.unfinished:
+        lines.append(_overall_finding(result, columns))
+    lines += [_column_finding(result, *column) for column in columns[:_MOST_SENTENCES]]
+    if len(columns) > _MOST_SENTENCES:
+        lines.append(f"The tables have {len(columns) - _MOST_SENTENCES:,} more columns.")
     return [*lines, *_change_findings(result), *_cautions(result)]
 
 
-def change_text(change: Estimate) -> str:
-    """Write a change in success in points, with its interval."""
-    low, high = change.interval
-    return f"{100 * change.value:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+def points_text(estimate: Estimate, style: str, between: str = " (") -> str:
+    """Write a share and its interval in percentage points. `between` stands before the interval."""
+    value, low, high = (format(100 * share, style) for share in (estimate.value, *estimate.interval))
+    return f"{value}{between}{low} to {high})"
 
 
-def _under_first_condition(result: StudyResult, places: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [place for place in places if place[1] == next(iter(result.conditions))]
-
-
-def _lone_method_findings(result: StudyResult) -> list[str]:
-    (method,) = result.methods
-    lines = [f"{method} is the only method, so there is no verdict."]
-    condition = next(iter(result.conditions))
-    for world in result.worlds[:_MOST_SENTENCES]:
-        score = result.cells[CellKey(method, world, condition)].score
-        if score:
-            low, high = score.success.interval
-            figure = f"{score.success.value:.1%} (95% interval {low:.1%} to {high:.1%})"
-            lines.append(f"{_place_text(result, world, condition)}, its success is {figure}.")
-    return lines
-
-
-def _overall_finding(result: StudyResult, places: Sequence[tuple[str, str]]) -> str:
-    """Count the places in which a method is surely better than every other."""
+def _overall_finding(result: StudyResult, columns: Sequence[Column]) -> str:
+    """Count the columns in which a method is surely better than every other."""
     wins = Counter(
-        result.methods_that_stand(Standing.BEST, *place)[0]
-        for place in places
-        if not result.methods_that_stand(Standing.TOO_CLOSE, *place)
+        result.methods_that_stand(Standing.BEST, *column)[0]
+        for column in columns
+        if not result.methods_that_stand(Standing.TOO_CLOSE, *column)
     )
-    kind = "worlds" if len(result.conditions) == 1 else "conditions" if len(result.worlds) == 1 else "comparisons"
-    of_all = f"the {len(places):,} {kind}"
+    kind = "worlds" if len(result.conditions) == 1 else "conditions" if len(result.worlds) == 1 else "columns"
+    of_all = f"the {len(columns):,} {kind}"
     if not wins:
         return f"No method is a clear winner in any of {of_all}."
     (leader, count), *others = wins.most_common()
-    if count == len(places):
+    if count == len(columns):
         return f"{leader} is the clear winner in each of {of_all}."
     parts = [f"{leader} is the clear winner in {count:,} of {of_all}"]
     parts += [f"{method} in {count:,}" for method, count in others]
-    undecided = len(places) - sum(wins.values())
+    undecided = len(columns) - sum(wins.values())
     rest = f" In {undecided:,}, the best are {TOO_CLOSE}." if undecided else ""
-    return f"{_names(parts)}.{rest}"
+    return f"{', and '.join(parts)}.{rest}"
 
 
-def _place_finding(result: StudyResult, world: str, condition: str) -> str:
+def _column_finding(result: StudyResult, world: str, condition: str) -> str:
     (best,) = result.methods_that_stand(Standing.BEST, world, condition)
     close = result.methods_that_stand(Standing.TOO_CLOSE, world, condition)
     worse = result.methods_that_stand(Standing.WORSE, world, condition)
+    behind = {method: result.verdicts[CellKey(method, world, condition)].behind for method in close + worse}
     score = result.cells[CellKey(best, world, condition)].score
     assert score, "Only a cell with a score has a verdict."
-    runner_up = (close + worse)[0]
-    lead = result.verdicts[CellKey(runner_up, world, condition)].behind
-    place = _place_text(result, world, condition)
-    if 1 + len(close) + len(worse) < len(result.methods):
-        place += ", of the methods that finished"
+    where = f"In {world} under {condition}" if len(result.conditions) > 1 else f"In {world}"
+    if not behind:
+        return f"{where}, its success in percent is {points_text(score.success, '.1f', ' (95% interval ')}."
+    if 1 + len(behind) < len(result.methods):
+        where += ", of the methods that finished"
     success = f"{score.success.value:.1%}"
     if not close:
-        return f"{place}, {best} is best with {success}. Its lead of {100 * lead:.1f} points is too large to be chance."
-    if lead:
-        text = f"{place}, {best} has the highest success, {success}, but is {TOO_CLOSE} against {_names(close)}."
-    else:
-        text = f"{place}, {_names([best, *close])} are {TOO_CLOSE}, and the first two are level at {success}."
+        lead = f"{100 * behind[worse[0]]:.1f} points"
+        return f"{where}, {best} is best with {success}. Its lead of {lead} is too large to be chance."
+    level = [method for method in close if not behind[method]]
+    near = [method for method in close if behind[method]]
+    text = f"{where}, {best} has the highest success, {success}"
+    if level:
+        text = f"{where}, {_names([best, *level])} are level at {success}"
+    text += f", but that is {TOO_CLOSE} against {_names(near)}." if near else "."
     return f"{text} {_names(worse)} {'are' if len(worse) > 1 else 'is'} worse." if worse else text
-
-
-def _place_text(result: StudyResult, world: str, condition: str) -> str:
-    return f"In {world} under {condition}" if len(result.conditions) > 1 else f"In {world}"
 
 
 def _change_findings(result: StudyResult) -> list[str]:
@@ -107,8 +98,7 @@ def _change_findings(result: StudyResult) -> list[str]:
         changes = {key: change for key, change in result.changes.items() if key.condition == condition}
         if changes:
             key = max(changes, key=lambda key: abs(changes[key].value))
-            low, high = changes[key].interval
-            size = f"{100 * changes[key].value:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
+            size = points_text(changes[key], "+.1f", " points (95% interval ")
             which = "the largest change" if len(changes) > 1 else "the change"
             lines.append(f"From {first} to {condition}, {which} is {size}, for {key.method} in {key.world}.")
     return lines
@@ -116,7 +106,7 @@ def _change_findings(result: StudyResult) -> list[str]:
 
 def _cautions(result: StudyResult) -> list[str]:
     """Say where the number of training seeds limits what a verdict means."""
-    if not result.verdicts:
+    if len(result.methods) == 1:
         return []
     lines = []
     one_file = [method for method in result.trained if result.seed_counts[method] == 1]
@@ -135,3 +125,78 @@ def _names(names: Sequence[str]) -> str:
     if 1 < len(names) <= _MOST_NAMED:
         return f"{', '.join(names[:-1])} and {names[-1]}"
     return listing(names, _MOST_NAMED)
+
+
+def cell_name(key: CellKey) -> str:
+    """Name a cell by its method, its world and its condition."""
+    return " / ".join(key)
+
+
+def _unfinished_headline(result: StudyResult) -> list[str]:
+    """The count of unfinished cells, then for each cause its cells and its remedy."""
+    unfinished = result.unfinished
+    opening = f"INCOMPLETE: {len(unfinished):,} of {len(result.cells):,} cells did not finish, and have no score."
+    if all(run.was_only_stopped for run in unfinished.values()):
+        return [f"{opening} {RESUMES}", *result.reason.splitlines()]
+    cells_by_cause: dict[Cause, list[CellKey]] = defaultdict(list)
+    for key, run in unfinished.items():
+        cells_by_cause[run.cause].append(key)
+    lines = [opening, *result.reason.splitlines()]
+    for keys in cells_by_cause.values():
+        cells = listing([cell_name(key) for key in keys], _MOST_CELLS_NAMED)
+        first_run = unfinished[keys[0]]
+        lines += f"{cells}: {cause_text(first_run)}".splitlines()
+        lines.append(remedy(first_run))
+    return lines
+
+
+def remedy(run: UnfinishedRun) -> str:
+    """Say what to do about a study's run that did not finish."""
+    return remedy_text(run, "the same command", "run the study again, which plays what has changed")
+
+
+def study_notices(result: StudyResult) -> list[str]:
+    """List the study's own notices, and then those of its runs."""
+    return _seed_notices(result) + _time_notices(result) + _run_notices(result)
+
+
+def _seed_notices(result: StudyResult) -> list[str]:
+    if not result.too_few_seeds:
+        return []
+    counts = [f"{method} has {result.seed_counts[method]}" for method in result.too_few_seeds]
+    return [
+        f"Too few training seeds to say much of a method: {listing(counts, _MOST_METHODS_NAMED)}. "
+        f"Train {ENOUGH_SEEDS} or more. "
+        "With one, an interval covers only the scenarios, and not how much another training run would differ."
+    ]
+
+
+def _time_notices(result: StudyResult) -> list[str]:
+    """Say so if conditions differ in their step's length, and thereby in how long an episode may last."""
+    limits_s = {
+        key.condition: record.bounds.max_steps * record.profile.step_s
+        for key, cell in result.cells.items()
+        for record in cell.records
+        if record.profile.time_limit_s is None
+    }
+    if len(set(limits_s.values())) < 2 or not any("step_s" in keys for keys in result.conditions.values()):
+        return []
+    limits = listing([f"{limit_s:g} s under {name}" for name, limit_s in limits_s.items()], _MOST_METHODS_NAMED)
+    return [
+        f"The conditions do not have the same time: {limits}. That can change the success by itself. "
+        "Put time_limit_s in the study's profile."
+    ]
+
+
+def _run_notices(result: StudyResult) -> list[str]:
+    """Each of the runs' own notices once, after the methods and worlds that have it."""
+    places_by_notice: dict[str, set[str]] = defaultdict(set)
+    for key, cell in result.cells.items():
+        for record in cell.records:
+            for notice in record.notices:
+                places_by_notice[notice].add(f"{key.method} in {key.world}")
+    notices = [f"{listing(sorted(places), _MOST_CELLS_NAMED)}: {text}" for text, places in places_by_notice.items()]
+    left_out = len(notices) - _MOST_NOTICES
+    if left_out > 0:
+        return [*notices[:_MOST_NOTICES], f"The runs themselves have {left_out:,} more notices."]
+    return notices

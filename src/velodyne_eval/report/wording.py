@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from velodyne_eval.analysis.comparability import policy_differences
 from velodyne_eval.analysis.comparison import Pair
 from velodyne_eval.analysis.measures import DetourBand, Rate
 from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
+from velodyne_eval.analysis.statistics import ALPHA
 from velodyne_eval.policy.loader import assumed_network
 from velodyne_eval.store.record import Gate, NearMisses, RunRecord, Status
 from velodyne_eval.task.contract import Outcome
@@ -188,6 +190,8 @@ def on_one_line(reason: str) -> str:
 
 def p_text(p: float) -> str:
     """Write a p value, which is 0 only where it was too small for a float."""
+    if p < ALPHA <= float(f"{p:.2g}"):  # Rounded, it would seem to lie on the other side of the threshold.
+        return f"{math.floor(p * 1e4) / 1e4:g}"
     return f"{p:.2g}" if p else "below 1e-300"
 
 

@@ -170,7 +170,8 @@ def cast_triangle(
             if not lanes.any_of(may_count):
                 break
             is_hit = may_count & (low <= slope) & (slope <= high)
-            _store_hits(ranges, beam, span_at(rings, ring), volume / (level + slope * normal_z), is_hit)
+            if lanes.any_of(is_hit):  # Most rings pass below a small triangle, or above it.
+                _store_hits(ranges, beam, span_at(rings, ring), volume / (level + slope * normal_z), is_hit)
 
 
 @inline

@@ -83,7 +83,7 @@ def cast_scan(
     pose: Array, box_poses: Array, discs: Array, scene: Scene, sieve: Sieve | None, binning: Binning, ranges: Array
 ) -> None:
     """Lower `ranges`, a row for each ring, to what the lidar meets."""
-    one_row = np.bool_(False)
+    one_row = False
     workspace = _make_workspace(scene, len(binning.starts))
     _walk(pose, box_poses, discs, scene, sieve, binning, None, workspace, ranges, one_row)
 
@@ -100,7 +100,7 @@ def cast_bins(
     binning: Binning,
 ) -> Array:
     """Return the bins at each pose, without making the cloud. Row i uses the boxes of `episodes[i]`."""
-    one_row = np.bool_(True)
+    one_row = True
     beam_count = scene.fan.shape[1]
     bins_m = np.empty((len(episodes), len(binning.starts)), np.float32)
     workspace = _make_workspace(scene, len(binning.starts))
@@ -130,7 +130,7 @@ def cast_filtered_bins(
     height_filter: HeightFilter,
 ) -> Array:
     """Return the bins at each pose, as `cast_bins` does, for a height filter that is above the lidar."""
-    one_row = np.bool_(False)
+    one_row = False
     ray_count = len(height_filter.least_ranges_m) * height_filter.row_size
     bins_m = np.empty((len(episodes), len(binning.starts)), np.float32)
     workspace = _make_workspace(scene, len(binning.starts))
@@ -193,7 +193,7 @@ def _walk(
     first_entry = _place_movers(discs, top_frames)
     _place_boxes(box_poses, scene.entries, scene.frames, scene.top_count, top_frames)
     in_sight = look(eye, top_frames, first_entry, scene.top_count, scene, view)
-    queued = _visit(eye, top_frames, first_entry, in_sight, scene, workspace, np.int64(0), ranges, one_row)
+    queued = _visit(eye, top_frames, first_entry, in_sight, scene, workspace, 0, ranges, one_row)
 
     final_beam = len(binning.bin_of_beam) - 1
     while queued:

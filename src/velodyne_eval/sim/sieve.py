@@ -36,7 +36,8 @@ from velodyne_eval.sim.view import (
 LEAST_TRIANGLES = 5000  # With fewer, the sieve does not repay the time that it takes to compile.
 _MARGIN_SHARE = 1e-3  # Of an entry's size. It is more than `hits` widens a triangle.
 _TRIANGLE = HIGH + 1  # A block has the rows of `Scene.frames`, and then each entry's triangle or -1.
-BEAM, LIMIT, OPEN_BEAM_ROWS = range(3)  # The rows of a list of open beams: each one's number, and its range so far.
+OPEN_BEAM_ROWS = 2
+BEAM, LIMIT = range(OPEN_BEAM_ROWS)  # Each open beam's number, and its range so far.
 
 
 class Sieve(NamedTuple):

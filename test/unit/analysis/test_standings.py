@@ -112,3 +112,12 @@ def test_the_interval_of_a_change_covers_and_gains_from_the_pairing(count):
     covered = np.mean([low <= -0.1 <= high for low, high in intervals])
     print(f"{covered:.1%}")
     assert covered >= 0.93 and np.ptp(intervals, axis=1).mean() < 0.17
+
+
+def test_one_lost_episode_among_perfect_seeds_leaves_a_narrow_interval():
+    assert seeds.mean_success(goals_of(200, 199, episodes=200)).interval[0] > 0.9
+    assert seeds.mean_success(goals_of(0, 1, episodes=200)).interval[1] < 0.1
+
+
+def test_four_scenarios_give_no_verdict_however_many_seeds_agree():
+    assert lead_p(goals_of(*[100] * 5), goals_of(96)) > 0.1

@@ -43,7 +43,7 @@ def test_the_verdicts_and_changes_are_the_same_in_every_format(make):
     blind = cells["Demo", "blind"]
     assert blind["change"] == pytest.approx(blind["success_rate"] - cells["Demo", "clean"]["success_rate"])
     assert blind["change_interval"][0] < blind["change"] < blind["change_interval"][1] < 0
-    assert re.match(r"In reference-v1 under clean, .*too close to call.* Dice is worse\.$", data["findings"][1])
+    assert re.match(r"In reference-v1 under clean, .*(too close to call|level).* Dice is worse\.$", data["findings"][1])
 
     latex = Path("out/study.tex").read_text()
     rows = {line.split(" & ")[0]: line for line in latex.split(r"\midrule")[1].splitlines()}

@@ -45,11 +45,9 @@ function unpackTrack(track, number) {
   return { ...track, side, rows, pace, rowAt, at, last, dashes: DASHES[number % DASHES.length] };
 }
 
-const meeting = (track) => track.hit && `${track.meeting} ${track.hit}`;
-
 function ending(track) {
-  const named = track.outcome === "Collision" && track.hit; // The obstacle's name says more than the label does.
-  return [track.outcome, !named && track.failure, meeting(track)].filter(Boolean).join(". ");
+  const named = track.outcome === "Collision" && track.meeting; // The obstacle's name says more than the label does.
+  return [track.outcome, !named && track.failure, track.meeting].filter(Boolean).join(". ");
 }
 
 // Positive to the left, whichever way the policy counts it.
@@ -151,7 +149,7 @@ function drawCollision(group, track, [x0, y0, x1, y1], number) {
   const offset = r + size * (1 + 1.2 * number);
   const y = cy > (y0 + y1) / 2 ? cy - offset : cy + offset;
   const label = draw(group, "text", { "font-size": 16, "dominant-baseline": "middle" });
-  label.textContent = meeting(track) || track.failure;
+  label.textContent = track.meeting || track.failure;
   const scale = Math.min(size / 16, (x1 - x0) / label.getComputedTextLength());
   const width = scale * label.getComputedTextLength();
   const x = Math.max(x0, Math.min(cx - width / 2, x1 - width));
@@ -369,7 +367,7 @@ function follow(hash) {
     const command = byId("others").textContent.replace(/N$/, number);
     const warning = document.createElement("strong");
     warning.textContent = `Episode ${number} is not in this page, so episode ${usual.number} is shown.`;
-    byId("status").replaceChildren(warning, ` To see it: ${command}`);
+    byId("status").replaceChildren(warning, ` To see episode ${number}: ${command}`);
   }
   byId("player").closest("section").scrollIntoView();
   byId("stage").focus({ preventScroll: true });
