@@ -6,10 +6,12 @@ How the policy senses and how its actions move the robot may differ, and a resul
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from velodyne_eval.errors import InputError
 from velodyne_eval.store.reader import Run
@@ -23,6 +25,13 @@ class Difference(NamedTuple):
     name: str
     ours: object
     theirs: object
+
+    @property
+    def text(self) -> str:
+        """The name and both values, which are written as in a profile."""
+        values = [to_jsonable_python(value) for value in (self.ours, self.theirs)]
+        ours, theirs = (value if isinstance(value, str) else json.dumps(value) for value in values)
+        return f"{self.name} ({ours} and {theirs})"
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ def require_comparable(our_name: str, their_name: str, ours: Setup, theirs: Setu
     """Raise `InputError` unless both runs have the same task and scenarios."""
     differences = task_differences(ours, theirs)
     if differences:
-        listed = "; ".join(f"{name} ({one} and {other})" for name, one, other in differences)
+        listed = "; ".join(difference.text for difference in differences)
         raise InputError(
             f"Cannot compare {our_name} with {their_name}: they differ in {listed}. "
             f"Run both with the same task, scenarios and bounds.{remedy_for(differences)}"

@@ -21,15 +21,15 @@ class Standing(str, Enum):
 
     BEST = "best"  # It has the highest mean. That alone does not show that it is better than any other.
     TOO_CLOSE = "too_close"
-    WORSE = "worse"
+    WORSE = "worse"  # Some other method is surely better, so this one is not the best.
 
 
 class Verdict(NamedTuple):
-    """How one method stands against the best."""
+    """How one method stands against those ahead of it."""
 
     standing: Standing
     behind: float  # The best method's success less its own.
-    adjusted_p: float | None  # None for the best itself.
+    adjusted_p: float | None  # The least against any method ahead of it. None for the best itself.
 
 
 class _SeedError(NamedTuple):
@@ -43,7 +43,8 @@ def judge(columns: Mapping[Column, Mapping[str, Goals]]) -> dict[Column, dict[st
     """Give a verdict on each method in each column of a study.
 
     Any method could have come out best, so every pair in every column is tested. Holm's adjustment over them all keeps
-    the chance of any false "worse" in the whole study within `ALPHA`.
+    the chance of any false "worse" in the whole study within `ALPHA`. A method may lose to any other, and not only to
+    the best, whose own few seeds may be too uncertain to show even a large lead.
     """
     pairs = [(column, one, other) for column, goals in columns.items() for one, other in combinations(goals, 2)]
     p_values = holm([lead_p(columns[column][one], columns[column][other]) for column, one, other in pairs])
@@ -51,11 +52,12 @@ def judge(columns: Mapping[Column, Mapping[str, Goals]]) -> dict[Column, dict[st
     verdicts: dict[Column, dict[str, Verdict]] = {}
     for column, goals in columns.items():
         means = {method: float(each.reached.mean()) for method, each in goals.items()}
-        best = max(means, key=means.__getitem__)
+        ranked = sorted(means, key=means.__getitem__, reverse=True)
         verdicts[column] = {}
         for method, mean in means.items():
-            p = adjusted.get((column, frozenset((best, method))))
-            verdicts[column][method] = Verdict(_standing(p), means[best] - mean, p)
+            ahead = ranked[: ranked.index(method)]
+            p = min((adjusted[column, frozenset((other, method))] for other in ahead), default=None)
+            verdicts[column][method] = Verdict(_standing(p), means[ranked[0]] - mean, p)
     return verdicts
 
 

@@ -62,6 +62,7 @@ def about_plan(task: Task, scenarios: ScenarioSource, live: bool) -> list[str]:
         notices += _no_enclosure(task)
         notices += floor_left_out(task)
     if not scenarios.listed:
+        notices += _movers_kept(task)
         notices += _short_goals(task)
         notices += little_floor(task)
     return notices
@@ -135,6 +136,14 @@ def _single_beams(profile: Profile) -> Iterator[str]:
             "A bin here is a single beam. The built-in lidar spreads its beams from behind the robot, and not from "
             f"first_bin_rad, so each may point up to {math.degrees(profile.bin_rad):.1f}° away from your sensor's. "
             "Give its first and last beam's directions as lidar_angles_rad."
+        )
+
+
+def _movers_kept(task: Task) -> Iterator[str]:
+    if task.mover_count and "movers" in task.profile.model_fields_set and not task.profile.movers:
+        yield (
+            f"`movers: 0` stands for the world's own number, so each scenario has {task.mover_count} movers. To begin "
+            "from none, use a world that has none of its own, such as clutter-v1."
         )
 
 

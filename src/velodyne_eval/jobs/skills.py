@@ -113,9 +113,7 @@ def _require_same_task(profile: Profile, folder: Path, baseline: Run) -> None:
     theirs = baseline.record.profile
     keys = [key for key in profile.differences(theirs, task_only=True) if key not in _SET_BY_THE_SKILLS]
     if keys:
-        listed = "; ".join(
-            f"{name} ({one} and {other})" for name, one, other in profile_differences(profile, theirs, keys)
-        )
+        listed = "; ".join(difference.text for difference in profile_differences(profile, theirs, keys))
         raise InputError(f"The baseline {folder} had another robot or other rules: they differ in {listed}.")
 
 

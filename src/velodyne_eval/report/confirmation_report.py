@@ -173,11 +173,17 @@ def _strata_table(design: ConfirmationDesign, means: Sequence[float]) -> Table:
     """`means` has what each stratum gave, or is empty if nothing was played."""
     style = "+.1%" if design.paired else ".1%"
     rows: list[list[Cell]] = []
-    for place, (stratum, sample) in enumerate(zip(design.strata, design.samples)):
-        mean = means[place] if means else None
-        rows.append([stratum.name, number(len(stratum.episodes)), number(len(sample)), number(mean, style)])
-    columns = "The replays were", "Scenarios", "Drawn", "Difference" if design.paired else "Success"
-    note = "Each scenario was replayed on the built-in simulator from slightly other starts. Rows count by their size."
+    for stratum, sample in zip(design.strata, design.samples):
+        rows.append([stratum.name, number(len(stratum.episodes)), number(len(sample))])
+    columns = ["The replays were", "Scenarios", "Drawn"]
+    if means:
+        columns.append("Difference" if design.paired else "Success")
+        for row, mean in zip(rows, means):
+            row.append(number(mean, style))
+    note = (
+        "Each scenario was replayed on the built-in simulator from slightly other starts. A stratum is a group of "
+        "scenarios whose replays went alike. Each is sampled by itself, and counts by its size."
+    )
     return Table("Strata", columns, rows, note)
 
 
@@ -192,9 +198,10 @@ def _cost_tables(costs: Sequence[Cost]) -> list[Table]:
         ]
         for cost in costs
     ]
-    columns = "Precision", "Scenarios", "Minutes", "Without the replays"
+    columns = "Precision", "Scenarios", "Minutes", "Scenarios, if plainly drawn"
     note = (
-        "Half the width of the 95% interval. The last column is for a plain random sample, by the normal approximation."
+        "The precision is half the width of the 95% interval. The last column is for a plain random sample, by the "
+        "normal approximation, which promises too much near 0% or 100%."
     )
     return [Table("What a precision costs", columns, rows, note)] if rows else []
 

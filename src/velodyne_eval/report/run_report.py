@@ -44,6 +44,7 @@ from velodyne_eval.rollout.metrics import METRICS
 from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import RunRecord, Status
 from velodyne_eval.task.key_groups import CollisionRule
+from velodyne_eval.world import map_file
 
 RATE_COLUMNS = ("Goals", "Of", "Success", "95% low", "95% high")
 _FEW_EPISODES = 100  # Below this, bootstrap intervals of these lopsided metrics are too narrow.
@@ -140,8 +141,9 @@ def _headline(record: RunRecord, measured: Measures) -> list[str]:
         lines.append(f"Contact: {contact_text(counts.contacts, counts.goals_with_contact)}.")
     if counts.contact_unknown:
         lines.append(f"Contact was not judged in {counts.contact_unknown:,} of the episodes.")
+    only_walls = all(hit.model == map_file.MODEL for hit in measured.hits)  # A map has nothing else.
     worst_obstacle = max(measured.hits, key=lambda hit: hit.collisions, default=None)
-    if worst_obstacle and worst_obstacle.collisions:
+    if worst_obstacle and worst_obstacle.collisions and not only_walls:
         share = f"in {worst_obstacle.collisions:,} of the collisions"
         lines.append(f"Most often it {meeting_verb(record.collision_rule)} {worst_obstacle.model}, {share}.")
     unscored = f"{counts.invalid:,} invalid and {counts.interrupted:,} interrupted episodes are in no rate"

@@ -11,6 +11,8 @@ from velodyne_eval.analysis.study import CellKey, StudyResult
 from velodyne_eval.analysis.unfinished import Cause, UnfinishedRun
 from velodyne_eval.report.remedies import RESUMES, cause_text, remedy_text
 from velodyne_eval.report.wording import TOO_CLOSE
+from velodyne_eval.task.key_groups import Sensor, Wheels
+from velodyne_eval.task.profile import Profile
 from velodyne_eval.text import listing
 
 _MOST_SENTENCES = 8  # Of each kind. The tables have the rest.
@@ -18,6 +20,8 @@ _MOST_NAMED = 4
 _MOST_NOTICES = 12
 _MOST_METHODS_NAMED = 8
 _MOST_CELLS_NAMED = 3
+_MOST_KEYS_NAMED = 8
+_HARDWARE_KEYS = {*Wheels.model_fields, *(key for key in Sensor.model_fields if key.startswith("lidar_"))}
 
 
 def study_headline(result: StudyResult) -> list[str]:
@@ -86,7 +90,10 @@ def _column_finding(result: StudyResult, world: str, condition: str) -> str:
     text = f"{where}, {best} has the highest success, {success}"
     if level:
         text = f"{where}, {_names([best, *level])} are level at {success}"
-    text += f", but that is {TOO_CLOSE} against {_names(near)}." if near else "."
+    if near:
+        gap = f"{'up to ' if len(near) > 1 else ''}{100 * behind[near[-1]]:.1f} points behind"
+        text += f", but that is {TOO_CLOSE} against {_names(near)}, {gap}"
+    text += "."
     return f"{text} {_names(worse)} {'are' if len(worse) > 1 else 'is'} worse." if worse else text
 
 
@@ -157,7 +164,7 @@ def remedy(run: UnfinishedRun) -> str:
 
 def study_notices(result: StudyResult) -> list[str]:
     """List the study's own notices, and then those of its runs."""
-    return _seed_notices(result) + _time_notices(result) + _run_notices(result)
+    return _seed_notices(result) + _time_notices(result) + _robot_notices(result) + _run_notices(result)
 
 
 def _seed_notices(result: StudyResult) -> list[str]:
@@ -166,7 +173,7 @@ def _seed_notices(result: StudyResult) -> list[str]:
     counts = [f"{method} has {result.seed_counts[method]}" for method in result.too_few_seeds]
     return [
         f"Too few training seeds to say much of a method: {listing(counts, _MOST_METHODS_NAMED)}. "
-        f"Train {ENOUGH_SEEDS} or more. "
+        f"A claim about a method needs {ENOUGH_SEEDS} or more. "
         "With one, an interval covers only the scenarios, and not how much another training run would differ."
     ]
 
@@ -185,6 +192,22 @@ def _time_notices(result: StudyResult) -> list[str]:
     return [
         f"The conditions do not have the same time: {limits}. That can change the success by itself. "
         "Put time_limit_s in the study's profile."
+    ]
+
+
+def _robot_notices(result: StudyResult) -> list[str]:
+    """Say so if the methods in a column had different drives or lidars."""
+    first_profiles: dict[Column, Profile] = {}
+    keys: set[str] = set()
+    for key, cell in result.cells.items():
+        for record in cell.records[:1]:
+            first = first_profiles.setdefault((key.world, key.condition), record.profile)
+            keys.update(_HARDWARE_KEYS.intersection(record.profile.differences(first)))
+    if not keys:
+        return []
+    return [
+        f"The methods did not drive the same robot: they differ in {listing(sorted(keys), _MOST_KEYS_NAMED)}. "
+        "A method's profile wins over the study's. To compare them on one robot, give those keys only in the study's."
     ]
 
 

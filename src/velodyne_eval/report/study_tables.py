@@ -100,8 +100,8 @@ def _success_note(result: StudyResult) -> str:
         sentences.append("In a row with no seeds it covers the scenarios.")
     if len(result.methods) > 1:
         sentences.append(
-            f"The highest mean of a column is bold, {TIE} marks those that are {TOO_CLOSE} against it, and the rest "
-            "are worse, by paired tests with Holm's adjustment over the whole study."
+            f"The highest mean of a column is bold, {TIE} marks those that are {TOO_CLOSE}, and the rest are "
+            "worse than some other, by paired tests with Holm's adjustment over the whole study."
         )
     return " ".join(sentences)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from velodyne_eval.analysis.comparability import policy_differences
+from velodyne_eval.analysis.comparability import Difference, policy_differences
 from velodyne_eval.analysis.comparison import Pair
 from velodyne_eval.analysis.measures import DetourBand, Rate
 from velodyne_eval.analysis.simulators import SIMULATOR_LABELS
@@ -96,7 +96,7 @@ def network_text(record: RunRecord) -> str:
 def differences_text(ours: RunRecord, theirs: RunRecord) -> str:
     """Say how two comparable runs differ. Empty if they do not."""
     differences = policy_differences(ours, theirs)
-    text = "; ".join(f"{key} ({one} and {other})" for key, (one, other) in differences.items())
+    text = "; ".join(Difference(key, *values).text for key, values in differences.items())
     if differences.keys() & _SENSED_BY and ours.collision_rule != "contact":
         text += ". Each run's own lidar senses its collisions; `collision_rule: contact` judges both alike"
     return text

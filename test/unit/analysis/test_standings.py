@@ -121,3 +121,10 @@ def test_one_lost_episode_among_perfect_seeds_leaves_a_narrow_interval():
 
 def test_four_scenarios_give_no_verdict_however_many_seeds_agree():
     assert lead_p(goals_of(*[100] * 5), goals_of(96)) > 0.1
+
+
+def test_a_best_method_with_uncertain_seeds_does_not_shield_a_far_worse_one():
+    methods = {"best": goals_of(40, 60), "steady": goals_of(*range(45, 50)), "poor": goals_of(*range(20, 25))}
+    assert lead_p(methods["best"], methods["poor"]) > 0.05
+    verdicts = judge({"world": methods})["world"]
+    assert [verdict.standing.value for verdict in verdicts.values()] == ["best", "too_close", "worse"]

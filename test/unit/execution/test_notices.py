@@ -26,6 +26,11 @@ def test_the_reference_profile_in_the_suite_gets_none(cli, world, policy):
     assert notices(cli, "--world", world, *policy, "--episodes=300") == []
 
 
+def test_no_movers_in_a_world_that_has_its_own(cli):
+    assert "has 5 movers" in notices(cli, "--world=movers-v1", "--episodes=2", profile="movers: 0")[0]
+    assert notices(cli, "--world=clutter-v1", "--episodes=2", profile="movers: 0") == []
+
+
 def test_noise_that_trips_the_rule(cli):
     (said,) = notices(cli, "--episodes=200", profile=(CASES / "noisy_lidar.yaml").read_text())
     assert "noise trips the collision rule" in said and "disturb_noise_m" in said

@@ -90,3 +90,11 @@ def test_in_a_large_study_the_later_runs_of_a_cell_get_brief_pages(make, monkeyp
     pages = [Path(folder, "report.html").read_text() for folder in cell["runs"]]
     assert ['id="player"' in page for page in pages] == [True, False, False]
     assert all("Back to the study" in page for page in pages) and "velodyne-eval report" in pages[1]
+
+
+def test_a_method_that_replaces_the_studys_robot_is_pointed_out(make):
+    methods = {"Demo": METHODS["Demo"], "Dice": METHODS["Dice"]}
+    assert "same robot" not in str(make(episodes=2, profile={"lidar_beams": 180}, methods=methods)[0]["notices"])
+    methods["Demo"] = {"policy": "demo", "profile": {"lidar_beams": 90}}
+    data, _ = make(episodes=2, profile={"lidar_beams": 180}, methods=methods)
+    assert "did not drive the same robot: they differ in lidar_beams." in str(data["notices"])

@@ -155,6 +155,8 @@ def test_a_robot_that_turns_the_other_way_is_pointed_out(cli, steps):
         Path("profile.yaml").write_text(f"state: [goal_position]\nsteering_sign: {sign}")
         out = cli(CHECK[0], *CHECK[2:]).out
         assert ("set `steering_sign: 1`" in out, "steering_sign, because" in out) == (is_said, is_said)
+    Path("profile.yaml").write_text("state: [{part: goal_position, scale: 2}]")
+    assert "  steering_sign: 1" in cli(CHECK[0], *CHECK[2:]).err.splitlines()
 
 
 def test_what_the_log_never_reached_is_not_claimed(cli, steps):

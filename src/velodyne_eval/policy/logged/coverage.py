@@ -23,7 +23,7 @@ def verification_of(profile: Profile, log: StepLog, computed: Replay) -> Verific
     """Say what an agreeing log has shown, and what it has not."""
     unchecked = _unchecked(profile, log, computed)
     notices = _beam_notices(profile, log)
-    if _steering_sign(log) == -profile.steering_sign:
+    if logged_steering_sign(log) == -profile.steering_sign:
         unchecked.append("steering_sign, because the logged robot turns the other way")
         notices.append(
             f"The logged robot turns {'anticlockwise' if profile.steering_sign < 0 else 'clockwise'} for a positive "
@@ -97,7 +97,7 @@ def _beam_notices(profile: Profile, log: StepLog) -> list[str]:
     ]
 
 
-def _steering_sign(log: StepLog) -> int:
+def logged_steering_sign(log: StepLog) -> int:
     """Return the sign of the logged robot's steering, or 0 if its poses do not show it clearly."""
     turns_rad = wrap_angle(np.diff(log.poses[:, 2]))
     commands = log.commands[:-1, 1]

@@ -15,7 +15,7 @@ from velodyne_eval.errors import CheckpointRejected, InputError
 from velodyne_eval.policy.actor import CompiledActor
 from velodyne_eval.policy.base import Policy
 from velodyne_eval.policy.checkpoint import Checkpoint
-from velodyne_eval.policy.logged.coverage import verification_of
+from velodyne_eval.policy.logged.coverage import logged_steering_sign, verification_of
 from velodyne_eval.policy.logged.fitting import changed_if_valid
 from velodyne_eval.policy.logged.log import StepLog, read_log
 from velodyne_eval.policy.logged.replay import (
@@ -89,7 +89,8 @@ def _differ(
 ) -> StepsDiffer:
     """Make the error, with the keys that make the whole log agree if any are found."""
     lines = [f"{log.path} does not agree with the profile.", *(f"  {finding}" for finding in findings)]
-    solved = _solve(profile, log, load)
+    as_logged = profile.changed(steering_sign=logged_steering_sign(log) or profile.steering_sign)
+    solved = _solve(as_logged, log, load)
     solution = None
     if solved:
         solution = solved.model_dump(mode="json", include=set(solved.differences(profile)))
@@ -102,7 +103,11 @@ def _differ(
             lines.append("Check that this is the file that drove, and that the logged commands have no added noise.")
         elif log.states is not None:
             recognised = listing(recognised_parts(profile, log), _MOST_RECOGNISED)
-            lines.append(f"Without the policy's own actions, the values of a frame match: {recognised}.")
+            lines.append(f"The values of the latest state, counted from 0, match: {recognised}.")
+            lines.append(
+                "That list does not know the policy's earlier actions. If no part of `state` gives a value, build it "
+                "in your own code, and score that with --policy FILE.py:NAME."
+            )
     error = StepsDiffer("\n".join(lines))
     error.differences = differences
     error.solution = solution
