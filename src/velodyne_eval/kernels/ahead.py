@@ -3,6 +3,7 @@
 numba learns a kernel's argument types from a call. So a forked helper makes *rehearsals*: small calls whose only use is
 that they leave kernels in the cache. This process goes on meanwhile. When it reaches such a kernel, it reads it, or
 waits for the helper that has begun it, or else compiles it itself. So a helper that fails or is killed costs only time.
+While it waits, it makes the rehearsals that the helpers would reach last.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import os
 import signal
 import threading
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Callable, Sequence
 
@@ -20,6 +22,7 @@ from numba.core.registry import cpu_target
 
 from velodyne_eval.compiling import announce_compiling
 from velodyne_eval.interpreter import signal_when_parent_ends
+from velodyne_eval.kernels.cache import spare_work
 from velodyne_eval.kernels.dispatch import Kernel
 
 Rehearsal = Callable[[], object]
@@ -46,6 +49,7 @@ def rehearse(rehearsals: Sequence[Rehearsal]) -> None:
         dealt = rehearsals[number::count]
         with suppress(OSError):  # There is no room for another process.
             context.Process(target=_help, args=(dealt, os.getpid()), name=_HELPER_NAME, daemon=True).start()
+    spare_work.extend(partial(_attempt, rehearsal) for rehearsal in rehearsals)
 
 
 def _may_fork() -> bool:
@@ -62,5 +66,9 @@ def _help(rehearsals: Sequence[Rehearsal], parent: int) -> None:
     gc.disable()  # Its life is short.
     for rehearsal in rehearsals:
         if os.getppid() == parent:
-            with suppress(Exception):  # If it matters, the parent meets the same error and reports it.
-                rehearsal()
+            _attempt(rehearsal)
+
+
+def _attempt(rehearsal: Rehearsal) -> None:
+    with suppress(Exception):  # If it matters, the run meets the same error and reports it.
+        rehearsal()

@@ -30,6 +30,8 @@ Signature = tuple  # Of numba's types, one for each argument.
 _PATIENCE_WALL_S = 120.0  # A process that takes longer over one kernel may have been suspended.
 _POLL_WALL_S = 0.02
 
+spare_work: list[Callable[[], None]] = []  # Instead of waiting for its turn, this process does these, the last first.
+
 
 class KernelCache(FunctionCache):
     """The files of one kernel. Raises `RuntimeError` if there is no folder that can be written."""
@@ -85,7 +87,7 @@ class KernelCache(FunctionCache):
                 lock = stack.enter_context((self._folder / f"{self._stem}.nbl").open("ab"))
                 give_up_at = time.monotonic() + _PATIENCE_WALL_S
                 while not _try_to_lock(lock) and time.monotonic() < give_up_at:
-                    time.sleep(_POLL_WALL_S)
+                    _pass_time()
             yield
 
     def _path(self, signature: Signature) -> Path:
@@ -95,6 +97,13 @@ class KernelCache(FunctionCache):
         with suppress(OSError), path.open("rb") as file:
             return file.read(len(self._stamp)) == self._stamp
         return False
+
+
+def _pass_time() -> None:
+    if spare_work:
+        spare_work.pop()()
+    else:
+        time.sleep(_POLL_WALL_S)
 
 
 def _try_to_lock(file: BinaryIO) -> bool:

@@ -146,6 +146,28 @@ def test_a_helper_compiles_for_its_parent_unless_that_has_threads(package):
     assert run_script(package, code) == ["0", "True", "False", "2", "0"]
 
 
+@pytest.mark.slow
+def test_a_parent_makes_the_last_rehearsal_instead_of_waiting(package):
+    code = f"""
+        from {NAME}.kernels.ahead import rehearse
+        os.sched_getaffinity = lambda process: {{0, 1}}
+        forks = multiprocessing.get_context("fork")
+        begun, overtaken = forks.Event(), forks.Event()
+        def hold_up():
+            with whole.cache.turn():
+                begun.set()
+                overtaken.wait(20)
+        def last():
+            if not overtaken.is_set():
+                print(multiprocessing.parent_process() is None, flush=True)
+            overtaken.set()
+        rehearse([hold_up, last])
+        begun.wait()
+        print(whole())
+    """
+    assert run_script(package, code) == ["True", "2"]
+
+
 def test_a_part_is_compiled_once_whatever_constants_it_is_given(package):
     (package / "whole.py").write_text(
         f"from {NAME}.kernels import inner_kernel, kernel\n"
