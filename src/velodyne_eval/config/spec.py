@@ -89,6 +89,7 @@ class RunSpec:
     launched_from: Path | None = None  # Where the user typed `roslaunch`, if the nodes make this run.
     notices: tuple[str, ...] = ()  # What the job has to say of the result.
     command: str | None = None  # The job's own, if `run` cannot repeat this.
+    replays_collisions: bool = True  # Whether its page, if it gets one, tells near misses from crashes.
 
     def __post_init__(self) -> None:
         if self.settings.policy == EXTERNAL and self.profile.disturbs_senses:

@@ -119,7 +119,8 @@ class _Expansion:
             has_page = self._is_small or (method.name, world, condition) not in self._pages
             self._pages.add((method.name, world, condition))
             named = merge_settings(unnamed.settings, {"output": folder, "no_report": not has_page})
-            yield StudyRun(method.name, world, condition, number, folder, replace(unnamed, settings=named))
+            spec = replace(unnamed, settings=named, replays_collisions=self._is_small)
+            yield StudyRun(method.name, world, condition, number, folder, spec)
 
     def _require_no_copy(self, method: MethodInputs, seed: TrainingSeed, checkpoint: Checkpoint) -> None:
         originals = self._originals.setdefault(method.name, {})

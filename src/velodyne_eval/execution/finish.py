@@ -56,7 +56,7 @@ def finish(
         with _optional("Storing the hints", troubles):
             run.writer.save()
         _write_junit(run, troubles)
-    if not run.spec.settings.no_report:
+    if run.spec.replays_collisions and not run.spec.settings.no_report:
         with _optional("Replaying the collisions", troubles):
             run.record.near_misses = find_near_misses()
             if run.record.near_misses:

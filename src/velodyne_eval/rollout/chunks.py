@@ -13,6 +13,7 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.contract import Outcome
 
 _SMALL_CHUNK = 256  # Episodes. Fewer would not fill the kernels.
+_SHORT_RUN = 1024
 _LARGEST_CHUNK = 8192
 _GROWTH = 8  # How much larger a worker's next chunk is.
 _MOST_STEPS = 4_100_000  # Episodes times the step cap: this bounds a chunk's memory.
@@ -58,8 +59,7 @@ class Workload:
     def chunks(self, workers: int) -> Iterator[Chunk]:
         """Cut all the jobs up for this many workers."""
         for number, (job, episodes) in enumerate(zip(self.jobs, self.episodes)):
-            largest = _largest_chunk(job)
-            parts = _equal_parts(episodes, largest) if self.many_runs else _growing_parts(episodes, largest, workers)
+            parts = _equal_parts(job, episodes) if self.many_runs else _growing_parts(job, episodes, workers)
             yield from (Chunk(number, part.start, part.stop) for part in parts)
 
     def play(self, chunk: Chunk, stop: Stop | None = None) -> PlayedChunk:
@@ -70,7 +70,7 @@ class Workload:
             return PlayedChunk(job.play(episodes, stop), job.policy.own_files())
         job = replace(job, policy=job.policy.fresh())
         played: list[Episode] = []
-        for part in _growing_parts(episodes, _largest_chunk(job), workers=1):
+        for part in _growing_parts(job, episodes, workers=1):
             played += job.play(part, stop)
             if played[-1].outcome is Outcome.INTERRUPTED:
                 break
@@ -81,19 +81,23 @@ def _largest_chunk(job: Job) -> int:
     return max(1, min(_LARGEST_CHUNK, _MOST_STEPS // job.max_steps))
 
 
-def _equal_parts(episodes: range, size: int) -> Iterator[range]:
+def _equal_parts(job: Job, episodes: range) -> Iterator[range]:
+    size = _largest_chunk(job)
     return (episodes[start : start + size] for start in range(0, len(episodes), size))
 
 
-def _growing_parts(episodes: range, largest: int, workers: int) -> Iterator[range]:
+def _growing_parts(job: Job, episodes: range, workers: int) -> Iterator[range]:
     """Cut a run so that most of it is in large chunks, which are the most efficient.
 
     The first are small so that a run that is stopped early has something to show, and the last so that the workers
-    finish together.
+    finish together. Each chunk ends with many steps of a few long episodes, so a lone worker does not cut a short
+    run whose policy can drive all its episodes at once.
     """
+    largest = _largest_chunk(job)
+    is_whole = workers == 1 and len(episodes) <= _SHORT_RUN and not job.policy.most_at_once
     start = 0
     parts = 0
-    size_in_this_round = _SMALL_CHUNK
+    size_in_this_round = _SHORT_RUN if is_whole else _SMALL_CHUNK
     while start < len(episodes):
         size = min(size_in_this_round, largest)
         if workers > 1:

@@ -98,3 +98,11 @@ def test_a_method_that_replaces_the_studys_robot_is_pointed_out(make):
     methods["Demo"] = {"policy": "demo", "profile": {"lidar_beams": 90}}
     data, _ = make(episodes=2, profile={"lidar_beams": 180}, methods=methods)
     assert "did not drive the same robot: they differ in lidar_beams." in str(data["notices"])
+
+
+@pytest.mark.parametrize(("most_full_pages", "is_replayed"), [(1, True), (0, False)])
+def test_only_a_small_study_replays_its_collisions(make, monkeypatch, most_full_pages, is_replayed):
+    monkeypatch.setattr(study_specs, "_MOST_FULL_PAGES", most_full_pages)
+    (cell,) = make(methods={"Dice": METHODS["Dice"]})[0]["cells"]
+    record = json.loads(Path(cell["runs"][0], "run.json").read_text())
+    assert record["summary"]["collision"] and bool(record.get("near_misses")) == is_replayed
