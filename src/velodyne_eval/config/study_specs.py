@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Callable, Generator, Iterator, Optional
 
@@ -60,8 +62,12 @@ def expand_study(inputs: StudyInputs, folder: Path, flags: Layer, admit: Admit, 
 
 def profile_text(profile: Profile) -> str:
     """Write the keys that a profile sets, as a file that `run` takes."""
-    keys = profile.model_dump(mode="json", exclude_unset=True)
-    return "".join(f"{profile_line(key, value)}\n" for key, value in keys.items())
+    return _as_lines(profile.model_dump_json(exclude_unset=True))
+
+
+@lru_cache(maxsize=256)  # YAML is slow to write, and many runs share a profile.
+def _as_lines(keys_json: str) -> str:
+    return "".join(f"{profile_line(key, value)}\n" for key, value in json.loads(keys_json).items())
 
 
 class _Expansion:

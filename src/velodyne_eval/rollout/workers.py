@@ -21,6 +21,7 @@ from velodyne_eval.rollout.stop import Stop
 
 MAX_LOSSES = 3  # In a row, with nothing finished between them.
 _POLL_WALL_S = 0.05
+_LEAST_EPISODES_AHEAD = 64  # Where a run is a single episode, one long one outlasts many others.
 _log = logging.getLogger(__name__)
 
 
@@ -117,8 +118,11 @@ class Dealer:
 
     def _submit_ahead(self, workers: Workers) -> None:
         """Submit enough chunks that no worker waits, and few enough that their answers fit in memory."""
-        for place in range(min(2 * workers.size() + 1, len(self._chunks))):
-            chunk = self._chunks[place]
+        episodes = 0
+        for place, chunk in enumerate(self._chunks):
+            if place > 2 * workers.size() and episodes >= _LEAST_EPISODES_AHEAD:
+                break
+            episodes += chunk.end - chunk.start
             if chunk not in self._submitted:
                 workers.submit(chunk)
                 self._submitted.add(chunk)

@@ -184,13 +184,13 @@ def bounds_with_arena(fixed: Geometry, passing_radius_m: float) -> tuple[float, 
     """Return the least x and y of the obstacles and their arena, then the greatest. It is far quicker than `arena`."""
     if fixed.envelope.covers(_LEAST_SQUARE):  # No arena reaches beyond both of these.
         return tuple(fixed.bounds)
-    return tuple(shapely.total_bounds([fixed, _arena(fixed, passing_radius_m, _grown_by_parts).floor]).tolist())
+    return tuple(shapely.total_bounds([fixed, _arena(fixed, passing_radius_m, grown_by_parts).floor]).tolist())
 
 
-def _grown_by_parts(outline: Geometry, radius_m: float, quad_segs: int) -> Geometry:
+def grown_by_parts(outline: Geometry, radius_m: float, quad_segs: int) -> Geometry:
     """Grow an outline as `shapely.buffer` does, but in clutter up to fifty times as fast.
 
-    The corners are not quite the same, so nothing that decides an episode may come from this.
+    The corners differ in their order and their last digits, so no scenario may be drawn from this.
     """
     grown = shapely.buffer(shapely.get_parts(outline), radius_m, quad_segs=quad_segs)
     return shapely.union_all([shapely.Polygon(), *grown])

@@ -11,7 +11,7 @@ import shapely
 from shapely import Geometry
 
 from velodyne_eval.world import cells
-from velodyne_eval.world.floor_plan import edges, placed, rings
+from velodyne_eval.world.floor_plan import edges, grown_by_parts, placed, rings
 from velodyne_eval.world.geometry import Grid
 from velodyne_eval.world.path_search import CORNER_SIZE, find_paths, make_map
 
@@ -33,7 +33,7 @@ class PathFinder:
     ) -> None:
         self._is_fixed_map = isinstance(fixed, Grid) and not boxes
         self._grown_fixed = (
-            cells.grown(fixed, radius_m) if isinstance(fixed, Grid) else fixed.buffer(radius_m, quad_segs=4)
+            cells.grown(fixed, radius_m) if isinstance(fixed, Grid) else grown_by_parts(fixed, radius_m, quad_segs=4)
         )
         self._grown_boxes = [box.buffer(radius_m, quad_segs=4) for box in boxes]
         self._map = make_map(
