@@ -19,6 +19,7 @@ from velodyne_eval.kernels.linking import linking_parts
 # There is no fast-math: a result must not depend on how the compiler orders a sum.
 # No kernel is passed as a C function pointer, so the wrapper for that would only take time to compile.
 _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_STACK_WORDS = 2**16  # Python rounds a frame's memory up to a power of two, which leaves nearly as much again free.
 
 
 class Part(CPUDispatcher):
@@ -56,4 +57,16 @@ class Kernel(CPUDispatcher):
                 return super().compile(signature)
             turn = self.cache.turn() if self.cache else nullcontext()
             with compiling(can_keep=bool(self.cache)), turn, linking_parts():
-                return super().compile(signature)
+                return _on_a_roomy_stack(super().compile, signature)
+
+
+def _on_a_roomy_stack(compile_for: Callable[[Signature], object], signature: Signature) -> object:
+    """Compile from a frame that is so large that Python takes one piece of memory for all the calls within it.
+
+    From 3.11 on, Python maps 16 KB of stack at a time, and unmaps it as soon as it is left. The compiler's deep calls
+    cross such an edge so often that this took a tenth of its time.
+    """
+    return compile_for(signature)
+
+
+_on_a_roomy_stack.__code__ = _on_a_roomy_stack.__code__.replace(co_stacksize=_STACK_WORDS)
