@@ -53,7 +53,7 @@ class Settings(BaseModel):
     simulator: SimulatorChoice = Field(
         default="auto",
         description="auto is Gazebo if it is up or to be launched; by default, roslaunch takes auto and run takes "
-        "builtin",
+        "builtin unless it is given a launch file",
     )
     scenario_launch: Optional[str] = Field(default=None, description="Your Gazebo launch file, started with the run")
     assets_dir: Optional[str] = Field(

@@ -94,7 +94,7 @@ def test_the_report_says_that_the_table_is_hit_most(cli, material):
     cli("run", "--model-dir", material / "checkpoints" / "cuda_pair", "--episodes=1000", "--no-report", "--output=run")
     hits = [each["hit"] for each in read_run("run")[1] if each["failure"] == "hit_wall"]
     assert (len(hits), hits.count("table")) == (pytest.approx(57, abs=3), pytest.approx(31, abs=3))
-    assert "Hit most often: table" in cli("report", "run", "--format=md").out
+    assert "Most often it came too close to table" in cli("report", "run", "--format=md").out
 
 
 def rows_of(episode):

@@ -139,7 +139,7 @@ def test_movers_reach_workers_files_gymnasium_the_report_and_the_replay(cli):
     _, episodes = read_run("one")
     assert episodes == read_run("two")[1] == read_run("listed")[1]
     assert {len(episode["movers"]) for episode in episodes} == {5}
-    assert "into a mover" in Path("one/report.html").read_text()
+    assert "Came too close to a mover" in Path("one/report.html").read_text()
 
     first_state, _ = NavigationEnv(world="movers-v1", seed=0).reset()
     assert first_state[:20] == pytest.approx(bins_seen(Run("one"), 0)[0])

@@ -279,7 +279,7 @@ class Inspection:
         excused = task.world.unmodelled and self._settings.accept_unmodelled
         least = LEAST_AGREEMENT_IF_UNMODELLED if excused else LEAST_AGREEMENT
         remedy = "Give the simulator's .world file as `world` (world:=FILE), and its lidar's place in a profile."
-        remedy += " A GPU lidar sees visual geometry, but the map holds collision geometry."
+        remedy += " A GPU lidar sees visual geometry, but we read a world's collision geometry."
         if task.world.unmodelled and not excused:
             remedy += " Parts of this world are not modelled; accept_unmodelled allows for them."
         observed = f"{share:.0%} of the bins of {len(scenarios)} scans match {task.world.name}"

@@ -122,12 +122,12 @@ class RobotLidar:
             )
 
     def _require_one_mount(self, scan: LaserScan, rotation: np.ndarray | None) -> None:
-        """Refuse a laser that tf says is not level, or whose beams tf and the profile point differently."""
+        """Refuse a lidar that tf says is not level, or whose beams tf and the profile point differently."""
         if rotation is None:
             return
         mount = mount_of(rotation)
         if not mount.is_level:
-            raise SimulatorFault(f"tf says that the laser, {scan.header.frame_id}, is not level.")
+            raise SimulatorFault(f"tf says that the lidar, {scan.header.frame_id}, is not level.")
         if not self._profile.lidar_angles_rad:
             return
         first_rad, increment_rad = mount.sweep(scan.angle_min, scan.angle_increment)
@@ -137,7 +137,7 @@ class RobotLidar:
             first_rad = math.remainder(first_rad, math.tau)
             by_tf = [round(first_rad, 2), round(first_rad + increment_rad * (len(scan.ranges) - 1), 2)]
             raise SimulatorFault(
-                f"tf and the profile disagree on how the laser, {scan.header.frame_id}, is mounted. tf gives "
+                f"tf and the profile disagree on how the lidar, {scan.header.frame_id}, is mounted. tf gives "
                 f"`{profile_line('lidar_angles_rad', by_tf)}`, but the profile has "
                 f"{list(self._profile.lidar_angles_rad)}. Correct the one that is wrong."
             )
@@ -152,7 +152,7 @@ class RobotLidar:
         bins = bins_of_beams(profile, azimuths_rad)
         in_view = bins >= 0
         if not in_view.any():
-            raise SimulatorFault(f"No beam of the laser, {scan.header.frame_id}, points into the policy's view.")
+            raise SimulatorFault(f"No beam of the lidar, {scan.header.frame_id}, points into the policy's view.")
         is_sound = in_view & ~invalid_beams(scan)
         if not (is_sound.any() or self._open_floor):
             raise SimulatorFault(
