@@ -4,19 +4,34 @@ from __future__ import annotations
 
 import logging
 import multiprocessing
-import threading
+import time
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Iterator
 
 COMPILING = "Compiling the simulator"
 
-_busy = threading.Event()
+
+@dataclass
+class _Waits:
+    """This process's waits for the compiler."""
+
+    open: int = 0  # One wait can hold another.
+    total_wall_s: float = 0.0  # Of those that have ended.
+
+
+_waits = _Waits()
 
 
 def is_compiling() -> bool:
     """Return whether this process is compiling a kernel, or waiting for another that does."""
-    return _busy.is_set()
+    return _waits.open > 0
+
+
+def working_time_s() -> float:
+    """Read a clock from which this process's finished waits for the compiler are taken off."""
+    return time.monotonic() - _waits.total_wall_s
 
 
 @contextmanager
@@ -24,11 +39,14 @@ def compiling(can_keep: bool) -> Iterator[None]:
     """Mark a block as compiling. `can_keep` says whether there is a cache for the result."""
     if multiprocessing.parent_process() is None:  # Workers would each repeat it.
         announce_compiling(can_keep)
-    _busy.set()
+    began = time.monotonic()
+    _waits.open += 1
     try:
         yield
     finally:
-        _busy.clear()
+        _waits.open -= 1
+        if not _waits.open:
+            _waits.total_wall_s += time.monotonic() - began
 
 
 @lru_cache(maxsize=None)

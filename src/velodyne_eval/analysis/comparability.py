@@ -28,10 +28,14 @@ class Difference(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The name and both values, which are written as in a profile."""
-        values = [to_jsonable_python(value) for value in (self.ours, self.theirs)]
-        ours, theirs = (value if isinstance(value, str) else json.dumps(value) for value in values)
-        return f"{self.name} ({ours} and {theirs})"
+        """The name and both values."""
+        return f"{self.name} ({value_text(self.ours)} and {value_text(self.theirs)})"
+
+
+def value_text(value: object) -> str:
+    """Write a value within a sentence, with a profile's lists and `null` in place of Python's forms."""
+    plain = to_jsonable_python(value)
+    return plain if isinstance(plain, str) else json.dumps(plain)
 
 
 @dataclass(frozen=True)

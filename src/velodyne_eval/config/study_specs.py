@@ -27,7 +27,8 @@ from velodyne_eval.task.profile import Profile, profile_line
 
 _RUNS = "runs"
 _PROFILES = "profiles"
-_MOST_FULL_PAGES = 60  # A page with a player costs as much as its run. Above this, only a cell's first run gets one.
+# A full page costs as much as its run. Above this many runs, only a cell's first gets one, and without near misses.
+_MOST_FULL_PAGES = 60
 
 Admit = Callable[[RunSpec], Optional[Checkpoint]]  # Loads a run's policy, and returns its checkpoint if it has one.
 

@@ -167,6 +167,7 @@ class Executor:
         if readiness.error:
             raise readiness.error
         clock = self._stop.with_deadline(spec.deadline_wall_s)
+        progress.start()
         with closing(pool.play(assignment, clock)) as chunks:
             for chunk in chunks:
                 try:

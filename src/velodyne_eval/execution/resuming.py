@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Iterable
 
-from velodyne_eval.analysis.comparability import Difference, Setup, profile_differences, task_differences
+from velodyne_eval.analysis.comparability import Difference, Setup, profile_differences, task_differences, value_text
 from velodyne_eval.config.spec import KINDS_WITH_A_FILE, Reuse, RunSpec
 from velodyne_eval.errors import InputError
 from velodyne_eval.execution.admission import AdmittedPolicy
@@ -112,7 +112,7 @@ def require_same_object(spec: RunSpec, policy: AdmittedPolicy, stored: Run, stop
 
 def change_text(difference: Difference) -> str:
     """Word a difference between a stored run, which is ours, and what is asked for now."""
-    return f"{difference.name} was {difference.ours}, now {difference.theirs}"
+    return f"{difference.name} was {value_text(difference.ours)}, now {value_text(difference.theirs)}"
 
 
 def refuse_changes(changes: Iterable[str], verb: str = "resume") -> None:

@@ -19,7 +19,6 @@ from velodyne_eval.kernels.linking import linking_parts
 # There is no fast-math: a result must not depend on how the compiler orders a sum.
 # No kernel is passed as a C function pointer, so the wrapper for that would only take time to compile.
 _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_STACK_WORDS = 2**16  # Python rounds a frame's memory up to a power of two, which leaves nearly as much again free.
 
 
 class Part(CPUDispatcher):
@@ -69,4 +68,5 @@ def _on_a_roomy_stack(compile_for: Callable[[Signature], object], signature: Sig
     return compile_for(signature)
 
 
+_STACK_WORDS = 2**16  # Python rounds a frame's memory up to a power of two, which leaves nearly as much again free.
 _on_a_roomy_stack.__code__ = _on_a_roomy_stack.__code__.replace(co_stacksize=_STACK_WORDS)

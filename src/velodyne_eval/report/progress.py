@@ -9,8 +9,9 @@ import math
 import sys
 import time
 from datetime import timedelta
-from typing import NamedTuple, Sequence
+from typing import Sequence
 
+from velodyne_eval.compiling import working_time_s
 from velodyne_eval.rollout.episode import Episode
 from velodyne_eval.task.contract import Outcome
 
@@ -20,22 +21,22 @@ _BAR_WIDTH = 24
 _CLEAR_LINE = "\r\x1b[K"
 
 
-class _Count(NamedTuple):
-    done: int
-    at_s: float
-
-
 class Progress:
     """Counts the episodes of one run or of several, of which some may be `done` already."""
 
     def __init__(self, total: int, done: int, goals: int, hidden: bool, as_lines: bool) -> None:
         self._total = total
+        self._done_before = done
         self._done = done
         self._goals = goals
         self._hidden = hidden
         self._in_place = sys.stderr.isatty() and not (as_lines or hidden)
-        self._first: _Count | None = None
+        self._began: float | None = None
         self._printed_at = -math.inf
+
+    def start(self) -> None:
+        """Begin timing at the first run's first episode, so that a simulator's start is in no estimate."""
+        self._began = self._began or working_time_s()
 
     def add(self, episodes: Sequence[Episode]) -> None:
         """Count the finished ones of these episodes, and show the progress if that is due."""
@@ -43,8 +44,6 @@ class Progress:
         finished = len(outcomes) - outcomes.count(Outcome.INTERRUPTED)
         self._done += finished
         self._goals += outcomes.count(Outcome.GOAL)
-        if finished and not self._first:
-            self._first = _Count(self._done, time.monotonic())
         overdue = time.monotonic() - self._printed_at >= _LINE_EVERY_WALL_S
         due = self._in_place or overdue or self._total <= _FEW_EPISODES or self._done == self._total
         if finished and due and not self._hidden:
@@ -56,19 +55,10 @@ class Progress:
 
     def _show(self) -> None:
         self._printed_at = time.monotonic()
+        now = working_time_s()
+        episode_wall_s = (now - (self._began or now)) / (self._done - self._done_before)
+        left = timedelta(seconds=round(episode_wall_s * (self._total - self._done)))
         bar = "#" * (_BAR_WIDTH * self._done // self._total)
-        line = f"[{bar:<{_BAR_WIDTH}}] {self._done:,}/{self._total:,} episodes, {self._goals:,} goals"
-        left = self._time_left()
-        if left is not None:
-            line += f", {left} remaining"
+        line = f"[{bar:<{_BAR_WIDTH}}] {self._done:,}/{self._total:,} episodes, {self._goals:,} goals, {left} remaining"
         sys.stderr.write(_CLEAR_LINE + line if self._in_place else line + "\n")
         sys.stderr.flush()
-
-    def _time_left(self) -> timedelta | None:
-        """Estimate from the episodes after the first, which also waited for the compiler or a simulator's start."""
-        if self._done == self._total:
-            return timedelta()
-        if not self._first or self._done == self._first.done:
-            return None
-        episode_wall_s = (time.monotonic() - self._first.at_s) / (self._done - self._first.done)
-        return timedelta(seconds=round(episode_wall_s * (self._total - self._done)))

@@ -210,7 +210,8 @@ def verdict_table(result: StudyResult) -> Table:
         p = number(None) if verdict.adjusted_p is None else Number(verdict.adjusted_p, p_text(verdict.adjusted_p))
         rows.append([cell_name(key), _STANDING_TITLES[verdict.standing], behind, p])
     note = (
-        "p is the chance of so large a gap between equally good methods, adjusted for every pair in the study. "
+        "p is the chance that equally good methods would differ so much, adjusted for every pair in the study. It is "
+        "the least against any method ahead, which need not be the best. "
         f"Below {ALPHA} a method is worse."
     )
     columns = "Cell", "Standing", "Points behind the best", "Adjusted p"

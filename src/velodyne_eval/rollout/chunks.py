@@ -13,7 +13,7 @@ from velodyne_eval.rollout.stop import Stop
 from velodyne_eval.task.contract import Outcome
 
 _SMALL_CHUNK = 256  # Episodes. Fewer would not fill the kernels.
-_SHORT_RUN = 1024
+_SHORT_RUN = 2 * _SMALL_CHUNK  # Episodes. A stop in a longer uncut run would lose too many.
 _LARGEST_CHUNK = 8192
 _GROWTH = 8  # How much larger a worker's next chunk is.
 _MOST_STEPS = 4_100_000  # Episodes times the step cap: this bounds a chunk's memory.
@@ -90,8 +90,8 @@ def _growing_parts(job: Job, episodes: range, workers: int) -> Iterator[range]:
     """Cut a run so that most of it is in large chunks, which are the most efficient.
 
     The first are small so that a run that is stopped early has something to show, and the last so that the workers
-    finish together. Each chunk ends with many steps of a few long episodes, so a lone worker does not cut a short
-    run whose policy can drive all its episodes at once.
+    finish together. Each chunk ends with many steps in which only a few long episodes are left, and those steps are
+    costly. So a lone worker does not cut a short run, if its policy can drive all the episodes at once.
     """
     largest = _largest_chunk(job)
     is_whole = workers == 1 and len(episodes) <= _SHORT_RUN and not job.policy.most_at_once

@@ -21,7 +21,7 @@ from velodyne_eval.rollout.stop import Stop
 
 MAX_LOSSES = 3  # In a row, with nothing finished between them.
 _POLL_WALL_S = 0.05
-_LEAST_EPISODES_AHEAD = 64  # Where a run is a single episode, one long one outlasts many others.
+_LEAST_EPISODES_AHEAD = 64  # So many are submitted, however small the chunks, lest one long episode idle the rest.
 _log = logging.getLogger(__name__)
 
 

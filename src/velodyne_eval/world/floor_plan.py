@@ -190,7 +190,8 @@ def bounds_with_arena(fixed: Geometry, passing_radius_m: float) -> tuple[float, 
 def grown_by_parts(outline: Geometry, radius_m: float, quad_segs: int) -> Geometry:
     """Grow an outline as `shapely.buffer` does, but in clutter up to fifty times as fast.
 
-    The corners differ in their order and their last digits, so no scenario may be drawn from this.
+    The corners differ in their order and their last digits, which would move the points that are
+    drawn on a floor. So this may serve to measure paths and bounds, but not to make the sampling area.
     """
     grown = shapely.buffer(shapely.get_parts(outline), radius_m, quad_segs=quad_segs)
     return shapely.union_all([shapely.Polygon(), *grown])

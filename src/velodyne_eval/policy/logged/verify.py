@@ -105,8 +105,8 @@ def _differ(
             recognised = listing(recognised_parts(profile, log), _MOST_RECOGNISED)
             lines.append(f"The values of the latest state, counted from 0, match: {recognised}.")
             lines.append(
-                "That list does not know the policy's earlier actions. If no part of `state` gives a value, build it "
-                "in your own code, and score that with --policy FILE.py:NAME."
+                "An unknown value may be one of the policy's earlier actions. If no part of `state` gives it, build "
+                "it in your own code, and score that with --policy FILE.py:NAME."
             )
     error = StepsDiffer("\n".join(lines))
     error.differences = differences
