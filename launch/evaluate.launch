@@ -10,7 +10,7 @@
   <arg name="policy" default="" doc="untrained, random, reactive, dwa, external, or your own FILE.py:NAME"/>
   <arg name="label" default="" doc="The policy's name in tables and figures"/>
   <arg name="device" default="" doc="Where the actor runs (default: cpu)"/>
-  <arg name="simulator" default="" doc="auto is Gazebo if it is up or to be launched; by default, roslaunch takes auto and run takes builtin"/>
+  <arg name="simulator" default="" doc="auto is Gazebo if it is up or to be launched; by default, roslaunch takes auto and run takes builtin unless it is given a launch file"/>
   <arg name="scenario_launch" default="" doc="Your Gazebo launch file, started with the run"/>
   <arg name="assets_dir" default="" doc="Where a bare scenario_launch name is looked up"/>
   <arg name="scenarios" default="" doc="A scenario file, in place of sampling"/>

@@ -1,5 +1,6 @@
 """What the scripts in nodes/ call. It imports no library before it can say that one is missing."""
 
+import signal
 import sys
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ from velodyne_eval.libraries import explaining_imports, require_libraries
 
 def run_node(name: str) -> NoReturn:
     """Run the node in the module of this name, and exit with its code."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A launch that ends during the imports must leave no traceback.
     try:
         with explaining_imports():
             require_libraries()
