@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Collection, Sequence
 
-from velodyne_eval.analysis.findings import Finding
 from velodyne_eval.analysis.skill_scores import Driver, LevelScore, SkillDifference, SkillScore, unseen_loss
 from velodyne_eval.analysis.skills_result import SkillsResult
 from velodyne_eval.analysis.unfinished import UnfinishedRun
@@ -29,6 +28,7 @@ from velodyne_eval.report.maps import Side
 from velodyne_eval.report.player import Course, in_turn, player
 from velodyne_eval.report.remedies import cause_text, remedy_text
 from velodyne_eval.report.skills_figures import skill_picture
+from velodyne_eval.report.skills_json import result_json
 from velodyne_eval.report.skills_wording import (
     WORDS,
     difference_text,
@@ -51,7 +51,7 @@ from velodyne_eval.store.reader import Run
 from velodyne_eval.store.record import Gate, Status
 from velodyne_eval.task.contract import Outcome
 from velodyne_eval.task.profile import REFERENCE
-from velodyne_eval.task.skill_set import LEVELS, NAME, SIDE_NAMES, skills_profile
+from velodyne_eval.task.skill_set import LEVELS, NAME, skills_profile
 from velodyne_eval.task.skills import OpenFloor
 from velodyne_eval.text import listing
 
@@ -94,7 +94,7 @@ def skills_report(result: SkillsResult, folder: Path, asked: Sequence[int] = ())
         tone="bad" if result.exit_code else "good" if gates else "plain",
         notices=notices,
         sections=sections,
-        data={**_result_json(result, gates), "source": stamp, "notices": notices, "output": str(folder)},
+        data={**result_json(result, gates), "source": stamp, "notices": notices, "output": str(folder)},
     )
 
 
@@ -296,68 +296,3 @@ def _typical_first(level: LevelScore, driver: Driver) -> list[int]:
 def _interleaved(lists: Sequence[Sequence[int]]) -> list[int]:
     episodes = [episode for each in lists for episode in each]
     return [episodes[place] for place in in_turn(number for number, each in enumerate(lists) for _ in each)]
-
-
-def _result_json(result: SkillsResult, gates: Sequence[Gate]) -> dict[str, object]:
-    return {
-        "status": Status.COMPLETE.value,
-        "reason": "",
-        "exit_code": int(result.exit_code),
-        "version": NAME,
-        "simulator": result.driver.run.record.simulator,
-        **_driver_json(result.driver),
-        "findings": [_finding_json(finding, result) for finding in result.findings],
-        "dwa": _driver_json(result.dwa),
-        "others": [
-            {**_driver_json(other), "differences": list(map(_difference_json, result.differences[other.name]))}
-            for other in result.others
-        ],
-        "gates": [gate.model_dump() for gate in gates],
-    }
-
-
-def _driver_json(driver: Driver) -> dict[str, object]:
-    skills = [
-        {
-            "name": score.skill.name,
-            "limit": score.limit.value if score.limit else None,
-            "levels": [_level_json(level) for level in score.levels],
-        }
-        for score in driver.skills
-    ]
-    return {"policy": driver.name, "run": str(driver.run.folder), "skills": skills}
-
-
-def _level_json(level: LevelScore) -> dict[str, object]:
-    return {
-        "value": level.level.value,
-        "success_rate": level.success.rate,
-        "success_interval": level.success.interval,
-        "failure": level.failure,
-        "impossible": level.is_impossible,
-        "left_rate": level.left.rate,
-        "right_rate": level.right.rate,
-        "episodes": level.success.of,
-        "first_episode": int(level.episodes[0]),
-    }
-
-
-def _finding_json(finding: Finding, result: SkillsResult) -> dict[str, object]:
-    return {
-        "kind": finding.kind.value,
-        "skill": finding.skill.name if finding.skill else None,
-        "side": SIDE_NAMES.get(finding.side),
-        "text": finding_text(finding, result),
-        "evidence": evidence_text(finding, result),
-        "p": finding.p,
-    }
-
-
-def _difference_json(difference: SkillDifference) -> dict[str, object]:
-    return {
-        "skill": difference.skill.name,
-        "value": difference.level.value if difference.level else None,
-        "success_rate": difference.ours.rate,
-        "other_success_rate": difference.theirs.rate,
-        "p": difference.p,
-    }
